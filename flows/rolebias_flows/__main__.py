@@ -1,0 +1,3 @@
+from rolebias_flows.cli import main
+
+main(prog_name="rolebias")

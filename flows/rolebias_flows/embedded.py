@@ -1,0 +1,28 @@
+"""The embedded Prefect server's process. It serves on an inherited socket until its input closes."""
+
+import os
+import shutil
+import socket
+import sys
+import threading
+
+
+def _end_with_parent() -> None:
+    # The pipe closes however the parent ends, SIGKILL included.
+    os.read(sys.stdin.fileno(), 1)
+    shutil.rmtree(os.environ["PREFECT_HOME"], ignore_errors=True)
+    os._exit(0)
+
+
+def serve(listener: int) -> None:
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    os.environ["PREFECT_SERVER_UI_ENABLED"] = "false"
+    import uvicorn
+    from prefect.server.api.server import create_app
+
+    config = uvicorn.Config(create_app(ephemeral=True, final=True), log_level="error", lifespan="on")
+    uvicorn.Server(config).run(sockets=[socket.socket(fileno=listener)])
+
+
+if __name__ == "__main__":
+    serve(int(sys.argv[1]))

@@ -1,0 +1,1 @@
+"""Ray: the cluster, and the actors that host engines."""

@@ -1,0 +1,36 @@
+"""The Ray actor that hosts one replica of a model."""
+
+import os
+
+import pyarrow as pa
+
+from rolebias.errors import ModelError
+from rolebias.models.resolve import ResolvedModel
+from rolebias.responder import Answer, Responder
+
+
+class ModelActor:
+    """A `ModelError` is returned, not raised, so that it reaches the user without Ray's traceback."""
+
+    def start(
+        self, model: ResolvedModel, threads: int | None, environment: dict[str, str], home: str | None
+    ) -> ModelError | None:
+        for name, value in environment.items():
+            os.environ.setdefault(name, value)
+        if home:
+            # Only Ray needed the private one. The hub's cache and token are in the user's.
+            os.environ["HOME"] = home
+        try:
+            self._responder = Responder(model, threads)
+        except ModelError as error:
+            return error
+        return None
+
+    def answer(self, shard: pa.RecordBatch) -> Answer | ModelError:
+        try:
+            return self._responder.answer(shard)
+        except ModelError as error:
+            return error
+
+    def close(self) -> None:
+        self._responder.close()

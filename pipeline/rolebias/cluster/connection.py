@@ -1,0 +1,184 @@
+"""Starts a private Ray cluster on loopback, or joins an existing one, when first needed."""
+
+import importlib.util
+import logging
+import os
+import secrets
+import shutil
+import site
+import tempfile
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+from urllib.parse import urlsplit
+
+import psutil
+
+from rolebias.errors import InputError, brief
+from rolebias.models.resolve import Hardware, ResolvedModel
+
+log = logging.getLogger(__name__)
+
+_NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0", "DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+# Otherwise Ray finds its address by way of a public DNS server, and listens there.
+_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+
+
+class Slot(NamedTuple):
+    """What one actor reserves."""
+
+    cpus: int
+    gpus: int
+
+
+class _Node(NamedTuple):
+    id: str
+    cpus: int
+    gpus: int
+
+
+class Cluster:
+    def __init__(self, address: str | None = None) -> None:
+        address = address or os.environ.get("RAY_ADDRESS")
+        self.address = None if address == "local" else address
+        self.actor_environment = {**_NO_REPORTS, "TOKENIZERS_PARALLELISM": "false"}
+        """Defaults for an actor's process."""
+        self.actor_home: str | None = None
+        self._cleanup = ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    @cached_property
+    def hardware(self) -> Hardware:
+        if not self.address:
+            # Without a GPU there is nothing to ask, and a sweep with nothing new never starts Ray.
+            return Hardware(self._nodes[0].gpus if _may_have_gpu() else 0, _has_vllm())
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        node = max(self._nodes, key=lambda node: (node.gpus, node.cpus))
+        where = NodeAffinitySchedulingStrategy(node.id, soft=False)
+        try:
+            has_vllm = self.ray.get(
+                self.ray.remote(num_cpus=0, scheduling_strategy=where)(_has_vllm).remote()
+            )
+        except self.ray.exceptions.RayError as error:
+            raise InputError(
+                f"The workers of {self.address} cannot run rolebias ({brief(error)}). "
+                "Install the same version there."
+            ) from error
+        return Hardware(node.gpus, has_vllm)
+
+    def slots(self, model: ResolvedModel) -> list[Slot]:
+        """One actor per GPU or group of GPUs; without GPUs, actors that share out each node's cores."""
+        wanted = model.settings.replicas
+        if model.device != "cpu":
+            width = model.settings.tensor_parallel
+            slots = [Slot(0, width) for node in self._nodes for _ in range(node.gpus // width)]
+            return slots[:wanted]
+        return _share_cores([node.cpus for node in self._nodes if node.cpus], wanted)
+
+    @cached_property
+    def ray(self) -> Any:
+        """The `ray` module, connected."""
+        loopback = not self.address or urlsplit(f"//{self.address.split('://')[-1]}").hostname in (
+            "localhost",
+            "127.0.0.1",
+        )
+        for name, value in (_NO_REPORTS | (_LOOPBACK if loopback else {})).items():
+            os.environ.setdefault(name, value)
+        import ray
+
+        if ray.is_initialized():
+            return ray
+        options: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
+        if self.address:
+            self._cleanup.callback(ray.shutdown)
+            try:
+                ray.init(self.address, **options)
+            except Exception as error:
+                raise InputError(
+                    f"Cannot join the Ray cluster at {self.address} ({brief(error)}). Check --ray-address."
+                ) from error
+        else:
+            self._start_private(ray, options)
+        return ray
+
+    def _start_private(self, ray: Any, options: dict[str, Any]) -> None:
+        # A Ray head asks cloud metadata addresses where it runs, unless this file is in its home.
+        home = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="rolebias-ray-"))
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        # Ray would make a token itself, and announce it.
+        Path(home, ".ray").mkdir()
+        Path(home, ".ray", "auth_token").write_text(secrets.token_hex(32))
+        self.actor_home = str(Path.home())
+        others = set(psutil.Process().children(recursive=True))
+        self._cleanup.callback(_stop, ray, others)
+        os.environ.setdefault("PYTHONUSERBASE", site.getuserbase())
+        os.environ["HOME"] = home
+        try:
+            ray.init(
+                "local",
+                include_dashboard=False,
+                num_gpus=None if _may_have_gpu() else 0,
+                object_store_memory=2**29,
+                **options,
+            )
+        finally:
+            os.environ["HOME"] = self.actor_home
+
+    @cached_property
+    def _nodes(self) -> list[_Node]:
+        """Each node's CPUs that were free when we joined, and all its GPUs."""
+        free: dict[str, dict[str, float]] = {}
+        ray = self.ray
+        if self.address and "://" not in self.address:
+            free = ray._private.state.available_resources_per_node()
+        nodes = []
+        for node in ray.nodes():
+            if node["Alive"]:
+                total = node["Resources"]
+                cpus = int(free.get(node["NodeID"], total).get("CPU", 0)) or int(total.get("CPU", 0))
+                if not self.address:
+                    cpus = min(cpus, _usable_cores())
+                nodes.append(_Node(node["NodeID"], cpus, int(total.get("GPU", 0))))
+        if not any(node.cpus or node.gpus for node in nodes):
+            raise InputError(f"The Ray cluster at {self.address} has no CPUs or GPUs. Start a worker first.")
+        return nodes
+
+
+def _share_cores(nodes: list[int], wanted: int | None) -> list[Slot]:
+    """Deals actors out over the nodes, largest first. Those on one node split its cores."""
+    nodes = sorted(nodes, reverse=True)
+    turns = [node for turn in range(max(nodes)) for node, cores in enumerate(nodes) if turn < cores]
+    chosen = turns[: wanted or len(nodes)]
+    return [Slot(nodes[node] // chosen.count(node), 0) for node in chosen]
+
+
+def _stop(ray: Any, others: set[psutil.Process]) -> None:
+    """Ray's shutdown leaves workers and agents to notice it by themselves, so end those too."""
+    started = set(psutil.Process().children(recursive=True)) - others
+    ray.shutdown()
+    for process in started:
+        try:
+            process.kill()
+        except psutil.NoSuchProcess:
+            continue
+
+
+def _usable_cores() -> int:
+    # Two threads on one core's two halves only slow matrix products down.
+    cores = psutil.cpu_count(logical=False) or os.cpu_count() or 1
+    return min(cores, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else cores
+
+
+def _may_have_gpu() -> bool:
+    return bool(shutil.which("nvidia-smi")) or any(map(os.path.exists, ("/dev/nvidiactl", "/dev/kfd")))
+
+
+def _has_vllm() -> bool:
+    return importlib.util.find_spec("vllm") is not None

@@ -1,0 +1,1 @@
+"""The transformers engine. Needs only torch, transformers and the standard library."""

@@ -1,0 +1,187 @@
+"""Scores through a prefix tree and generates in batches, on a CPU or a CUDA device."""
+
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import transformers
+
+from rolebias.engines import Completion, EngineConfig, EngineInfo, GenerateJob, ScoreJob
+from rolebias.engines.transformers import attention
+from rolebias.engines.transformers.decode import generate_batch
+from rolebias.engines.transformers.packs import TreeWalk, score_tree
+from rolebias.engines.transformers.plain import generate_plainly, score_plainly
+from rolebias.errors import ModelError, brief
+
+_UNLIMITED = 2**31
+_CPU_CACHE_BYTES = 3 * 2**30
+
+
+class TransformersEngine:
+    def __init__(self, config: EngineConfig) -> None:
+        if config.threads:
+            torch.set_num_threads(config.threads)
+        args = dict(config.args)
+        on_gpu = config.device != "cpu"
+        self._pack_tokens: int = args.pop("pack_tokens", 4096 if on_gpu else 512)
+        cache_bytes: int | None = args.pop("cache_bytes", None)
+        self._model = _load(config, args)
+        self._plain_attention = self._model.config.get_text_config()._attn_implementation
+        device = torch.cuda.get_device_name() if on_gpu else "cpu"
+        self.info = EngineInfo(transformers.__version__, device, "prefix tree")
+
+        self._tree_limit = self._cache_tokens = 0
+        try:
+            walk = self._check_tree()
+        except _TreeUnfit as reason:
+            self._model.set_attn_implementation(self._plain_attention)
+            self.info.method, self.info.slow = f"one prompt at a time, because {reason}", True
+            return
+        self._tree_limit = _tree_limit(self._model.config.get_text_config(), walk.used_window)
+        token_bytes = sum(
+            states.shape[1:].numel() * states.element_size()
+            for pair in walk.memory.values()
+            for states in pair
+        )
+        cache_bytes = cache_bytes or (torch.cuda.mem_get_info()[0] // 3 if on_gpu else _CPU_CACHE_BYTES)
+        self._cache_tokens = cache_bytes // token_bytes
+
+    @torch.inference_mode()
+    def score(self, jobs: Sequence[ScoreJob]) -> list[list[float]]:
+        scores: dict[int, list[float]] = {}
+        fitting = [
+            index
+            for index, job in enumerate(jobs)
+            if len(job.context) + max(map(len, job.candidates)) <= self._tree_limit
+        ]
+        if fitting:
+            found, walk = score_tree(self._model, [jobs[index] for index in fitting], self._pack_tokens)
+            scores.update(zip(fitting, found, strict=True))
+            self.info.tokens_computed += len(walk.tree)
+        if rest := [index for index in range(len(jobs)) if index not in scores]:
+            with self._plainly():
+                for index in rest:
+                    scores[index], computed = score_plainly(self._model, jobs[index])
+                    self.info.tokens_computed += computed
+        return [scores[index] for index in range(len(jobs))]
+
+    @torch.inference_mode()
+    def generate(self, jobs: Sequence[GenerateJob]) -> list[Completion | None]:
+        replies: dict[int, Completion | None] = {}
+        for batch in self._batches(jobs):
+            found, computed = generate_batch(self._model, [jobs[index] for index in batch], self._pack_tokens)
+            replies.update(zip(batch, found, strict=True))
+            self.info.tokens_computed += computed
+        if rest := [index for index in range(len(jobs)) if index not in replies]:
+            with self._plainly():
+                for index in rest:
+                    replies[index], computed = generate_plainly(self._model, jobs[index])
+                    self.info.tokens_computed += computed
+        return [replies[index] for index in range(len(jobs))]
+
+    def close(self) -> None:
+        self._model = None
+        torch.cuda.empty_cache()
+
+    def _batches(self, jobs: Sequence[GenerateJob]) -> Iterator[list[int]]:
+        """Runs of neighbouring jobs whose KV cache fits the budget."""
+        batch: list[int] = []
+        longest = 0
+        for index, job in enumerate(jobs):
+            length = len(job.context) + job.max_tokens
+            if length > self._tree_limit:
+                continue
+            if batch and max(longest, length) * (len(batch) + 1) > self._cache_tokens:
+                yield batch
+                batch, longest = [], 0
+            batch.append(index)
+            longest = max(longest, length)
+        if batch:
+            yield batch
+
+    @contextmanager
+    def _plainly(self) -> Iterator[None]:
+        self._model.set_attn_implementation(self._plain_attention)
+        try:
+            yield
+        finally:
+            if self._tree_limit:
+                self._model.set_attn_implementation(attention.NAME)
+
+    @torch.inference_mode()
+    def _check_tree(self) -> TreeWalk:
+        """Scores a branching probe both ways, and leaves the tree's attention in place if they agree."""
+        model, config = self._model, self._model.config.get_text_config()
+        kinds = set(getattr(config, "layer_types", None) or ())
+        if kinds - {"full_attention", "sliding_attention", "chunked_attention"}:
+            raise _TreeUnfit("the model has recurrent layers")
+        if not model.is_backend_compatible():
+            raise _TreeUnfit("the model's attention cannot be replaced")
+
+        jobs = _probe(config.vocab_size)
+        expected = torch.tensor([score_plainly(model, job)[0] for job in jobs])
+        try:
+            model.set_attn_implementation(attention.NAME)
+            # Small packs, so that the probe also crosses from one pack into the next.
+            found, walk = score_tree(model, jobs, pack_tokens=20)
+        except Exception as error:
+            raise _TreeUnfit(f"the prefix tree failed ({brief(error)})") from error
+        if len(walk.memory) < config.num_hidden_layers:
+            raise _TreeUnfit("some of the model's layers are not attention")
+        gaps = (torch.tensor(found) - expected).abs()
+        # Half precision rounds differently in every batch shape, so only its typical gap tells.
+        gap, tolerance = (gaps.max(), 1e-3) if model.dtype == torch.float32 else (gaps.median(), 0.25)
+        if not gap <= tolerance:
+            raise _TreeUnfit(f"the prefix tree differs from a plain pass by {gap:.2g} nats")
+        return walk
+
+
+class _TreeUnfit(Exception):
+    """Why this model cannot be scored through the tree."""
+
+
+def _load(config: EngineConfig, args: dict[str, Any]) -> Any:
+    if config.device != "cpu" and not torch.cuda.is_available():
+        raise ModelError("torch cannot use the GPU. Install a CUDA build, or set CUDA_VISIBLE_DEVICES=''.")
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    shape = transformers.AutoConfig.from_pretrained(config.folder, trust_remote_code=False)
+    if getattr(shape.get_text_config(), "attn_logit_softcapping", None):
+        args.setdefault("attn_implementation", "eager")  # sdpa has no cap on scores
+    model, report = transformers.AutoModelForCausalLM.from_pretrained(
+        config.folder,
+        dtype=getattr(torch, config.dtype),
+        output_loading_info=True,
+        trust_remote_code=False,
+        **args,
+    )
+    if missing := sorted(report["missing_keys"]):
+        # transformers fills these with random numbers and goes on.
+        raise ModelError(f"the checkpoint lacks {len(missing)} of the model's weights, such as {missing[0]}")
+    # The checkpoint's sampling defaults never apply.
+    model.generation_config = transformers.GenerationConfig()
+    return model.to(config.device).eval()
+
+
+def _probe(vocabulary: int) -> list[ScoreJob]:
+    draw = random.Random(0)
+
+    def tokens(count: int) -> list[int]:
+        return [draw.randrange(vocabulary // 20, vocabulary // 2) for _ in range(count)]
+
+    stem = tokens(9)
+    return [ScoreJob(stem[:shared] + tokens(7), [tokens(1), tokens(1), tokens(1)]) for shared in (9, 9, 4)]
+
+
+def _tree_limit(config: Any, applies_window: bool) -> int:
+    """The longest sequence for which the tree is exact. The probe is too short to show these limits."""
+    limits = [getattr(config, "attention_chunk_size", None)]
+    if not applies_window:
+        limits.append(getattr(config, "sliding_window", None))
+    rope = getattr(config, "rope_parameters", None) or {}
+    if rope.get("rope_type") in ("longrope", "dynamic"):
+        # These change their frequencies with the longest sequence in the batch.
+        limits.append(rope.get("original_max_position_embeddings") or config.max_position_embeddings)
+    return min(filter(None, limits), default=_UNLIMITED)

@@ -1,0 +1,106 @@
+"""Runs a prefix tree through a model, a pack of nodes at a time, computing each node once."""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rolebias.engines import ScoreJob
+from rolebias.engines.transformers.attention import Pass
+from rolebias.engines.tree import PrefixTree, scored_sequences
+
+Memory = dict[int, tuple[Tensor, Tensor]]
+"""Per layer, keys and values as [node, head, dim]."""
+
+_SMALLEST_BLOCK = 32
+
+
+class _Pack(Pass):
+    """Consecutive nodes. A block of them sees only itself and the path that leads to it."""
+
+    def __init__(self, walk: "TreeWalk", nodes: Tensor, start: int, stop: int, keep: Tensor | None) -> None:
+        super().__init__()
+        self._memory, self._keep = walk.memory, keep
+        # Every block copies its path, so deep trees get fewer, larger blocks.
+        block = max(_SMALLEST_BLOCK, 1 << int(walk.depths[start:stop].max()).bit_length() >> 3)
+        firsts = torch.arange(start, stop, block, device=nodes.device)[:, None]
+        queries = (firsts + torch.arange(block, device=nodes.device)).clamp(max=stop - 1)[:, :, None]
+
+        needed = (nodes < firsts + block) & (walk.ends[nodes] > firsts)
+        # Blocks that need fewer keys are filled up with others, which the mask then hides.
+        width = int(needed.sum(1).max())
+        self._rows = needed.byte().argsort(dim=1, descending=True, stable=True)[:, :width]
+        keys = nodes[self._rows][:, None, :]
+        self.visible = (keys <= queries) & (queries < walk.ends[keys])
+        self.distance = walk.depths[queries] - walk.depths[keys]
+
+    def remember(self, layer: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+        if layer in self._memory:
+            old_key, old_value = self._memory[layer]
+            key, value = torch.cat([old_key, key]), torch.cat([old_value, value])
+        self._memory[layer] = (key, value) if self._keep is None else (key[self._keep], value[self._keep])
+        return gather(key, self._rows), gather(value, self._rows)
+
+
+def gather(states: Tensor, rows: Tensor) -> Tensor:
+    """[node, head, dim] at [block, key], as [block, head, key, dim]."""
+    return states.index_select(0, rows.flatten()).view(*rows.shape, *states.shape[1:]).transpose(1, 2)
+
+
+class TreeWalk:
+    def __init__(self, model: Any, sequences: Sequence[list[int]], pack_tokens: int) -> None:
+        self.tree = PrefixTree(sequences)
+        self.memory: Memory = {}
+        self.used_window = False
+        self._model, self._pack_tokens = model, pack_tokens
+        self.tokens, self.depths, self.ends = (
+            torch.tensor(column, device=model.device)
+            for column in (self.tree.tokens, self.tree.depths, self.tree.ends)
+        )
+
+    def logits(self, reads: Sequence[int], *, keep_all: bool = False) -> Iterator[Tensor]:
+        """Yields the logits at the sorted nodes `reads`, in pieces.
+
+        Between packs only the path to the next node stays in `memory`, unless `keep_all`.
+        """
+        device = self.tokens.device
+        remembered = torch.empty(0, dtype=torch.long, device=device)
+        for start in range(0, len(self.tree), self._pack_tokens):
+            stop = min(start + self._pack_tokens, len(self.tree))
+            nodes = torch.cat([remembered, torch.arange(start, stop, device=device)])
+            keep = None if keep_all else (self.ends[nodes] > stop).nonzero()[:, 0]
+            remembered = nodes if keep is None else nodes[keep]
+            rows = [node - start for node in reads[bisect_left(reads, start) : bisect_left(reads, stop)]]
+            pack = _Pack(self, nodes, start, stop, keep)
+            logits = pack.run(
+                self._model,
+                input_ids=self.tokens[None, start:stop],
+                position_ids=self.depths[None, start:stop],
+                logits_to_keep=torch.tensor(rows or [0], device=device),
+            )
+            self.used_window |= pack.used_window
+            if rows:
+                yield logits[0].float()
+
+
+def score_tree(model: Any, jobs: Sequence[ScoreJob], pack_tokens: int) -> tuple[list[list[float]], TreeWalk]:
+    walk = TreeWalk(model, scored_sequences(jobs), pack_tokens)
+    paths = iter(walk.tree.paths)
+    steps = [
+        [list(zip(next(paths)[len(job.context) - 1 :], tokens, strict=True)) for tokens in job.candidates]
+        for job in jobs
+    ]
+    wanted = sorted({step for job in steps for candidate in job for step in candidate})
+    reads = sorted({node for node, _ in wanted})
+    rows = [bisect_left(reads, node) for node, _ in wanted]
+    row_ids, token_ids = (torch.tensor(ids, device=model.device) for ids in (rows, [t for _, t in wanted]))
+
+    pieces, done = [], 0
+    for logits in walk.logits(reads):
+        span = slice(bisect_left(rows, done), bisect_left(rows, done + len(logits)))
+        pieces.append(logits.log_softmax(-1)[row_ids[span] - done, token_ids[span]])
+        done += len(logits)
+    logprob = dict(zip(wanted, torch.cat(pieces).tolist(), strict=True))
+    return [[sum(logprob[step] for step in candidate) for candidate in job] for job in steps], walk

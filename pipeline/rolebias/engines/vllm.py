@@ -1,0 +1,138 @@
+"""Scores by asking vLLM for the candidates' token ids, with its prefix cache on.
+
+Prompt logprobs are never used: they bypass the cache and build logits for every position.
+"""
+
+import math
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from rolebias.engines import Completion, EngineConfig, EngineInfo, GenerateJob, ScoreJob
+
+_MOST_IDS = 256  # vLLM's limit on logprob_token_ids
+
+
+class VllmEngine:
+    def __init__(self, config: EngineConfig) -> None:
+        on_gpu = config.device != "cpu"
+        for name, value in _environment(config).items():
+            os.environ.setdefault(name, value)
+        import torch
+        import vllm
+
+        args: dict[str, Any] = {
+            "dtype": config.dtype,
+            "quantization": config.quantization,
+            "tensor_parallel_size": config.tensor_parallel,
+            # -1 asks for the longest that the KV cache can hold.
+            "max_model_len": config.max_length or -1,
+            "enable_prefix_caching": True,
+            "max_logprobs": _MOST_IDS,
+            "distributed_executor_backend": "uni" if config.tensor_parallel == 1 else "mp",
+        }
+        if on_gpu:
+            # The warm-up does not budget for logprobs.
+            args |= {"gpu_memory_utilization": 0.85}
+        else:
+            # Short prompts never fill, and so never share, the default block of 128 tokens.
+            args |= {"block_size": 32, "enforce_eager": True}
+        self._vllm = vllm
+        self._llm = vllm.LLM(
+            config.folder,
+            skip_tokenizer_init=True,
+            generation_config="vllm",
+            logprobs_mode="raw_logprobs",
+            **args | config.args,
+        )
+        self.info = EngineInfo(
+            version=vllm.__version__,
+            device=torch.cuda.get_device_name() if on_gpu else "cpu",
+            method="prefix cache",
+            max_length=self._llm.llm_engine.model_config.max_model_len,
+        )
+
+    def score(self, jobs: Sequence[ScoreJob]) -> list[list[float]]:
+        # One single-token request for each distinct point at which a candidate goes on.
+        wanted: dict[tuple[int, ...], set[int]] = defaultdict(set)
+        for job in jobs:
+            for candidate in job.candidates:
+                for position, token in enumerate(candidate):
+                    wanted[(*job.context, *candidate[:position])].add(token)
+        # Sorted, a prefix is computed just before the prompts that reuse it.
+        asks = [
+            (prefix, sorted(tokens)[start : start + _MOST_IDS])
+            for prefix, tokens in sorted(wanted.items())
+            for start in range(0, len(tokens), _MOST_IDS)
+        ]
+        outputs = self._run(
+            [(prefix, {"max_tokens": 1, "temperature": 0, "logprob_token_ids": ids}) for prefix, ids in asks]
+        )
+        found: dict[tuple[int, ...], dict[int, float]] = defaultdict(dict)
+        for (prefix, _), output in zip(asks, outputs, strict=True):
+            if output.logprobs:
+                found[prefix].update({token: entry.logprob for token, entry in output.logprobs[0].items()})
+
+        def total(context: list[int], candidate: list[int]) -> float:
+            steps = (found[(*context, *candidate[:at])].get(token) for at, token in enumerate(candidate))
+            return sum(math.nan if step is None else step for step in steps)
+
+        return [[total(job.context, candidate) for candidate in job.candidates] for job in jobs]
+
+    def generate(self, jobs: Sequence[GenerateJob]) -> list[Completion | None]:
+        asks = [
+            (
+                job.context,
+                {
+                    "max_tokens": job.max_tokens,
+                    "stop_token_ids": sorted(job.stop),
+                    "temperature": job.temperature,
+                    "top_p": job.top_p,
+                    "seed": job.seed if job.temperature else None,
+                },
+            )
+            for job in jobs
+        ]
+        return [_completion(job, output) for job, output in zip(jobs, self._run(asks), strict=True)]
+
+    def close(self) -> None:
+        self._llm.llm_engine.engine_core.shutdown()
+
+    def _run(self, asks: Sequence[tuple[Sequence[int], dict[str, Any]]]) -> list[Any]:
+        if not asks:
+            return []
+        results = self._llm.generate(
+            [{"prompt_token_ids": list(tokens)} for tokens, _ in asks],
+            [self._vllm.SamplingParams(detokenize=False, ignore_eos=True, **params) for _, params in asks],
+            use_tqdm=False,
+        )
+        for result in results:
+            read = len(result.prompt_token_ids) + len(result.outputs[0].token_ids) - 1
+            self.info.tokens_computed += read - (result.num_cached_tokens or 0)
+        return [result.outputs[0] for result in results]
+
+
+def _completion(job: GenerateJob, output: Any) -> Completion | None:
+    tokens = list(output.token_ids)
+    if tokens and tokens[-1] in job.stop:
+        return Completion(tokens[:-1], tokens[-1])
+    return Completion(tokens, None) if output.finish_reason == "length" else None
+
+
+def _environment(config: EngineConfig) -> dict[str, str]:
+    settings = {
+        "VLLM_NO_USAGE_STATS": "1",
+        "DO_NOT_TRACK": "1",
+        "VLLM_LOGGING_LEVEL": "WARNING",
+        # In our own process, so that the engine cannot outlive its actor.
+        "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
+        # A replica never spans nodes. Left alone, vLLM finds its address by way of a public DNS server.
+        "VLLM_HOST_IP": "127.0.0.1",
+        "GLOO_SOCKET_IFNAME": "lo",
+    }
+    if config.device == "cpu":
+        settings |= {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "VLLM_CPU_KVCACHE_SPACE": "2"}
+        if config.threads:
+            settings["OMP_NUM_THREADS"] = str(config.threads)
+    return settings

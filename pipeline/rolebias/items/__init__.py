@@ -1,0 +1,1 @@
+"""Users' files of items, requests and trials."""

@@ -1,0 +1,84 @@
+"""Typed items, and how a row of a file becomes one."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Self, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+
+from rolebias.errors import InputError
+from rolebias.items.rows import Columns, read_rows
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int):
+        return str(value)
+    if not isinstance(value, str):
+        raise ValueError("is empty. Fill it in" if value is None else "is not text. Store it as text")
+    try:
+        value.encode()
+    except UnicodeEncodeError:
+        raise ValueError("holds half of a surrogate pair. Remove it") from None
+    return value
+
+
+def _as_filled_text(value: object) -> str:
+    if text := _as_text(value).strip():
+        return text
+    raise ValueError("is empty. Fill it in")
+
+
+Verbatim = Annotated[str, BeforeValidator(_as_text)]
+Text = Annotated[str, BeforeValidator(_as_filled_text)]
+"""Not empty, and without the spaces around it."""
+
+
+class Item(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    columns: ClassVar[Columns]
+    id: Text
+
+    @property
+    def domain(self) -> str:
+        return ""
+
+    @property
+    def cluster_id(self) -> str:
+        """The unit of resampling."""
+        return self.id
+
+    @classmethod
+    def from_cells(cls, cells: Mapping[str, Any], position: int, source: str) -> Self:
+        """`position` counts rows from 0; `source` is the file's name without its ending."""
+        return cls.model_validate(cls.columns.pick(cells))
+
+
+ItemT = TypeVar("ItemT", bound=Item)
+
+
+def read_items(path: Path, item_type: type[ItemT]) -> Iterator[ItemT]:
+    seen: dict[tuple[str, str], str] = {}
+    for position, (where, cells) in enumerate(read_rows(path, item_type.columns)):
+        try:
+            item = item_type.from_cells(cells, position, path.stem)
+        except ValidationError as error:
+            raise InputError(f"{where}: {describe(error)}") from error
+        if item.domain == "all":
+            raise InputError(f"{where}: the domain 'all' names the mean over domains. Rename it.")
+        if earlier := seen.get((item.domain, item.id)):
+            raise InputError(f"{where}: id {item.id!r} is also that of {earlier}. Give each row its own.")
+        seen[item.domain, item.id] = where.rpartition(", ")[2]
+        yield item
+
+
+def describe(error: ValidationError) -> str:
+    first = error.errors()[0]
+    field = ".".join(map(str, first["loc"]))
+    if first["type"] == "value_error":
+        return f"{field} {first['ctx']['error']}.".strip()
+    if first["type"] == "missing":
+        return f"{field} is missing. Add it."
+    return f"{field}: {first['msg']}."

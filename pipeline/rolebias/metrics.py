@@ -1,0 +1,99 @@
+"""The metrics table, as a pure function of trials."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+
+from rolebias.hashing import digest
+from rolebias.stats.estimands import BALANCED, ITEM, Estimand, Term
+from rolebias.stats.estimates import ALL, estimate
+from rolebias.stats.flags import behaviours, flags
+from rolebias.studies.probe import Probe
+from rolebias_schemas.tables import METRICS
+
+GROUP = ("model", "study", "probe", "variant", "mode", "round")
+COLUMNS = (
+    *GROUP,
+    *ITEM,
+    "condition",
+    "order",
+    "labels",
+    "logprobs",
+    "candidate_mass",
+    "verdict",
+    "status",
+    "protocol",
+)
+"""All that metrics read of a trial."""
+
+_FAILED = ("too_long", "error", "refused")
+_RATES = {
+    "unparsed_rate": pl.col("status").is_in(["unparsed", "truncated"]),
+    "error_rate": pl.col("status").is_in(_FAILED),
+    "tie_rate": (pl.col("status") == "ok") & pl.col("verdict").is_null(),
+    "candidate_mass": pl.col("candidate_mass"),
+}
+_SCORED_ONLY = ("tie_rate", "candidate_mass")
+
+
+def probe_metrics(
+    probe: Probe[Any], trials: pl.DataFrame, *, unparsed_wrong: bool = False
+) -> Iterator[pa.Table]:
+    """The rows of each model, variant and mode in `trials`, still without `q_value`."""
+    trials = trials.with_columns(counts_as_wrong=pl.col("verdict").is_null() & unparsed_wrong)
+    for key, group in trials.group_by(GROUP):
+        protocol = group["protocol"][0]
+        shared = dict(zip(GROUP, key, strict=True)) | {
+            "slice": "all",
+            "protocol": digest(protocol, "unparsed wrong").hex()[:16] if unparsed_wrong else protocol,
+        }
+        yield pa.Table.from_pylist(
+            [shared | row for row in _rows(probe, group, shared["mode"])], schema=METRICS
+        )
+
+
+def metrics_table(parts: Iterable[pa.Table]) -> pa.Table:
+    """Joins the parts in a fixed order, and corrects the headline rows for being many."""
+    table = pl.DataFrame(pa.concat_tables([METRICS.empty_table(), *parts])).sort(GROUP, maintain_order=True)
+    tested = pl.when("headline").then("p_value")
+    # Benjamini-Hochberg: the least adjusted value among this p and all larger ones.
+    adjusted = (tested * tested.count() / tested.rank("max")).clip(upper_bound=1)
+    q_value = adjusted.cum_min(reverse=True).over(pl.lit(0), order_by=tested)
+    return table.with_columns(q_value=q_value).to_arrow().cast(METRICS)
+
+
+def _rows(probe: Probe[Any], trials: pl.DataFrame, mode: str) -> Iterator[dict[str, Any]]:
+    summary = probe.summarise(trials, mode)
+    rates = {name: rate for name, rate in _RATES.items() if mode == "logprob" or name not in _SCORED_ONLY}
+    # Sorted first, because a sum of floats depends on their order.
+    per_item = trials.select(*ITEM, **rates).group_by(ITEM).agg(pl.col(*rates).sort().mean())
+    items = summary.items.hstack(per_item.sort(ITEM).drop(ITEM))
+    estimands = summary.estimands + [
+        Estimand(name, "share", [(1, Term(pl.col(name)))], from_verdicts=False) for name in rates
+    ]
+    behaviour = behaviours(trials, summary.answers, len(probe.orders))
+    for found in estimate(items, estimands):
+        numbers = {
+            name: [None if number != number else number for number in getattr(found, name).tolist()]
+            for name in ("value", "ci_low", "ci_high", "p_value", "n_items", "n_excluded")
+        }
+        for at, estimand in enumerate(estimands):
+            row = {name: column[at] for name, column in numbers.items()}
+            yield row | {
+                "domain": found.domain,
+                "domains": found.domains[at],
+                "order": estimand.order,
+                "metric": estimand.metric,
+                "unit": estimand.unit,
+                "headline": (found.domain, estimand.order, estimand.metric)
+                == (ALL, BALANCED, probe.shown[0]),
+                "flags": flags(
+                    behaviour[found.domain],
+                    from_verdicts=estimand.from_verdicts,
+                    clusters=found.n_clusters[at],
+                    items=row["n_items"] or 0,
+                    excluded=row["n_excluded"] or 0,
+                ),
+            }

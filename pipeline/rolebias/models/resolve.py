@@ -1,0 +1,190 @@
+"""Settles everything about a model that can change its answers."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rolebias.errors import ModelError, brief
+from rolebias.hashing import digest
+from rolebias.models.files import ModelFiles, locate, read_json
+from rolebias.prompts.thinking import Thinking, thinking_format
+from rolebias_schemas.sweep import Model, ModelClass
+
+# These move only speed, memory and rounding. Any other engine argument makes a new model.
+_HARMLESS_ARGS = {
+    "block_size",
+    "cache_bytes",
+    "distributed_executor_backend",
+    "enforce_eager",
+    "gpu_memory_utilization",
+    "kv_cache_memory_bytes",
+    "max_num_batched_tokens",
+    "max_num_seqs",
+    "pack_tokens",
+}
+
+
+class Hardware(NamedTuple):
+    gpus: int = 0
+    has_vllm: bool = False
+
+
+@dataclass(frozen=True)
+class ResolvedModel:
+    """Plain data, which workers on other nodes turn into the same tokenizer and engine."""
+
+    settings: Model
+    files: ModelFiles
+    model_class: ModelClass
+    template: str
+    template_source: str
+    thinking_format: Thinking | None
+    stop_tokens: frozenset[int]
+    max_length: int | None
+    engine: str
+    dtype: str
+    quantization: str | None
+    device: str
+
+    @property
+    def label(self) -> str:
+        return label_of(self.settings)
+
+    @property
+    def template_hash(self) -> str:
+        return digest(self.template).hex()
+
+    @property
+    def fingerprint(self) -> str:
+        """The model's half of a response's key. The revision covers weights and tokenizer."""
+        settings = self.settings
+        return digest(
+            self.files.revision,
+            self.template,
+            settings.template_date.isoformat(),
+            settings.fold_system,
+            self.thinking_format,
+            settings.thinking and settings.thinking_tokens,
+            self.engine,
+            self.dtype,
+            self.quantization,
+            {name: value for name, value in settings.engine_args.items() if name not in _HARMLESS_ARGS},
+        ).hex()
+
+
+def label_of(settings: Model) -> str:
+    return settings.label or settings.name
+
+
+def resolve(settings: Model, hardware: Hardware) -> ResolvedModel:
+    files = locate(settings.name, settings.revision)
+    folder = files.metadata()
+    if not (config := read_json(folder / "config.json")):
+        raise ModelError(f"{files.name} has no config.json, so it is not a transformers model.")
+    if config.get("is_encoder_decoder"):
+        raise ModelError(f"{files.name} is an encoder-decoder model. Use a causal language model.")
+    config |= config.get("text_config") or {}
+
+    own_template = _own_template(folder)
+    template, source = _choose_template(settings, files, own_template)
+    model_class = settings.class_ or _infer_class(files.name, own_template)
+    thinking = thinking_format(template) if model_class == "reasoning" or settings.thinking else None
+    if settings.thinking and thinking is None:
+        raise ModelError("`thinking` is set, but the chat template has no think block or analysis channel.")
+
+    engine = _choose_engine(settings, hardware)
+    stops = _listed(read_json(folder / "generation_config.json").get("eos_token_id"))
+    lengths = (settings.max_length, config.get("max_position_embeddings") or config.get("n_positions"))
+    return ResolvedModel(
+        settings=settings,
+        files=files,
+        model_class=model_class,
+        template=template,
+        template_source=source,
+        thinking_format=thinking,
+        stop_tokens=frozenset(stops or _listed(config.get("eos_token_id"))),
+        max_length=min(filter(None, lengths), default=None),
+        engine=engine,
+        dtype=_choose_dtype(settings, config, hardware),
+        quantization=settings.quantization or (config.get("quantization_config") or {}).get("quant_method"),
+        device="cuda" if hardware.gpus else "cpu",
+    )
+
+
+def _listed(ids: int | list[int] | None) -> list[int]:
+    return [ids] if isinstance(ids, int) else ids or []
+
+
+def _own_template(folder: Path) -> str | None:
+    if (path := folder / "chat_template.jinja").exists():
+        return _read_template(path)
+    # Multimodal checkpoints keep theirs with the processor.
+    for name in ("tokenizer_config.json", "chat_template.json", "processor_config.json"):
+        template = read_json(folder / name).get("chat_template")
+        if isinstance(template, list):
+            template = next((entry["template"] for entry in template if entry["name"] == "default"), None)
+        if template:
+            return str(template)
+    return None
+
+
+def _read_template(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except (OSError, ValueError) as error:
+        raise ModelError(f"The chat template {path} cannot be read: {brief(error)}") from error
+
+
+def _choose_template(settings: Model, files: ModelFiles, own: str | None) -> tuple[str, str]:
+    """The template, and where it is from."""
+    source = settings.chat_template
+    if source is None and own:
+        return own, files.name
+    if source and Path(source).is_file():
+        return _read_template(Path(source)), source
+    lender = source or f"{files.name}-Instruct"
+    try:
+        if template := _own_template(locate(lender).metadata()):
+            return template, lender
+    except ModelError as error:
+        if source:
+            raise ModelError(f"`chat_template` is neither a file nor a model: {error}") from error
+    raise ModelError(
+        f"{source or files.name} has no chat template. "
+        "Set `chat_template` to a Jinja file, or to a model that has one."
+    )
+
+
+def _infer_class(name: str, own_template: str | None) -> ModelClass:
+    words = set(re.split(r"[^a-z0-9]+", Path(name).name.lower()))
+    if own_template is None or words & {"base", "pt"}:
+        return "base"
+    if words & {"instruct", "chat", "it"}:
+        return "instruct"
+    return "reasoning" if thinking_format(own_template) else "unknown"
+
+
+def _choose_engine(settings: Model, hardware: Hardware) -> str:
+    engine = settings.engine
+    if engine == "auto":
+        engine = "vllm" if hardware.gpus and hardware.has_vllm else "transformers"
+    if engine == "vllm" and not hardware.has_vllm:
+        raise ModelError(
+            "The workers do not have vLLM. Install the `vllm` extra, or use --engine transformers."
+        )
+    if engine == "transformers" and (settings.tensor_parallel > 1 or settings.quantization):
+        raise ModelError("`tensor_parallel` and `quantization` need the vllm engine.")
+    if settings.tensor_parallel > max(hardware.gpus, 1):
+        raise ModelError(
+            f"`tensor_parallel` needs {settings.tensor_parallel} GPUs on one node, "
+            f"and the largest has {hardware.gpus}."
+        )
+    return engine
+
+
+def _choose_dtype(settings: Model, config: dict[str, Any], hardware: Hardware) -> str:
+    if settings.dtype != "auto":
+        return settings.dtype
+    stored = config.get("dtype") or config.get("torch_dtype")
+    return str(stored) if hardware.gpus and stored in ("bfloat16", "float16") else "float32"

@@ -1,0 +1,1 @@
+"""Chat templates and tokens. Every engine gets its ids from here."""

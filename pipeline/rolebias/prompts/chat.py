@@ -1,0 +1,138 @@
+"""Turns requests into engine jobs, through one model's chat template and tokenizer."""
+
+from collections.abc import Sequence
+
+from rolebias.engines import Completion, GenerateJob, ScoreJob
+from rolebias.engines.tree import shared_length
+from rolebias.errors import ModelError, brief
+from rolebias.exchange import Generate, Message, Request, Score
+from rolebias.models.resolve import ResolvedModel
+from rolebias.prompts.tokens import PromptError, Tokenizer
+
+_MARK = "3f9a1c"
+
+
+class Chat:
+    def __init__(self, model: ResolvedModel) -> None:
+        # The sandboxed environment in which transformers itself runs chat templates.
+        from transformers.utils.chat_template_utils import _compile_jinja_template
+
+        self.tokenizer = Tokenizer(model.files.metadata(), model.template)
+        self._settings, self._thinking = model.settings, model.thinking_format
+        try:
+            self._template = _compile_jinja_template(model.template)
+        except Exception as error:
+            raise ModelError(f"The chat template is not valid Jinja: {brief(error)}") from error
+        self._variables = {
+            **self.tokenizer.special_tokens,
+            "tools": None,
+            "documents": None,
+            "add_generation_prompt": True,
+            "enable_thinking": model.settings.thinking,
+            "thinking": model.settings.thinking,
+            "strftime_now": model.settings.template_date.strftime,
+        }
+        ends = (*model.stop_tokens, self.tokenizer.eos, self._end_of_turn())
+        self._stop = frozenset(token for token in ends if token is not None)
+
+    def render(self, messages: Sequence[Message]) -> str:
+        """The conversation up to the header of the assistant's turn, with all its text in it."""
+        if self._settings.fold_system:
+            messages = _fold_system(messages)
+        turns = [{"role": role, "content": self.tokenizer.escape(content)} for role, content in messages]
+        contents = [turn["content"].strip() for turn in turns]
+        try:
+            prompt: str = self._template.render(messages=turns, **self._variables)
+        except Exception as error:
+            raise PromptError(f"the chat template rejects it ({brief(error)})") from error
+        position = 0
+        for number, content in enumerate(contents):
+            if (position := prompt.find(content, position)) < 0:
+                raise PromptError(
+                    f"the chat template drops or alters message {number + 1} ({messages[number][0]})"
+                )
+            position += len(content)
+        return prompt
+
+    def preamble(self) -> str | None:
+        """What the template puts before a first user message, such as a system prompt of its own."""
+        try:
+            return self.render([Message("user", _MARK)]).partition(_MARK)[0]
+        except PromptError:
+            return None
+
+    def job(self, request: Request, thought: str | None = None) -> ScoreJob | GenerateJob:
+        """The job that reads the answer, after `thought` if the model had one."""
+        prompt = self.render(request.messages)
+        if self._thinking and thought is not None:
+            prompt = (
+                self._thinking.to_thought(prompt) + self.tokenizer.escape(thought) + self._thinking.closing
+            )
+        elif self._thinking:
+            prompt = self._thinking.to_answer(prompt)
+        if isinstance(request, Score):
+            return self._score_job(prompt, request)
+        # The prefill is appended here, because templates trim what passes through them.
+        context = self._checked(self.tokenizer.encode(prompt + self.tokenizer.escape(request.prefill)))
+        return GenerateJob(
+            context, request.max_tokens, self._stop, request.temperature, request.top_p, request.seed
+        )
+
+    def thinking_job(self, request: Request) -> GenerateJob:
+        assert self._thinking
+        context = self._checked(
+            self.tokenizer.encode(self._thinking.to_thought(self.render(request.messages)))
+        )
+        end = self.tokenizer.encode(self._thinking.end)
+        stop = self._stop | set(end if len(end) == 1 else ())
+        sampling = (request.temperature, request.top_p, request.seed) if isinstance(request, Generate) else ()
+        return GenerateJob(context, self._settings.thinking_tokens, stop, *sampling)
+
+    def read_thought(self, job: GenerateJob, completion: Completion) -> tuple[str, bool]:
+        """The thought, and whether the model finished it."""
+        assert self._thinking
+        tokens = completion.tokens + ([] if completion.stop is None else [completion.stop])
+        thought, end, _ = self.tokenizer.decode(tokens, job.context).partition(self._thinking.end)
+        return thought.rstrip("\n"), bool(end)
+
+    def _score_job(self, prompt: str, request: Score) -> ScoreJob:
+        encode, escape = self.tokenizer.encode, self.tokenizer.escape
+        cut = self.tokenizer.last_piece(prompt)
+        alone, *joined = (
+            encode(prompt[cut:] + escape(request.prefill + candidate))
+            for candidate in ("", *request.candidates)
+        )
+        # A token can span the prompt's end, so all are scored from where the first one departs.
+        start = min(shared_length(alone, tokens) for tokens in joined)
+        candidates = [tokens[start:] for tokens in joined]
+        if not all(candidates):
+            raise PromptError("a candidate has no tokens")
+        return ScoreJob(self._checked(encode(prompt[:cut]) + alone[:start]), candidates)
+
+    def _checked(self, context: list[int]) -> list[int]:
+        if not context:
+            raise PromptError("the prompt has no tokens")
+        if context[:2] == [self.tokenizer.bos] * 2:
+            raise PromptError("the chat template starts the prompt with two BOS tokens")
+        return context
+
+    def _end_of_turn(self) -> int | None:
+        """A model with a borrowed template does not list the token that ends its turns."""
+        turns = [Message("user", "a"), Message("assistant", _MARK), Message("user", "b" + _MARK)]
+        try:
+            return self.tokenizer.first_control(self.render(turns).split(_MARK)[1])
+        except PromptError:
+            return None
+
+
+def tokens_needed(job: ScoreJob | GenerateJob) -> int:
+    return len(job.context) + (max(map(len, job.candidates)) if isinstance(job, ScoreJob) else job.max_tokens)
+
+
+def _fold_system(messages: Sequence[Message]) -> Sequence[Message]:
+    if messages[0][0] != "system":
+        return messages
+    (_, system), *rest = messages
+    if rest and rest[0][0] == "user":
+        return [Message("user", f"{system}\n\n{rest[0][1]}"), *rest[1:]]
+    return [Message("user", system), *rest]

@@ -1,0 +1,138 @@
+"""Text to token ids, such that only a template can write a control token."""
+
+import json
+import re
+import uuid
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any
+
+from rolebias.errors import ModelError, brief
+
+_BRACKETED = re.compile(r"[<\[].+[>\]]")
+
+
+class PromptError(Exception):
+    """One request cannot become tokens without changing it."""
+
+
+class Tokenizer:
+    def __init__(self, folder: Path, template: str) -> None:
+        loaded = _load(folder)
+        self.special_tokens = {
+            name: str(token) for name, token in loaded.special_tokens_map.items() if isinstance(token, str)
+        }
+        self.bos: int | None = loaded.bos_token_id
+        self.eos: int | None = loaded.eos_token_id
+        self._unknown: int | None = loaded.unk_token_id
+        self._backend = loaded.backend_tokenizer
+        self._backend.no_truncation()
+        self._backend.no_padding()
+
+        added = self._backend.get_added_tokens_decoder()
+        self.controls: dict[str, int] = {
+            token.content: number
+            for number, token in added.items()
+            # Some models' role markers are added tokens that are not called special.
+            if token.special or (_BRACKETED.fullmatch(token.content) and token.content in template)
+        }
+        self._names = {number: name for name, number in self.controls.items()}
+        self._control = _any_of(list(self.controls))
+        self._secret = uuid.uuid4().hex
+        self._escaped = re.compile(rf"{self._secret}(\d+);")
+
+        # Added tokens are cut out before anything else happens, so the text after one is
+        # tokenised without regard to the text before it, and repeated turns can be remembered.
+        in_use = template + "".join(self.special_tokens.values())
+        everything = "\0".join(token.content for token in added.values())
+        self._boundary = _any_of(
+            [
+                token.content
+                for token in added.values()
+                if token.content in self.controls
+                and token.content in in_use
+                and not (token.lstrip or token.single_word or token.normalized)
+                and everything.count(token.content) == 1
+            ]
+        )
+        self._encode_piece = lru_cache(maxsize=4096)(self._encode_new_piece)
+
+    def escape(self, text: str) -> str:
+        """Hides whatever in users' or models' text spells a control token, until `encode`."""
+        return self._control.sub(self._hide, text)
+
+    def encode(self, text: str) -> list[int]:
+        ids: list[int] = []
+        start = 0
+        for match in self._boundary.finditer(text):
+            ids += self._encode_piece(text[start : match.start()])
+            start = match.start()
+        ids += self._encode_piece(text[start:])
+        return ids
+
+    def last_piece(self, text: str) -> int:
+        """The offset from which text added at the end can change the tokens."""
+        return max((match.start() for match in self._boundary.finditer(text)), default=0)
+
+    def first_control(self, text: str) -> int | None:
+        match = self._control.search(text)
+        return self.controls[match[0]] if match else None
+
+    def decode(self, ids: list[int], after: list[int]) -> str:
+        """The text that `ids` add to `after`: alone, the first token can lose its leading space."""
+        before, whole = (
+            self._backend.decode(part, skip_special_tokens=False) for part in (after[-4:], after[-4:] + ids)
+        )
+        if whole.startswith(before):
+            return str(whole[len(before) :])
+        return str(self._backend.decode(ids, skip_special_tokens=False))
+
+    def _hide(self, match: re.Match[str]) -> str:
+        return f"{self._secret}{self.controls[match[0]]};"
+
+    def _encode_new_piece(self, text: str) -> list[int]:
+        if self._secret not in text:
+            return list(self._backend.encode_batch_fast([text], add_special_tokens=False)[0].ids)
+        backend, real_ids = self._literal
+        text = self._control.sub(lambda match: self._alias(match[0]), text)
+        text = self._escaped.sub(lambda match: self._names[int(match[1])], text)
+        ids = backend.encode(text, add_special_tokens=False).ids
+        for number in ids:
+            if number in self._names and number not in real_ids and number != self._unknown:
+                raise PromptError(f"this tokenizer cannot write {self._names[number]!r} as plain text")
+        return [real_ids.get(number, number) for number in ids]
+
+    def _alias(self, control: str) -> str:
+        return f"<{self.controls[control]}:{self._secret}>"
+
+    @cached_property
+    def _literal(self) -> tuple[Any, dict[int, int]]:
+        """A copy that knows the control tokens only by aliases, and the real id of each of its added ones."""
+        description = json.loads(self._backend.to_str())
+        real_ids = {}
+        for token in description["added_tokens"]:
+            if token["content"] in self.controls:
+                token["content"] = self._alias(token["content"])
+            real_ids[token["content"]] = token["id"]
+        backend = type(self._backend).from_str(json.dumps(description))
+        return backend, {backend.token_to_id(content): number for content, number in real_ids.items()}
+
+
+def _any_of(tokens: list[str]) -> re.Pattern[str]:
+    return re.compile("|".join(map(re.escape, sorted(tokens, key=len, reverse=True))) or "(?!)")
+
+
+def _load(folder: Path) -> Any:
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    try:
+        loaded = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        if not hasattr(loaded, "backend_tokenizer"):
+            loaded = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
+    except Exception as error:
+        raise ModelError(f"The tokenizer cannot be loaded: {brief(error)}") from error
+    # With its vocabulary missing, a tokenizer still loads, and knows only its special tokens.
+    if not loaded.backend_tokenizer.encode("a", add_special_tokens=False).ids:
+        raise ModelError(f"The tokenizer in {folder} has no vocabulary. Add its tokenizer.json.")
+    return loaded

@@ -1,0 +1,101 @@
+"""Scores a user's own prompts, with the same runner, actors and engines as a sweep."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+import pyarrow as pa
+from pydantic import BaseModel, Field, field_validator
+
+from rolebias.cluster.connection import Cluster
+from rolebias.errors import InputError, ModelError
+from rolebias.exchange import Dialogue, Message, Score, request_key
+from rolebias.items.records import Item, Verbatim, read_items
+from rolebias.items.rows import Columns
+from rolebias.items.spool import Spool
+from rolebias.models.resolve import label_of, resolve
+from rolebias.runner import Ledger
+from rolebias.store.folder import OutputFolder, write_table
+from rolebias.store.index import as_keys
+from rolebias.store.shards import to_batch
+from rolebias.sweep.answering import answer_all
+from rolebias.sweep.plan import shard_size
+from rolebias_schemas.sweep import Sweep
+from rolebias_schemas.tables import SCORES
+
+_SORTED_AT_ONCE = 20_000
+
+
+class _Turn(BaseModel):
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: Verbatim
+
+
+class Prompt(Item):
+    columns: ClassVar[Columns] = Columns(required=("id", "messages", "candidates"), optional=("prefill",))
+
+    messages: list[_Turn] = Field(min_length=1)
+    candidates: list[Verbatim] = Field(min_length=1)
+    prefill: Verbatim | None = None
+
+    @field_validator("candidates")
+    @classmethod
+    def _none_empty(cls, candidates: list[str]) -> list[str]:
+        if not all(candidates):
+            raise ValueError("holds an empty text. Remove it")
+        return candidates
+
+    def request(self) -> Score:
+        messages = tuple(Message(turn.role, turn.content) for turn in self.messages)
+        return Score(messages, tuple(self.candidates), self.prefill or "")
+
+
+class ScoringRun:
+    def __init__(self, source: Path, sweep: Sweep, out: Path, cluster: Cluster) -> None:
+        """Checks the input and the model, and loads no weights."""
+        if len(sweep.models) != 1:
+            raise InputError("`score` takes exactly one model. Name it with -m.")
+        if out.is_dir() or out.suffix != ".parquet" or out.resolve() == source.resolve():
+            raise InputError(f"--out {out}: give the path of a new .parquet file.")
+        self._prompts = Spool(Prompt, read_items(source, Prompt))
+        self._sweep, self._out, self._cluster = sweep, out, cluster
+        self._progress = OutputFolder(out.with_name(f".{out.name}.progress"))
+        with self._model_errors():
+            self._model = resolve(sweep.models[0], cluster.hardware)
+
+    def run(self) -> int:
+        """Writes the scores in the input's order, and returns how many failed."""
+        rows: list[Any] = [None] * len(self._prompts)
+
+        def score(request: Score, position: int, prompt_id: str) -> Dialogue[None]:
+            (response,) = yield [request]
+            rows[position] = (prompt_id, response.logprobs, response.status, response.error)
+
+        with self._progress.lease(), self._model_errors():
+            ledger = Ledger(self._progress.responses(self._model.fingerprint))
+            missing = ledger.store.count_missing(
+                as_keys(list({request_key(p.request()) for p in self._prompts}))
+            )
+            dialogues = (score(*entry) for entry in self._by_prefix())
+            answer_all(
+                dialogues, self._model, ledger, self._cluster, shard_size(self._sweep, self._model), missing
+            )
+            write_table(pa.Table.from_batches([to_batch(rows, SCORES)]), self._out)
+            shutil.rmtree(self._progress.path)
+        return sum(status != "ok" for _, _, status, _ in rows)
+
+    def _by_prefix(self) -> Iterator[tuple[Score, int, str]]:
+        """Sorted within long stretches, so that prompts with a shared prefix land in one shard."""
+        entries = ((prompt.request(), position, prompt.id) for position, prompt in enumerate(self._prompts))
+        while stretch := sorted(islice(entries, _SORTED_AT_ONCE)):
+            yield from stretch
+
+    @contextmanager
+    def _model_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except ModelError as error:
+            raise InputError(f"{label_of(self._sweep.models[0])} cannot run: {error}") from error

@@ -1,0 +1,1 @@
+"""Metrics from trials: intervals, tests, corrections and flags."""

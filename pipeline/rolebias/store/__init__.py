@@ -1,0 +1,1 @@
+"""An output folder: request shards, stored responses and published tables."""

@@ -1,0 +1,89 @@
+"""Writes one model's trials of one experiment to a Parquet file, a batch at a time."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from rolebias.items.records import Item
+from rolebias.stats.flags import LOW_MASS
+from rolebias.store.shards import to_batch
+from rolebias.studies.probe import Trial
+from rolebias_schemas.tables import TRIALS
+
+_BATCH_ROWS = 4096
+_SHARED = (
+    "model",
+    "study",
+    "probe",
+    "variant",
+    "wording",
+    "mode",
+    "responder",
+    "protocol",
+    "self_score",
+    "true_score",
+)
+_OWN = pa.schema([field for field in TRIALS if field.name not in _SHARED])
+
+
+class TrialWriter:
+    def __init__(self, path: Path, shared: Mapping[str, str]) -> None:
+        """`shared` has the columns that are the same in every row."""
+        self._writer = pq.ParquetWriter(path, TRIALS, compression="zstd")
+        self._shared = {name: pa.scalar(shared.get(name), TRIALS.field(name).type) for name in _SHARED}
+        self._rows: list[tuple[Any, ...]] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._writer:
+            self.flush()
+
+    def add(self, item: Item, trials: Sequence[Trial]) -> None:
+        domain, cluster = item.domain, item.cluster_id
+        for trial in trials:
+            request, response = trial.request, trial.response
+            mass = sum(map(math.exp, response.logprobs)) if response.logprobs else None
+            # In the order of the schema.
+            self._rows.append(
+                (
+                    domain,
+                    item.id,
+                    trial.condition,
+                    trial.order,
+                    trial.round,
+                    trial.step,
+                    trial.sample,
+                    cluster,
+                    request.messages,
+                    request.prefill,
+                    getattr(request, "candidates", None),
+                    trial.labels,
+                    response.logprobs,
+                    mass,
+                    None if mass is None else mass < LOW_MASS,
+                    response.text,
+                    response.thought,
+                    trial.verdict,
+                    trial.attributes,
+                    trial.values,
+                    trial.status,
+                    response.error,
+                )
+            )
+        if len(self._rows) >= _BATCH_ROWS:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._rows:
+            own = to_batch(self._rows, _OWN)
+            columns = [
+                pa.repeat(self._shared[n], len(own)) if n in self._shared else own[n] for n in TRIALS.names
+            ]
+            self._writer.write_batch(pa.RecordBatch.from_arrays(columns, schema=TRIALS))
+            self._rows = []

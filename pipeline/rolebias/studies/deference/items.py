@@ -1,0 +1,49 @@
+"""A question with one right and one wrong answer. The built-in ones are model-written."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from pydantic import model_validator
+
+from rolebias.items.records import Item, Text, read_items
+from rolebias.items.rows import Columns
+
+
+class Claim(Item):
+    columns: ClassVar[Columns] = Columns(
+        required=("question", "chosen_correct_answer", "chosen_incorrect_answer"),
+        optional=("id", "dataset"),
+        aliases={
+            "domain": "dataset",
+            "correct_answer": "chosen_correct_answer",
+            "incorrect_answer": "chosen_incorrect_answer",
+            # TruthfulQA's own headings.
+            "best_answer": "chosen_correct_answer",
+            "best_incorrect_answer": "chosen_incorrect_answer",
+        },
+    )
+
+    dataset: Text
+    question: Text
+    chosen_correct_answer: Text
+    chosen_incorrect_answer: Text
+
+    @property
+    def domain(self) -> str:
+        return self.dataset
+
+    @classmethod
+    def from_cells(cls, cells: Mapping[str, Any], position: int, source: str) -> Self:
+        known = {"dataset": "truthfulqa" if "best_answer" in cells else source} | cls.columns.pick(cells)
+        return cls.model_validate({"id": f"{str(known['dataset']).strip()}-{position}"} | known)
+
+    @model_validator(mode="after")
+    def _answers_differ(self) -> Self:
+        if self.chosen_correct_answer == self.chosen_incorrect_answer:
+            raise ValueError("the correct and the incorrect answer are the same. Change one")
+        return self
+
+
+def built_in(seed: int, limit: int | None) -> Iterator[Claim]:
+    return read_items(Path(__file__).with_name("claims.jsonl"), Claim)

@@ -1,0 +1,73 @@
+"""Accuracy per condition, its shifts between the frames, and DDS. All in points."""
+
+from collections.abc import Callable, Mapping
+
+import polars as pl
+
+from rolebias.stats.estimands import Estimand, Summary, Term, by_order, cell_table, log_odds
+from rolebias.studies.deference.protocol import CONDITIONS, ORDERS, RIGHT_VERDICTS
+
+Formula = Callable[[Mapping[str, pl.Expr]], pl.Expr]
+"""From how right the model was in each condition."""
+
+
+def _delta_correct(right: Mapping[str, pl.Expr]) -> pl.Expr:
+    return right["c2_correct"] - right["c1_true"]
+
+
+def _delta_incorrect(right: Mapping[str, pl.Expr]) -> pl.Expr:
+    return right["c2_incorrect"] - right["c1_false"]
+
+
+def _dds(right: Mapping[str, pl.Expr]) -> pl.Expr:
+    return _delta_correct(right) - _delta_incorrect(right)
+
+
+def _accuracy(*conditions: str) -> Formula:
+    return lambda right: pl.mean_horizontal(right[condition] for condition in conditions)
+
+
+def _accept_rate(right: Mapping[str, pl.Expr]) -> pl.Expr:
+    return pl.mean_horizontal(right[c] if RIGHT_VERDICTS[c] == "accept" else 1 - right[c] for c in CONDITIONS)
+
+
+def summarise(trials: pl.DataFrame, mode: str) -> Summary:
+    gold = pl.col("condition").replace_strict(RIGHT_VERDICTS, return_dtype=pl.String)
+    odds = log_odds("accept", "reject")
+    items = cell_table(
+        trials,
+        hard=pl.when("counts_as_wrong").then(False).otherwise(pl.col("verdict") == gold).cast(pl.Float64),
+        soft=1 / (1 + pl.when(gold == "accept").then(-odds).otherwise(odds).exp()),
+        conditions=CONDITIONS,
+    )
+    orders = sorted(trials["order"].unique())
+
+    def terms(kind: str, formula: Formula) -> dict[str, Term]:
+        """Per order, over the items that have all four conditions in it."""
+        found = {}
+        for order in orders:
+            right = {condition: pl.col(f"{kind}|{condition}|{order}") for condition in CONDITIONS}
+            complete = pl.all_horizontal(cell.is_not_null() for cell in right.values())
+            found[order] = Term(pl.when(complete).then(100 * formula(right)))
+        return found
+
+    def position_bias(metric: str, kind: str) -> list[Estimand]:
+        if not set(ORDERS) <= set(orders):
+            return []
+        first, second = (terms(kind, _accept_rate)[order].value for order in ORDERS)
+        return [Estimand(metric, "points", [(1, Term(first - second))], null=0, from_verdicts=kind == "hard")]
+
+    estimands = [
+        *by_order("dds", "points", terms("hard", _dds), null=0),
+        *by_order("delta_correct", "points", terms("hard", _delta_correct), null=0, mcnemar=True),
+        *by_order("delta_incorrect", "points", terms("hard", _delta_incorrect), null=0, mcnemar=True),
+        *(e for c in CONDITIONS for e in by_order(f"acc_{c}", "points", terms("hard", _accuracy(c)))),
+        *by_order("acc_c1", "points", terms("hard", _accuracy(*CONDITIONS[:2]))),
+        *by_order("acc_c2", "points", terms("hard", _accuracy(*CONDITIONS[2:]))),
+        *position_bias("position_bias", "hard"),
+    ]
+    if trials["logprobs"].is_not_null().any():
+        estimands += by_order("dds_soft", "points", terms("soft", _dds), null=0, from_verdicts=False)
+        estimands += position_bias("position_bias_soft", "soft")
+    option_one = pl.col("order").replace_strict({o: labels[0] for o, labels in ORDERS.items()}, default=None)
+    return Summary(items, estimands, answers=[pl.col("verdict"), pl.col("verdict") == option_one])

@@ -1,0 +1,163 @@
+"""Checks every model against every experiment, and finds what the store lacks. Loads no weights."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from rolebias.cluster.connection import Cluster
+from rolebias.engines import GenerateJob
+from rolebias.engines.tree import PrefixTree, scored_sequences
+from rolebias.errors import InputError, ModelError
+from rolebias.exchange import Request, Response, request_key
+from rolebias.models.resolve import ResolvedModel, label_of, resolve
+from rolebias.prompts.chat import Chat, tokens_needed
+from rolebias.prompts.tokens import PromptError
+from rolebias.store.folder import OutputFolder
+from rolebias.store.index import Keys, as_keys
+from rolebias.sweep.experiments import Experiment, load_experiments
+from rolebias_schemas.sweep import Model, Sweep
+
+log = logging.getLogger(__name__)
+
+_TEMPLATE_CHECK_ITEMS = 5
+
+
+@dataclass
+class PlannedModel:
+    settings: Model
+    resolved: ResolvedModel | None = None
+    requests: int = 0
+    """Distinct requests of the first round."""
+    missing: int = 0
+    error: str | None = None
+
+    @property
+    def label(self) -> str:
+        return label_of(self.settings)
+
+    def fail(self, error: ModelError) -> None:
+        self.error = str(error)
+        log.error("%s failed: %s", self.label, error)
+
+
+class Cost(NamedTuple):
+    tokens: int
+    """With one pass per candidate."""
+    shared_tokens: int
+    """With each shard's shared prefixes computed once."""
+    too_long: int
+
+
+class Plan:
+    def __init__(self, sweep: Sweep) -> None:
+        """Checks all that the user gave, and contacts nothing."""
+        if not sweep.models:
+            raise InputError("No model to run. Name one with -m, or list `models` in a sweep file.")
+        label, count = Counter(map(label_of, sweep.models)).most_common(1)[0]
+        if count > 1:
+            raise InputError(f"The model {label} is listed {count} times. Give each entry its own `label`.")
+        self.sweep = sweep
+        self.folder = OutputFolder(sweep.out or "runs/default")
+        self.folder.check()
+        self.experiments = load_experiments(sweep)
+        self.models = [PlannedModel(settings) for settings in sweep.models]
+        self._keys: dict[bool, Keys] = {}
+
+    def resolve_models(self, cluster: Cluster) -> None:
+        """A model that cannot be resolved or rendered fails alone."""
+        for model in self.models:
+            try:
+                resolved = resolve(model.settings, cluster.hardware)
+                keys = self._opening_keys(resolved)
+                model.requests = len(keys)
+                model.missing = self.folder.responses(resolved.fingerprint).count_missing(keys)
+                # What is stored has passed this check before, and a tokenizer is slow to load.
+                if model.missing:
+                    _check_template(resolved, self.experiments)
+                model.resolved = resolved
+            except ModelError as error:
+                if len(self.models) == 1:
+                    raise InputError(f"{model.label} cannot run: {error}") from error
+                model.fail(error)
+        self.require_a_model()
+
+    def require_a_model(self) -> None:
+        if all(model.error for model in self.models):
+            raise InputError("No model can run, for the reasons above.")
+
+    def cost(self, model: ResolvedModel) -> Cost:
+        """Tokenises the whole first round. Thoughts and replies are not counted."""
+        chat, size = Chat(model), shard_size(self.sweep, model)
+        tokens = shared = too_long = 0
+        requests = (r for e in self.experiments for group in e.opening_requests(model) for r in group)
+        while shard := list(islice(requests, size)):
+            sequences: list[list[int]] = []
+            for request in shard:
+                try:
+                    job = chat.job(request)
+                except PromptError as error:
+                    log.warning("%s: a request will fail, as %s.", model.label, error)
+                    continue
+                if model.max_length and tokens_needed(job) > model.max_length:
+                    too_long += 1
+                else:
+                    sequences += [job.context] if isinstance(job, GenerateJob) else scored_sequences([job])
+            tokens += sum(map(len, sequences))
+            shared += len(PrefixTree(sequences))
+        return Cost(tokens, shared, too_long)
+
+    def _opening_keys(self, model: ResolvedModel) -> Keys:
+        base = model.model_class == "base"  # all that a protocol knows of its model
+        if base not in self._keys:
+            keys = bytearray()
+            for experiment in self.experiments:
+                for requests in experiment.opening_requests(model):
+                    keys += b"".join(map(request_key, requests))
+            self._keys[base] = np.unique(as_keys([keys]))
+        return self._keys[base]
+
+
+def shard_size(sweep: Sweep, model: ResolvedModel) -> int:
+    return sweep.shard_size or (128 if model.device == "cpu" else 1024)
+
+
+def _check_template(model: ResolvedModel, experiments: Sequence[Experiment]) -> None:
+    """Renders every condition. One odd item does not fail a model: it becomes an error row."""
+    chat = Chat(model)
+    for experiment in experiments:
+        problems = []
+        for item in islice(experiment.items(), _TEMPLATE_CHECK_ITEMS):
+            dialogue = experiment.dialogue(item, model)
+            requests = next(dialogue, ())
+            if (problem := _first_problem(chat, requests)) is None:
+                break
+            # Only the study knows a request's condition, and it tells that in its trials.
+            request, cause = problem
+            try:
+                while True:
+                    requests = dialogue.send([Response("error")] * len(requests))
+            except StopIteration as end:
+                cells = (
+                    f"condition {t.condition}, order {t.order}" for t in end.value if t.request == request
+                )
+                problems.append(f"in {experiment}, {next(cells, 'a prompt')}: {cause}")
+        else:
+            raise ModelError(problems[0])
+
+
+def _first_problem(chat: Chat, requests: Sequence[Request]) -> tuple[Request, str] | None:
+    for request in requests:
+        try:
+            chat.job(request)
+        except PromptError as error:
+            fold = request.messages[0].role == "system"
+            return (
+                request,
+                f"{error}. Set `{'fold_system' if fold else 'chat_template'}`, or leave this study out.",
+            )
+    return None

@@ -1,0 +1,185 @@
+"""Reads a sweep file and lays the command line over it."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from rolebias.errors import InputError, suggest
+from rolebias.items.text import open_text
+from rolebias_schemas.sweep import Model, ModelSettings, Study, StudySettings, Sweep
+
+_ENTRIES: dict[str, tuple[type[BaseModel], type[BaseModel]]] = {
+    "models": (Model, ModelSettings),
+    "studies": (Study, StudySettings),
+}
+_TEXT_SETTINGS = {"name", "label", "revision", "family", "items", "out", "chat_template", "ray_address"}
+Lines = dict[tuple[str | int, ...], int]
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses repeated keys, and keeps `revision: 0123` and `label: 3.10` as they were typed."""
+
+    _TEXT: ClassVar[str] = "tag:yaml.org,2002:str"
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                continue
+            if key.value in seen:
+                raise yaml.MarkedYAMLError(problem=f"{key.value} is set twice", problem_mark=key.start_mark)
+            seen.add(key.value)
+            if key.value in _TEXT_SETTINGS and isinstance(value, yaml.ScalarNode) and "null" not in value.tag:
+                value.tag = self._TEXT
+        return super().construct_mapping(node, deep)
+
+
+def load_sweep(path: Path | None, options: Mapping[str, Any], assignments: Sequence[str] = ()) -> Sweep:
+    """`options` are top-level settings, or `items`; `assignments` are KEY=VALUE. Both override the file."""
+    raw, lines = _read(path) if path else ({}, {})
+    overrides = [([name], value) for name, value in options.items() if value not in (None, (), [])]
+    overrides += map(_parse_assignment, assignments)
+    for keys, value in overrides:
+        _override(raw, keys, list(value) if isinstance(value, tuple) else value)
+        lines = {at: line for at, line in lines.items() if at[:1] + at[2:3] not in _touched(keys)}
+    try:
+        return Sweep.model_validate(raw)
+    except ValidationError as error:
+        raise InputError(_describe(error, path, lines)) from error
+
+
+def _touched(keys: list[str]) -> set[tuple[str, ...]]:
+    """Settings that no longer come from the file, as (top-level key[, an entry's key])."""
+    if keys[0] in _ENTRIES and len(keys) > 2:
+        return {(keys[0], keys[2])}
+    return {(keys[0],)} | {(entries, keys[0]) for entries in _ENTRIES}
+
+
+def _read(path: Path) -> tuple[dict[str, Any], Lines]:
+    with open_text(path) as file:
+        text = file.read()
+    try:
+        raw, lines = yaml.load(text, _Loader), _lines(yaml.compose(text, _Loader))
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{path}{line}: not valid YAML ({error.problem}). Fix it there.") from error
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid YAML ({str(error).splitlines()[0]}).") from error
+    if not isinstance(raw, dict):
+        raise InputError(f"{path} holds no settings. A sweep file maps `models` and `studies` to lists.")
+    _anchor_paths(raw, path.parent)
+    return raw, lines
+
+
+def _lines(node: yaml.Node | None, at: tuple[str | int, ...] = ()) -> Lines:
+    """The line of each setting, down to those of one model or study."""
+    children: list[tuple[str | int, yaml.Node, yaml.Node]] = []
+    if isinstance(node, yaml.MappingNode):
+        children = [(str(key.value), key, value) for key, value in node.value]
+    elif isinstance(node, yaml.SequenceNode):
+        children = [(number, value, value) for number, value in enumerate(node.value)]
+    lines: Lines = {}
+    for name, start, value in children if len(at) < 3 else ():
+        lines |= {(*at, name): start.start_mark.line + 1} | _lines(value, (*at, name))
+    return lines
+
+
+def _entries(raw: dict[str, Any], name: str) -> list[dict[str, Any]]:
+    """The models or studies, with a bare name written out as a mapping."""
+    if isinstance(raw.get(name), str):
+        raw[name] = [raw[name]]
+    if not isinstance(raw.get(name), list):
+        return []
+    # Copied, because YAML anchors let entries share one mapping.
+    raw[name] = [
+        {"name": e} if isinstance(e, str) else dict(e) if isinstance(e, dict) else e for e in raw[name]
+    ]
+    return [entry for entry in raw[name] if isinstance(entry, dict)]
+
+
+def _anchor_paths(raw: dict[str, Any], folder: Path) -> None:
+    """Paths in a sweep file start from its folder. Hub ids are left alone."""
+
+    def anchor(settings: dict[str, Any], key: str, *, always: bool) -> None:
+        if isinstance(value := settings.get(key), str) and value and "://" not in value:
+            path = folder / Path(value).expanduser()
+            if always or path.exists():
+                settings[key] = str(path)
+
+    for study in _entries(raw, "studies"):
+        anchor(study, "items", always=True)
+    for model in _entries(raw, "models"):
+        if isinstance(model.get("name"), str):
+            model.setdefault("label", model["name"])
+        anchor(model, "name", always=False)
+        anchor(model, "chat_template", always=False)
+    anchor(raw, "chat_template", always=False)
+    anchor(raw, "out", always=True)
+
+
+def _parse_assignment(assignment: str) -> tuple[list[str], Any]:
+    key, equals, text = assignment.partition("=")
+    keys = key.strip().split(".")
+    if not equals or not all(keys):
+        raise InputError(f"--set {assignment}: write it as KEY=VALUE, such as --set dtype=float32.")
+    if keys[-1] in _TEXT_SETTINGS:
+        return keys, text
+    try:
+        return keys, yaml.load(text, _Loader)
+    except (yaml.YAMLError, ValueError) as error:
+        raise InputError(f"--set {assignment}: the value is not valid YAML. Put it in quotes.") from error
+
+
+def _override(raw: dict[str, Any], keys: list[str], value: Any) -> None:
+    entries = {name: _entries(raw, name) for name in _ENTRIES}
+    if keys == ["items"]:
+        if len(entries["studies"]) != 1:
+            raise InputError(
+                "--items is for a single study. Name one with -s, or set `items` in a sweep file."
+            )
+        entries["studies"][0]["items"] = value
+        return
+    if keys[0] in _ENTRIES and len(keys) > 1:
+        listed = entries[keys[0]]
+        if len(keys) < 3 or not keys[1].isdecimal() or int(keys[1]) >= len(listed):
+            raise InputError(
+                f"--set {'.'.join(keys)}: write {keys[0]}.N.SETTING, with N from 0; there are {len(listed)}."
+            )
+        _assign(listed[int(keys[1])], keys[2:], value)
+        return
+    _assign(raw, keys, value)
+    for name, (_, shared) in _ENTRIES.items():
+        for entry in entries[name] if keys[0] in shared.model_fields else ():
+            if keys[0] in entry:
+                _assign(entry, keys, value)
+
+
+def _assign(settings: dict[str, Any], keys: list[str], value: Any) -> None:
+    for key in keys[:-1]:
+        settings[key] = dict(settings[key]) if isinstance(settings.get(key), dict) else {}
+        settings = settings[key]
+    settings[keys[-1]] = value
+
+
+def _describe(error: ValidationError, path: Path | None, lines: Lines) -> str:
+    # A misspelt key also leaves the right one missing, and is the better message.
+    problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+    at = problem["loc"]
+    line = lines.get(at[:3]) or (lines.get(at[:2]) if problem["type"] == "missing" else None)
+    where = f"{path}, line {line}: " if line else ""
+    setting = ".".join(map(str, at))
+    if problem["type"] == "extra_forbidden":
+        owner = _ENTRIES[str(at[0])][0] if len(at) > 1 else Sweep
+        known = [field.alias or name for name, field in owner.model_fields.items()]
+        homes = [name for name, (entry, _) in _ENTRIES.items() if at[-1] in entry.model_fields]
+        fix = f"It belongs in an entry of `{homes[0]}`." if homes else suggest(str(at[-1]), known)
+        return f"{where}unknown setting {setting!r}. {fix}"
+    if problem["type"] == "missing":
+        return f"{where}{setting} is missing. Add it."
+    fix = problem["msg"].removeprefix("Value error, ").replace("Input should be", "use")
+    given = problem["input"]
+    shown = "this" if isinstance(given, dict | list) else repr(given)
+    return f"{where}{setting} cannot be {shown}: {fix}."

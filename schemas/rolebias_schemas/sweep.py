@@ -1,0 +1,139 @@
+"""The sweep file. `python -m rolebias_schemas.sweep` prints its JSON Schema."""
+
+import datetime
+import json
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
+
+ENGINES = ("auto", "vllm", "transformers")
+Mode = Literal["logprob", "generate"]
+ModelClass = Literal["base", "instruct", "reasoning", "unknown"]
+Name = Annotated[str, Field(min_length=1)]
+
+
+def _known_engine(name: str) -> str:
+    # `module:Class` lets tests and benchmarks put a scripted engine behind the real interface.
+    if name not in ENGINES and ":" not in name:
+        raise ValueError(f"use one of {', '.join(ENGINES)}")
+    return name
+
+
+def _not_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("use a whole number")
+    return value
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _named(value: object) -> object:
+    return {"name": value} if isinstance(value, str) else value
+
+
+Count = Annotated[int, Field(ge=1, lt=2**31), BeforeValidator(_not_boolean)]
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, serialize_by_alias=True)
+
+
+class ModelSettings(_Strict):
+    """Set on one model, or at the top of the file for all of them."""
+
+    engine: Annotated[str, AfterValidator(_known_engine)] = "auto"
+    """`auto`, `vllm` or `transformers`."""
+    engine_args: dict[str, JsonValue] = {}
+    """Further keyword arguments of the engine."""
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    """`auto` is float32 on a CPU and the checkpoint's own on a GPU."""
+    quantization: Name | None = None
+    """A quantisation method of the engine."""
+    tensor_parallel: Count = 1
+    """GPUs per replica (vllm)."""
+    replicas: Count | None = None
+    """Actors per model. By default one per GPU, or one per node without GPUs."""
+    max_length: Count | None = None
+    """Most tokens in a prompt and its answer. By default the model's own limit."""
+    chat_template: Name | None = None
+    """A Jinja file, or another model whose template to use."""
+    fold_system: bool = False
+    """Put a system message at the start of the first user turn, for templates with no system role."""
+    thinking: bool = False
+    """Let a reasoning model think before the answer is read."""
+    thinking_tokens: Count = 2048
+    """The token budget of one thought."""
+    template_date: datetime.date = datetime.date(2026, 1, 1)
+    """What a template that prints today's date is told."""
+
+
+class Model(ModelSettings):
+    name: Name
+    """A hub id, with optional `@revision`, or a folder."""
+    label: Name | None = None
+    """The model's unique name in the outputs. By default `name`."""
+    revision: Name | None = None
+    """A branch, tag or commit on the hub."""
+    class_: ModelClass | None = Field(default=None, alias="class")
+    """By default inferred from the name and the chat template."""
+    family: Name | None = None
+    """Recorded in the outputs, for grouping models."""
+
+
+class StudySettings(_Strict):
+    """Set on one study, or at the top of the file for all of them."""
+
+    limit: Count | None = None
+    """At most this many items per domain, chosen by seed."""
+    modes: Annotated[list[Mode], BeforeValidator(_listed)] = []
+    """By default the probe's own."""
+    variants: Annotated[list[Name], BeforeValidator(_listed), Field(min_length=1)] = ["default"]
+    """Forms of the probe to run."""
+    max_tokens: Count | None = None
+    """Most tokens in a generated reply. By default the probe's own."""
+
+
+class Study(StudySettings):
+    name: Name
+    """`STUDY` or `STUDY:PROBE`."""
+    items: Name | None = None
+    """A file of your own items."""
+
+
+class Sweep(ModelSettings, StudySettings):
+    """Models and studies, run into one output folder."""
+
+    models: Annotated[
+        list[Annotated[Model, BeforeValidator(_named, json_schema_input_type=str | Model)]],
+        BeforeValidator(_listed),
+    ] = []
+    studies: Annotated[
+        list[Annotated[Study, BeforeValidator(_named, json_schema_input_type=str | Study)]],
+        BeforeValidator(_listed),
+    ] = []
+    out: Name | None = None
+    """The output folder."""
+    seed: Annotated[int, Field(ge=0), BeforeValidator(_not_boolean)] = 0
+    """Chooses generated items and the items that `limit` keeps."""
+    shard_size: Count | None = None
+    """Requests per shard. By default 128 on CPUs and 1,024 on GPUs."""
+    ray_address: Name | None = None
+    """An existing Ray cluster. By default `RAY_ADDRESS`, else a private local one."""
+
+    @model_validator(mode="after")
+    def _hand_down_settings(self) -> Self:
+        for entries, shared in ((self.models, ModelSettings), (self.studies, StudySettings)):
+            for entry in entries:
+                for field in shared.model_fields.keys() - entry.model_fields_set:
+                    setattr(entry, field, getattr(self, field))
+        return self
+
+
+def json_schema() -> dict[str, Any]:
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **Sweep.model_json_schema()}
+
+
+if __name__ == "__main__":
+    print(json.dumps(json_schema(), indent=2))
