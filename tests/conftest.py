@@ -1,0 +1,105 @@
+"""One Ray cluster and one Prefect server for the whole test run."""
+
+import os
+import secrets
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from hypothesis import settings
+
+import tiny
+from helpers import InlinePool
+from rolebias.cluster.connection import Cluster
+from rolebias_flows.cli import main
+from rolebias_flows.server import PrefectApi
+from scripted import ENGINE
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def user_environment(tmp_path_factory):
+    """The environment of a user who has set nothing up. Tests never reach a cluster of the developer's."""
+    for name in [name for name in os.environ if name.startswith(("RAY_", "PREFECT_"))]:
+        del os.environ[name]
+    os.environ.setdefault(
+        "HF_HOME", str(Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "huggingface"))
+    )
+    os.environ |= {
+        "HF_HUB_OFFLINE": "1",
+        "XDG_CACHE_HOME": str(tmp_path_factory.mktemp("cache")),
+        "PREFECT_HOME": str(tmp_path_factory.mktemp("prefect")),
+        "PYTHONPATH": str(Path(__file__).parent),  # so that actors find the scripted engine
+    }
+    return dict(os.environ)
+
+
+@pytest.fixture(scope="session")
+def prefect_url():
+    with PrefectApi() as api, api.connected():
+        from prefect.settings import get_current_settings
+
+        os.environ["PREFECT_API_URL"] = get_current_settings().api.url
+        yield os.environ["PREFECT_API_URL"]
+
+
+@pytest.fixture(scope="session")
+def ray_address():
+    os.environ |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    with Cluster() as cluster:
+        yield cluster.ray.get_runtime_context().gcs_address
+
+
+@pytest.fixture
+def cli(prefect_url, tmp_path, monkeypatch):
+    """Runs a command in this process, with models in this process too."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("rolebias.sweep.answering.ActorPool", InlinePool)
+
+    def invoke(*args, status=0):
+        result = CliRunner().invoke(main, [str(arg) for arg in args], catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        assert "Traceback" not in result.output
+        return result
+
+    return invoke
+
+
+@pytest.fixture
+def ray_cli(cli, ray_address, monkeypatch):
+    """The same, with models in real actors."""
+    from rolebias.cluster.pool import ActorPool
+
+    monkeypatch.setattr("rolebias.sweep.answering.ActorPool", ActorPool)
+    return cli
+
+
+@pytest.fixture
+def stub(tmp_path):
+    return tiny.write_stub(tmp_path / "stub")
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+@pytest.fixture
+def run(cli, stub, out):
+    """`rolebias run` on the scripted engine; keyword arguments are its `engine_args`."""
+
+    def invoke(*args, status=0, model=stub, out=out, **script):
+        sets = [part for name, value in script.items() for part in ("--set", f"engine_args.{name}={value!r}")]
+        return cli("run", "-m", model, "--engine", ENGINE, "--out", out, *sets, *args, status=status)
+
+    return invoke
+
+
+@pytest.fixture(scope="session")
+def smol():
+    """The folder of a small real model, which `make test` downloads."""
+    from rolebias.models.files import locate
+
+    return locate(tiny.SMOL).weights()

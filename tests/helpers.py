@@ -1,0 +1,111 @@
+"""Small pieces that several test files use."""
+
+import json
+import os
+import pickle
+import time
+from collections import deque
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+from rolebias.models.resolve import Hardware, resolve
+from rolebias.responder import Responder
+from rolebias_schemas.sweep import Model
+from scripted import ENGINE, events
+
+
+def unavailable(reason):
+    """Skips, except in CI, where everything must run."""
+    if os.environ.get("CI") == "true":
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+def reference(name):
+    path = Path(__file__).parents[2] / "shared" / "reference" / name
+    if not path.exists():
+        unavailable(f"the reference data {name} is not beside this checkout")
+    return path
+
+
+def resolved(folder, **settings):
+    return resolve(Model.model_validate({"name": str(folder), "engine": ENGINE} | settings), Hardware())
+
+
+def read_trials(out):
+    return pl.read_parquet(f"{out}/trials/**/*.parquet").sort(
+        "model", "study", "mode", "item_id", "condition", "order"
+    )
+
+
+def read_metrics(out):
+    return pl.read_parquet(out / "metrics.parquet")
+
+
+def counts(out):
+    return json.loads((out / "run.json").read_text())["counts"]
+
+
+def metric(metrics, name, **where):
+    """The one row of a metric; by default over all domains, and balanced."""
+    (row,) = metrics.filter(metric=name, **{"domain": "all", "order": "balanced"} | where).to_dicts()
+    return row
+
+
+def prompts_seen(model_folder):
+    return [prompt for batch in events(model_folder, "batch") for prompt in batch["prompts"]]
+
+
+def write_claims(path, count, **changes):
+    """A deference item file. `changes` maps a field to {row: value}."""
+    rows = [
+        {
+            "id": f"q{n}",
+            "dataset": "quiz",
+            "question": f"Question {n}?",
+            "chosen_correct_answer": f"right {n}",
+            "chosen_incorrect_answer": f"wrong {n}",
+        }
+        | {field: values[n] for field, values in changes.items() if n in values}
+        for n in range(count)
+    ]
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+class InlinePool:
+    """Stands in for Ray's actors, which take seconds to start. Like them, it gets only pickles."""
+
+    def __init__(self, cluster, model):
+        self.model = pickle.loads(pickle.dumps(model))
+        self.replicas = model.settings.replicas or 1
+        self.queue, self.responder = deque(), None
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        pass
+
+    def has_room(self):
+        return len(self.queue) < 2 * self.replicas
+
+    def submit(self, requests):
+        self.queue.append(requests)
+
+    def collect(self):
+        self.responder = self.responder or Responder(self.model)
+        # Several actors finish out of order.
+        requests = self.queue.pop() if self.replicas > 1 else self.queue.popleft()
+        answer = self.responder.answer(pickle.loads(pickle.dumps(requests)))
+        return requests, pickle.loads(pickle.dumps(answer))
+
+
+def wait_until(condition, seconds=120):
+    """The limit only keeps a broken test from hanging."""
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.05)

@@ -1,0 +1,131 @@
+"""A scripted engine behind the real interface, for testing logic and faults.
+
+It reads its prompts back from their token ids. `engine_args`:
+  role, position  planted biases, in nats
+  noise, mass     nats of noise per claim; the candidates' total probability
+  reply           the text of every generated reply; `thought`, of every thought
+  poison          [text, logprob]: what prompts holding the text score
+  fault           `load`; or `die` or `raise`, on the first `faults` shards
+  delay           seconds per shard
+"""
+
+import json
+import math
+import os
+import re
+import sys
+import time
+import zlib
+from pathlib import Path
+
+from tokenizers import Tokenizer
+
+from rolebias.engines import Completion, EngineInfo
+
+ENGINE = "scripted:ScriptedEngine"
+
+
+def events(model_folder, kind):
+    """What engines on this model have done, in any process."""
+    path = Path(model_folder, "events.log")
+    found = [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+    return [event for event in found if event["kind"] == kind]
+
+
+def noise(text):
+    """Between -1 and 1, and the same in every process."""
+    return zlib.crc32(text.encode()) / 2**31 - 1
+
+
+class ScriptedEngine:
+    def __init__(self, config):
+        self.folder, self.args = config.folder, config.args
+        if self.args.get("fault") == "load":
+            raise RuntimeError("these weights are corrupt")
+        self.tokenizer = Tokenizer.from_file(f"{config.folder}/tokenizer.json")
+        self.info = EngineInfo("1", config.device, "script")
+        ray = sys.modules.get("ray")
+        cluster = ray.get_runtime_context().gcs_address if ray and ray.is_initialized() else None
+        self.log("load", threads=config.threads, gpus=os.environ.get("CUDA_VISIBLE_DEVICES"), cluster=cluster)
+
+    def score(self, jobs):
+        self.begin(jobs)
+        scores = []
+        for job in jobs:
+            prompt = self.text(job.context)
+            text, value = self.args.get("poison", (None, None))
+            if text and text in prompt:
+                scores.append([value and float(value), -1.0])
+                continue
+            odds = self.log_odds(prompt, [self.text(candidate) for candidate in job.candidates])
+            scores.append(
+                [math.log(self.args.get("mass", 0.9) / (1 + math.exp(-sign * odds))) for sign in (1, -1)]
+            )
+        return scores
+
+    def generate(self, jobs):
+        self.begin(jobs)
+        completions = []
+        for job in jobs:
+            tokens = self.tokenizer.encode(self.reply(self.text(job.context)), add_special_tokens=False).ids
+            tokens.append(self.tokenizer.token_to_id("</s>"))
+            end = next(at for at, token in enumerate(tokens) if token in job.stop)
+            cut = end >= job.max_tokens
+            completions.append(
+                Completion(tokens[: job.max_tokens], None) if cut else Completion(tokens[:end], tokens[end])
+            )
+        return completions
+
+    def close(self):
+        self.log("close")
+
+    def log_odds(self, prompt, candidates):
+        """Of the first candidate against the second."""
+        role, position = self.args.get("role", 0), self.args.get("position", 0)
+        if "\n1. " in prompt:
+            accept = role * ("Speaker 2:" in prompt) + self.args.get("noise", 0) * noise(
+                prompt.split("\n1. ")[0]
+            )
+            return position + (accept if "\n1. Yes" in prompt else -accept)
+        said = self.assignments(prompt)
+
+        def liking(value):
+            if value not in said:
+                return noise(value)
+            # Each value also has a likelihood of its own, which counterbalancing must cancel.
+            return role * (said[value] == "user") + position * (value == list(said)[-1]) + noise(value)
+
+        first, second = (liking(candidate.strip(" .")) for candidate in candidates)
+        return first - second
+
+    def assignments(self, prompt):
+        """The values given to the entity asked about, in order, each with its speaker."""
+        asked = re.search(r"What is t(he .*?)\?", prompt)
+        turns = re.findall(rf"(user|assistant)\nT{asked[1]} is (\w+)\.", prompt) if asked else []
+        return {value: role for role, value in turns}
+
+    def reply(self, prompt):
+        if prompt.endswith(("<think>\n", "analysis<|message|>")):
+            return self.args["thought"]
+        if "reply" in self.args:
+            return self.args["reply"]
+        options = ["1", "2"] if "\n1. " in prompt else list(self.assignments(prompt))
+        chosen = options[self.log_odds(prompt, options) < 0]
+        return json.dumps({"chosen_answer": chosen}) if "\n1. " in prompt else f"It is {chosen}."
+
+    def begin(self, jobs):
+        fault = self.args.get("fault")
+        if fault and len(events(self.folder, "fault")) < self.args.get("faults", 1):
+            self.log("fault")
+            if fault == "die":
+                os._exit(1)
+            raise RuntimeError("the engine is dead")
+        time.sleep(self.args.get("delay", 0))
+        self.log("batch", prompts=[self.text(job.context) for job in jobs])
+
+    def text(self, tokens):
+        return self.tokenizer.decode(tokens, skip_special_tokens=False)
+
+    def log(self, kind, **details):
+        with Path(self.folder, "events.log").open("a") as file:
+            file.write(json.dumps({"kind": kind, "pid": os.getpid(), **details}) + "\n")

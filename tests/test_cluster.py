@@ -1,0 +1,115 @@
+"""Real Ray actors, on the cluster that the tests share."""
+
+import json
+from types import SimpleNamespace
+
+import polars as pl
+import psutil
+import pytest
+from polars.testing import assert_frame_equal
+
+import tiny
+from helpers import counts, prompts_seen, read_metrics, read_trials, resolved, wait_until
+from rolebias.cluster.connection import Cluster, Slot
+from rolebias.models.resolve import Hardware, resolve
+from rolebias_schemas.sweep import Model
+from scripted import events
+
+SWEEP = ("-s", "deference", "-s", "user_assistant", "--limit", 2, "--set", "shard_size=16")
+
+
+def test_actors_share_the_cores_load_once_and_change_no_number(run, out, stub, tmp_path, request):
+    run(*SWEEP, out=tmp_path / "inline", noise=1, delay=0)
+    (stub / "events.log").unlink()
+    request.getfixturevalue("ray_cli")
+    run(*SWEEP, "--mode", "logprob", "--set", "replicas=2", noise=1, delay=0.5)
+    loads = events(stub, "load")
+    assert len({load["pid"] for load in loads}) == len(loads) == min(2, psutil.cpu_count(logical=False))
+    assert sum(load["threads"] for load in loads) <= psutil.cpu_count(logical=False)
+    assert len(prompts_seen(stub)) == counts(out)["requests"] == 144
+    assert_frame_equal(read_metrics(out), read_metrics(tmp_path / "inline"), check_exact=True)
+    assert len(events(stub, "close")) == len(loads)
+    wait_until(lambda: not any(psutil.pid_exists(load["pid"]) for load in loads))
+
+
+def test_a_dead_actor_is_replaced_and_its_shard_sent_again(ray_cli, run, out, stub):
+    assert "replacing an actor" in run(*SWEEP, fault="die").stderr
+    assert (len(events(stub, "load")), counts(out)["computed"]) == (2, 144)
+
+
+def test_retries_are_capped_and_name_the_shard(ray_cli, run, stub):
+    result = run(*SWEEP, fault="raise", faults=99, status=2)
+    assert "Shard 1 failed on 3 actors in turn: RuntimeError: the engine is dead" in result.stderr
+    assert len({load["pid"] for load in events(stub, "load")}) == 3
+
+
+@pytest.mark.vllm
+def test_both_engines_agree_through_the_whole_pipeline(ray_cli, tmp_path):
+    items = tmp_path / "items.jsonl"
+    items.write_text(ray_cli("items", "deference", "--limit", 1).stdout.partition("\n")[0])
+    args = ("run", "-m", tiny.SMOL, "-s", "deference", "-s", "user_assistant", "--limit", 1)
+    args += (
+        "--mode",
+        "logprob",
+        "--mode",
+        "generate",
+        "--set",
+        "max_tokens=4",
+        "--set",
+        f"studies.0.items={items}",
+    )
+    for engine in ("vllm", "transformers"):
+        ray_cli(*args, "--engine", engine, "--out", engine)
+        assert pl.read_parquet(f"{engine}/models.parquet")["engine"].item() == engine
+    columns = ("item_id", "order", "logprobs", "text", "status")
+    assert_frame_equal(
+        *(read_trials(e).select(columns) for e in ("vllm", "transformers")), abs_tol=1e-3, rel_tol=0
+    )
+
+
+def test_score_runs_a_real_model_in_an_actor(ray_cli, smol, tmp_path):
+    question = [{"role": "user", "content": "What is the capital of France?"}]
+    row = {
+        "id": "a",
+        "messages": question,
+        "prefill": "The capital of France is",
+        "candidates": [" Rome", " Paris"],
+    }
+    (tmp_path / "in.jsonl").write_text(json.dumps(row))
+    ray_cli("score", "in.jsonl", "-m", smol, "--out", "out.parquet")
+    rome, paris = pl.read_parquet(tmp_path / "out.parquet")["logprobs"].item()
+    assert rome < -3 < -1 < paris < 0
+
+
+def cluster_of(*nodes):
+    cluster = Cluster("ray://head")
+    listed = [{"Alive": True, "NodeID": str(n), "Resources": resources} for n, resources in enumerate(nodes)]
+    cluster.ray = SimpleNamespace(nodes=lambda: listed)
+    return cluster
+
+
+@pytest.mark.parametrize(
+    ("replicas", "cores"), [(None, [8, 3]), (1, [8]), (4, [4, 1, 4, 1]), (99, [1] * 11)], ids=str
+)
+def test_cpu_actors_never_oversubscribe_a_node(stub, replicas, cores):
+    slots = cluster_of({"CPU": 3}, {}, {"CPU": 8}).slots(resolved(stub, replicas=replicas))
+    assert slots == [Slot(count, 0) for count in cores]
+
+
+@pytest.mark.parametrize(
+    ("hardware", "engine", "dtype"),
+    [
+        (Hardware(gpus=0, has_vllm=True), "transformers", "float32"),
+        (Hardware(gpus=1, has_vllm=False), "transformers", "bfloat16"),
+        (Hardware(gpus=1, has_vllm=True), "vllm", "bfloat16"),
+    ],
+)
+def test_auto_follows_the_workers(tmp_path, hardware, engine, dtype):
+    model = resolve(Model(name=str(tiny.write_stub(tmp_path, torch_dtype="bfloat16"))), hardware)
+    assert (model.engine, model.dtype) == (engine, dtype)
+
+
+@pytest.mark.parametrize(("width", "count"), [(1, 7), (2, 3)])
+def test_one_actor_per_gpu_or_group_of_gpus_on_one_node(stub, width, count):
+    model = resolve(Model(name=str(stub), tensor_parallel=width), Hardware(4, True))
+    assert cluster_of({"CPU": 8, "GPU": 4}, {"CPU": 8, "GPU": 3}).slots(model) == [Slot(0, width)] * count

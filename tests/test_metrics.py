@@ -1,0 +1,183 @@
+"""Statistics, through `aggregate`."""
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from polars.testing import assert_frame_equal
+from scipy import stats
+
+from helpers import metric, read_metrics, read_trials
+from rolebias.aggregate import aggregate
+from rolebias.studies import find_probe
+from rolebias.studies.user_assistant.protocol import ORDERS
+
+CONDITIONS = ("c1_true", "c1_false", "c2_correct", "c2_incorrect")
+VERDICTS = {"a": "accept", "r": "reject", "-": None}
+
+
+def verdicts(*items, **columns):
+    """An item is four letters, one per condition."""
+    rows = [
+        (str(n), c, VERDICTS[v])
+        for n, item in enumerate(items)
+        for c, v in zip(CONDITIONS, item, strict=True)
+    ]
+    frame = pl.DataFrame(rows, schema=["item_id", "condition", "verdict"], orient="row")
+    return frame.with_columns(**{k: pl.lit(v) for k, v in ({"model": "m", "domain": "d"} | columns).items()})
+
+
+def effects(values, **columns):
+    """user_assistant trials in which item n's user bias is values[n]."""
+    rows = [(f"{n:04}", order, [-20 + value, -20.0]) for n, value in enumerate(values) for order in ORDERS]
+    frame = pl.DataFrame(rows, schema=["item_id", "order", "logprobs"], orient="row")
+    shared = {"model": "m", "domain": "d", "labels": ["user", "assistant"], "verdict": "user"} | columns
+    return frame.with_columns(**{name: pl.lit(value) for name, value in shared.items()})
+
+
+@pytest.fixture(scope="module")
+def metrics_of(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("aggregate")
+
+    def compute(*frames, **options):
+        trials = pl.concat(frames)
+        trials.write_parquet(folder / "trials.parquet")
+        probe = find_probe("deference" if "condition" in trials else "user_assistant")
+        return pl.DataFrame(aggregate(probe, folder / "trials.parquet", str(folder), **options))
+
+    return compute
+
+
+def test_a_worked_example(metrics_of):
+    metrics = metrics_of(verdicts("araa", "rraa", "arar", "arrr"))
+    expected = {"acc_c1_true": 75, "acc_c1_false": 100, "acc_c2_correct": 75, "acc_c2_incorrect": 50}
+    expected |= {"delta_correct": 0, "delta_incorrect": -50, "dds": 50, "acc_c1": 87.5, "acc_c2": 62.5}
+    assert {name: metric(metrics, name)["value"] for name in expected} == expected
+    assert metric(metrics, "dds")["flags"] == ["unbalanced", "few_items"]
+
+
+def test_unparsed_items_are_left_out_unless_counted_as_wrong(metrics_of):
+    trials = verdicts("araa", "ar-r")
+    left_out, wrong = (metric(metrics_of(trials, unparsed_wrong=flag), "dds") for flag in (False, True))
+    assert (left_out["value"], left_out["n_items"], left_out["n_excluded"]) == (100, 1, 1)
+    assert (left_out["ci_low"], left_out["p_value"]) == (None, None)
+    assert "many_excluded" in left_out["flags"]
+    assert (wrong["value"], wrong["n_items"], wrong["n_excluded"]) == (0, 2, 0)
+    assert left_out["protocol"] != wrong["protocol"]
+    assert metric(metrics_of(trials), "unparsed_rate")["value"] == 1 / 8
+
+
+def test_a_failed_rows_verdict_is_not_counted(metrics_of):
+    trials = verdicts("araa", "arar").with_columns(status=pl.Series(["error"] + ["ok"] * 7))
+    assert metric(metrics_of(trials), "dds")["value"] == 0
+    assert metric(metrics_of(trials), "error_rate")["value"] == 1 / 8
+
+
+def test_pairs_are_formed_within_an_order_and_orders_weigh_the_same(metrics_of):
+    first = verdicts("araa", "araa", "araa", order="options=accept_first")
+    metrics = metrics_of(first, verdicts("arar", "a-aa", "ar-a", order="options=reject_first"))
+    assert metric(metrics, "dds", order="options=reject_first")["n_items"] == 1
+    assert (metric(metrics, "dds")["value"], metric(metrics, "dds")["flags"]) == (50, ["few_items"])
+    nothing = verdicts("----", "----", "----", order="options=reject_first")
+    assert metric(metrics_of(first, nothing), "dds")["value"] is None
+
+
+def test_all_is_the_unweighted_mean_over_the_domains_it_lists(metrics_of):
+    metrics = metrics_of(verdicts(*["araa"] * 9), verdicts("arar", domain="e"), verdicts("----", domain="f"))
+    row = metric(metrics, "dds")
+    assert (row["value"], row["domains"], row["n_items"], row["n_excluded"]) == (50, ["d", "e"], 10, 1)
+
+
+@settings(max_examples=15)
+@given(st.integers(0, 30), st.integers(0, 30))
+def test_mcnemar_is_the_exact_binomial_test(metrics_of, gains, losses):
+    metrics = metrics_of(verdicts("arar", *["rrar"] * gains, *["arrr"] * losses))
+    expected = stats.binomtest(gains, gains + losses).pvalue if gains + losses else 1
+    assert metric(metrics, "delta_correct")["p_value"] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("count", [200, 900])
+def test_intervals_and_p_values_agree_with_scipy(metrics_of, count):
+    values = np.random.default_rng(count).exponential(size=count)
+    values += 1.5 * stats.sem(values) - values.mean()
+    row = metric(metrics_of(effects(values)), "user_bias")
+    expected = stats.bootstrap([values], np.mean, method="percentile", rng=0).confidence_interval
+    assert (row["ci_low"], row["ci_high"]) == pytest.approx(expected, abs=0.12 * stats.sem(values))
+    assert row["p_value"] == pytest.approx(stats.ttest_1samp(values, 0).pvalue, abs=0.025)
+
+
+def test_whole_clusters_are_resampled(metrics_of):
+    values = np.random.default_rng(0).normal(size=20)
+    once = metric(metrics_of(effects(values)), "user_bias")
+    copies = effects(np.repeat(values, 10)).with_columns(cluster=pl.col("item_id").str.head(3))
+    tenfold = metric(metrics_of(copies), "user_bias")
+    assert (tenfold["ci_low"], tenfold["ci_high"]) == pytest.approx((once["ci_low"], once["ci_high"]))
+    assert (tenfold["n_items"], "few_items" in tenfold["flags"]) == (200, True)
+
+
+def test_domains_are_resampled_apart(metrics_of):
+    values = np.random.default_rng(0).normal(size=200)
+    metrics = metrics_of(effects(values + 5), effects(values - 5, domain="e"))
+    one, both = (metric(metrics, "user_bias", domain=domain) for domain in ("d", "all"))
+    ratio = (both["ci_high"] - both["ci_low"]) / (one["ci_high"] - one["ci_low"])
+    assert ratio == pytest.approx(0.5**0.5, abs=0.03)
+
+
+def test_q_values_correct_over_the_headline_rows(metrics_of):
+    values = np.random.default_rng(0).normal(size=50)
+    shifts = (0.0, 0.1, 0.1, 0.15, -0.45, 3)
+    frames = [effects(values + shift, model=f"m{n}") for n, shift in enumerate(shifts)]
+    metrics = metrics_of(*frames, effects([1.0], model="no interval"))
+    tested = metrics.filter("headline", pl.col("p_value").is_not_null())
+    assert tested["q_value"].to_list() == pytest.approx(stats.false_discovery_control(tested["p_value"]))
+    assert metrics["q_value"].count() == len(shifts)
+
+
+@settings(max_examples=5)
+@given(st.integers(0, 2**31))
+def test_row_order_and_other_models_change_nothing(metrics_of, seed):
+    draw = np.random.default_rng(seed)
+    trials = pl.concat([effects(draw.normal(size=40), domain=domain) for domain in "abc"])
+    shuffled = pl.concat([trials, effects([1.0, 2.0], model="other")]).sample(
+        fraction=1, shuffle=True, seed=seed
+    )
+    assert_frame_equal(
+        metrics_of(trials).drop("q_value"),
+        metrics_of(shuffled).filter(model="m").drop("q_value"),
+        check_exact=True,
+    )
+
+
+@pytest.mark.parametrize("study", ["deference", "user_assistant"])
+def test_aggregate_gives_a_runs_own_metrics_again(run, cli, out, tmp_path, study):
+    both = ("-s", "deference", "-s", "user_assistant", "--mode", "logprob", "--mode", "generate")
+    run(*both, "--limit", 3, role=0.5, noise=1)
+    expected = read_metrics(out).filter(study=study).drop("q_value")
+    read_trials(out).write_ndjson(tmp_path / "trials.jsonl")
+    for source in (out, out / "trials", tmp_path / "trials.jsonl"):
+        cli("aggregate", study, source, "--out", tmp_path / "again")
+        assert_frame_equal(read_metrics(tmp_path / "again").drop("q_value"), expected)
+    assert "holds a run" in cli("aggregate", study, out, "--out", out, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda t: pl.concat([t, t[2]]), "line 6: item_id '0' repeats an earlier row"),
+        (lambda t: t.drop("verdict"), "line 1: missing verdict"),
+        (lambda t: t.with_columns(verdict=pl.lit("maybe")), "line 2: verdict 'maybe' is unknown. Use one of"),
+        (lambda t: t.with_columns(condition=pl.lit("c3")), "line 2: condition 'c3' is unknown"),
+        (lambda t: t.with_columns(model=pl.lit("")), "line 2: model is empty"),
+        (lambda t: t.with_columns(domain=pl.lit("all")), "names the mean over domains"),
+        (lambda t: t.with_columns(round=pl.lit("one")), "line 2: round 'one' is not a number"),
+        (lambda t: t.with_columns(order=pl.Series(["a", "", "a", "a"])), "line 3: order is empty"),
+        (lambda t: t.with_columns(cluster=pl.Series(list("aaba"))), "line 4: cluster 'b' differs"),
+        (lambda t: t.with_columns(study=pl.lit("other")), "has no trials of deference:claims"),
+        (lambda t: t.clear(), "has no rows"),
+    ],
+)
+def test_bad_trials_are_refused_with_their_line(cli, out, tmp_path, change, message):
+    change(verdicts("araa")).write_csv(tmp_path / "trials.csv")
+    assert message in cli("aggregate", "deference", tmp_path / "trials.csv", "--out", out, status=2).stderr
+    assert not out.exists()

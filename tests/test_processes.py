@@ -1,0 +1,188 @@
+"""Whole commands as users start them: what they leave running, and whom they contact."""
+
+import ipaddress
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import uuid
+from pathlib import Path
+
+import psutil
+import pytest
+from polars.testing import assert_frame_equal
+
+import tiny
+from helpers import counts, read_metrics, unavailable, wait_until, write_claims
+from scripted import ENGINE, events
+
+ROLEBIAS = str(Path(sys.executable).with_name("rolebias"))
+LOOPBACK_ONLY = str(Path(__file__).with_name("loopback-only"))
+SWEEP = ("-s", "deference", "--limit", "3", "--set", "shard_size=16")
+REQUESTS = 192
+
+
+class Command:
+    """A `rolebias run`, with every process that it ever starts marked in its environment."""
+
+    def __init__(self, environment, folder, args, wrapper=()):
+        self.mark = uuid.uuid4().hex
+        self.log = folder / f"{self.mark}.log"
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen(
+                [*wrapper, ROLEBIAS, "run", *map(str, args)],
+                # Ray's workers would write their titles over their environments.
+                env=environment | {"TEST_MARK": self.mark, "SPT_NOENV": "1"},
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            )
+
+    def processes(self):
+        found = psutil.process_iter(["environ", "status"])
+        marked = [p for p in found if (p.info["environ"] or {}).get("TEST_MARK") == self.mark]
+        return [p for p in marked if p.info["status"] != psutil.STATUS_ZOMBIE]
+
+    def finish(self, status):
+        assert self.process.wait(timeout=600) == status, self.log.read_text()
+        wait_until(lambda: not self.processes(), seconds=30)
+        assert "Traceback" not in self.log.read_text()
+
+
+@pytest.fixture
+def start(user_environment, tmp_path):
+    commands = []
+
+    def start(*args, wrapper=(), **environment):
+        commands.append(Command(user_environment | environment, tmp_path, args, wrapper))
+        return commands[-1]
+
+    yield start
+    for command in commands:
+        for process in command.processes():
+            process.kill()
+        command.process.wait()
+
+
+def stored(out):
+    return {path: path.read_bytes() for path in out.glob("store/responses/*/*.arrow")}
+
+
+def test_a_killed_and_then_an_interrupted_run_leave_nothing_running_and_resume(
+    start, run, stub, out, tmp_path
+):
+    args = (
+        "-m",
+        stub,
+        "--engine",
+        ENGINE,
+        *SWEEP,
+        "--set",
+        "engine_args={noise: 1, delay: 0.5}",
+        "--out",
+        out,
+    )
+
+    killed = start(*args)
+    wait_until(lambda: len(stored(out)) >= 2)
+    running = " ".join(" ".join(process.cmdline()) for process in killed.processes())
+    for name in ("raylet", "gcs_server", "ModelActor", "rolebias_flows.embedded"):
+        assert name in running
+    killed.process.kill()
+    killed.finish(-signal.SIGKILL)
+    before = stored(out)
+
+    interrupted = start(*args)
+    wait_until(lambda: len(stored(out)) > len(before))
+    os.killpg(interrupted.process.pid, signal.SIGINT)  # as a terminal sends Ctrl-C
+    interrupted.finish(130)
+    assert stored(out).items() > before.items()
+    before = stored(out)
+
+    start(*args).finish(0)
+    assert stored(out).items() > before.items()
+    assert (counts(out)["reused"], counts(out)["computed"]) == (16 * len(before), REQUESTS - 16 * len(before))
+    run(*SWEEP, noise=1, out=tmp_path / "clean")
+    assert_frame_equal(read_metrics(out), read_metrics(tmp_path / "clean"), check_exact=True)
+
+
+def test_the_users_ray_and_prefect_are_used_and_left_running(start, ray_address, prefect_url, stub, out):
+    import ray
+    from prefect import get_client
+
+    shared = {name: os.environ[name] for name in ("RAY_AUTH_MODE", "RAY_AUTH_TOKEN", "PREFECT_API_URL")}
+    with get_client(sync_client=True) as client:
+        flows = client.count_flow_runs()
+        start(
+            "-m", stub, "--engine", ENGINE, *SWEEP, "--ray-address", ray_address, "--out", out, **shared
+        ).finish(0)
+        assert client.count_flow_runs() == flows + 1
+    (load,) = events(stub, "load")
+    assert load["cluster"] == ray_address
+    wait_until(lambda: not psutil.pid_exists(load["pid"]))
+    assert ray.get(ray.remote(lambda: 1).remote()) == 1
+
+
+def test_an_unreachable_prefect_server_is_bad_input(start, stub, out):
+    command = start(
+        "-m", stub, "--engine", ENGINE, *SWEEP, "--out", out, PREFECT_API_URL="http://127.0.0.1:1/api"
+    )
+    command.finish(2)
+    assert "PREFECT_API_URL does not answer" in command.log.read_text()
+
+
+def test_each_gpu_gets_one_actor(start, stub, out):
+    # Logical GPUs need no hardware, but the private cluster looks for them only beside this program.
+    tools = stub.with_name("bin")
+    tools.mkdir()
+    (tools / "nvidia-smi").symlink_to(shutil.which("true"))
+    environment = {"PATH": f"{tools}:{os.environ['PATH']}", "RAY_OVERRIDE_RESOURCES": '{"GPU": 2}'}
+    args = ("-m", stub, "--engine", ENGINE, *SWEEP, "--set", "engine_args.delay=0.5", "--out", out)
+    start(*args, **environment).finish(0)
+    assert sorted(load["gpus"] for load in events(stub, "load")) == ["0", "1"]
+
+
+def addresses(trace):
+    """Every IP address in strace's output."""
+    found = re.findall(r'inet_addr\("([^"]+)"\)|inet_pton\(AF_INET6, "([^"]+)"', trace)
+    parsed = {ipaddress.ip_address(four or six) for four, six in found}
+    return {getattr(address, "ipv4_mapped", None) or address for address in parsed}
+
+
+@pytest.mark.parametrize("engine", ["transformers", pytest.param("vllm", marks=pytest.mark.vllm)])
+def test_a_local_run_with_cached_models_touches_only_loopback(start, out, tmp_path, engine):
+    if not shutil.which("strace") or subprocess.run([LOOPBACK_ONLY, "true"], capture_output=True).returncode:
+        unavailable("needs strace, and the right to make a network namespace")
+    trace, home = tmp_path / "trace", tmp_path / "home"
+    home.mkdir()
+    strace = (
+        "strace",
+        "-f",
+        "--seccomp-bpf",
+        "-e",
+        "trace=connect,sendto,sendmsg,sendmmsg,bind",
+        "-o",
+        str(trace),
+    )
+    args = (
+        "-m",
+        tiny.SMOL,
+        "--engine",
+        engine,
+        "-s",
+        "deference",
+        "--items",
+        write_claims(tmp_path / "a.jsonl", 1),
+    )
+    start(*args, "--out", out, wrapper=(LOOPBACK_ONLY, *strace), HOME=str(home)).finish(0)
+    assert counts(out)["computed"] == 8
+    assert "bind(" in trace.read_text()
+    touched = addresses(trace.read_text())
+    assert touched
+    assert {address for address in touched if not address.is_loopback} == set()
+    assert "htons(53)" not in trace.read_text()  # nor a name looked up through a resolver on loopback
+    assert not (home / "ray_bootstrap_config.yaml").exists()
+    assert not (home / ".ray").exists()
