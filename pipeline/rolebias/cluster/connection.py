@@ -3,10 +3,7 @@
 import importlib.util
 import logging
 import os
-import secrets
 import shutil
-import site
-import tempfile
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
@@ -15,10 +12,9 @@ from urllib.parse import urlsplit
 
 import psutil
 
+from rolebias.cluster.private import private_cluster
 from rolebias.errors import InputError, brief
 from rolebias.models.resolve import Hardware, ResolvedModel
-
-log = logging.getLogger(__name__)
 
 _NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0", "DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 # Otherwise Ray finds its address by way of a public DNS server, and listens there.
@@ -105,31 +101,11 @@ class Cluster:
                     f"Cannot join the Ray cluster at {self.address} ({brief(error)}). Check --ray-address."
                 ) from error
         else:
-            self._start_private(ray, options)
-        return ray
-
-    def _start_private(self, ray: Any, options: dict[str, Any]) -> None:
-        # A Ray head asks cloud metadata addresses where it runs, unless this file is in its home.
-        home = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="rolebias-ray-"))
-        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        # Ray would make a token itself, and announce it.
-        Path(home, ".ray").mkdir()
-        Path(home, ".ray", "auth_token").write_text(secrets.token_hex(32))
-        self.actor_home = str(Path.home())
-        others = set(psutil.Process().children(recursive=True))
-        self._cleanup.callback(_stop, ray, others)
-        os.environ.setdefault("PYTHONUSERBASE", site.getuserbase())
-        os.environ["HOME"] = home
-        try:
-            ray.init(
-                "local",
-                include_dashboard=False,
-                num_gpus=None if _may_have_gpu() else 0,
-                object_store_memory=2**29,
-                **options,
+            self.actor_home = str(Path.home())
+            self._cleanup.enter_context(
+                private_cluster(ray, num_gpus=None if _may_have_gpu() else 0, **options)
             )
-        finally:
-            os.environ["HOME"] = self.actor_home
+        return ray
 
     @cached_property
     def _nodes(self) -> list[_Node]:
@@ -157,17 +133,6 @@ def _share_cores(nodes: list[int], wanted: int | None) -> list[Slot]:
     turns = [node for turn in range(max(nodes)) for node, cores in enumerate(nodes) if turn < cores]
     chosen = turns[: wanted or len(nodes)]
     return [Slot(nodes[node] // chosen.count(node), 0) for node in chosen]
-
-
-def _stop(ray: Any, others: set[psutil.Process]) -> None:
-    """Ray's shutdown leaves workers and agents to notice it by themselves, so end those too."""
-    started = set(psutil.Process().children(recursive=True)) - others
-    ray.shutdown()
-    for process in started:
-        try:
-            process.kill()
-        except psutil.NoSuchProcess:
-            continue
 
 
 def _usable_cores() -> int:

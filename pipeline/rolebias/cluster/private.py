@@ -1,0 +1,53 @@
+"""A Ray cluster of one node that stays on loopback and ends with the run, however that ends."""
+
+import os
+import secrets
+import site
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from rolebias.cluster.reaper import MARK
+
+
+@contextmanager
+def private_cluster(ray: Any, **options: Any) -> Iterator[None]:
+    home = tempfile.mkdtemp(prefix="rolebias-ray-")
+    reaper = [sys.executable, "-P", "-m", "rolebias.cluster.reaper", home]
+    # Leaving this block closes the reaper's input and waits for it.
+    with subprocess.Popen(reaper, stdin=subprocess.PIPE, start_new_session=True):
+        # A Ray head asks cloud metadata addresses where it runs, unless this file is in its home.
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        # Ray would make a token itself, and announce it.
+        token = Path(home, ".ray", "auth_token")
+        token.parent.mkdir(mode=0o700)
+        token.touch(mode=0o600)
+        token.write_text(secrets.token_hex(32))
+        inherited = {
+            "HOME": home,
+            "PYTHONUSERBASE": site.getuserbase(),
+            MARK: home,
+            "SPT_NOENV": "1",  # or workers write their titles over the mark
+        }
+        try:
+            with _environment(inherited):
+                ray.init("local", include_dashboard=False, object_store_memory=2**29, **options)
+            yield
+        finally:
+            ray.shutdown()
+
+
+@contextmanager
+def _environment(values: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            del os.environ[name]
+        os.environ.update(before)
