@@ -307,7 +307,7 @@ def test_a_multimodal_checkpoint_has_its_text_config_and_its_processors_template
 
 def test_a_base_model_borrows_a_template_and_stops_at_the_end_of_its_turn(tmp_path):
     base = tiny.write_stub(tmp_path / "model", None)
-    with pytest.raises(ModelError, match="no chat template. Set `chat_template`"):
+    with pytest.raises(ModelError, match="has no chat template"):
         resolved(base)
     (tmp_path / "own.jinja").write_text(tiny.DATED)
     assert resolved(base, chat_template=str(tmp_path / "own.jinja")).template == tiny.DATED

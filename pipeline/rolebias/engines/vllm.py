@@ -11,7 +11,7 @@ from typing import Any
 
 from rolebias.engines import Completion, EngineConfig, EngineInfo, GenerateJob, ScoreJob
 
-_MOST_IDS = 256  # vLLM's limit on logprob_token_ids
+_MOST_IDS = 128  # vLLM's limit on logprob_token_ids: 128 in 0.32, and 256 in 0.35
 
 
 class VllmEngine:
