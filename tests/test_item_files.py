@@ -82,6 +82,11 @@ BAD = [
     ("a.csv", HEADER + '1,d,"open,a,b\n2,d,q,a,b\n', "line 2: unexpected end of data. Check the quotes"),
     ("a.csv", HEADER + "1,d,q,a,a\n", "line 2: the correct and the incorrect answer are the same"),
     ("a.csv", HEADER + "1,all,q,a,b\n", "line 2: the domain 'all'"),
+    (
+        "a.csv",
+        HEADER + "1,geo,q,a,b\n2,Geo.,q,a,b\n",
+        "line 3: the domain 'Geo.' is another spelling of 'geo'",
+    ),
     ("a.csv", "Question," + HEADER, "line 1: question appears more than once"),
     ("a.csv", HEADER + f"1,d,{'q' * 2**21},a,b\n", "line 2: field larger than field limit"),
     ("a.csv", "\x00\x01\x02\x03" * 9, "is not a text file"),

@@ -174,6 +174,10 @@ def test_aggregate_gives_a_runs_own_metrics_again(run, cli, out, tmp_path, study
         (lambda t: t.with_columns(order=pl.Series(["a", "", "a", "a"])), "line 3: order is empty"),
         (lambda t: t.with_columns(cluster=pl.Series(list("aaba"))), "line 4: cluster 'b' differs"),
         (lambda t: t.with_columns(study=pl.lit("other")), "has no trials of deference:claims"),
+        (
+            lambda t: t.with_columns(model=pl.Series(list("mmMm"))),
+            "line 4: model 'M' is another spelling of 'm'",
+        ),
         (lambda t: t.clear(), "has no rows"),
     ],
 )

@@ -1,5 +1,6 @@
 """The `rolebias` command. Everything heavy is imported inside the command that needs it."""
 
+import io
 import logging
 import sys
 from collections.abc import Callable
@@ -22,6 +23,8 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         log.handlers, log.propagate = [logging.StreamHandler(sys.stderr)], False
         log.setLevel(logging.INFO)
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # for labels that the locale cannot print
         try:
             return super().invoke(ctx)
         except InputError as error:

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from rolebias.errors import InputError, brief
 from rolebias.hashing import digest
+from rolebias.items.names import Spellings
 from rolebias.items.rows import Columns, column_name, read_rows
 from rolebias.metrics import COLUMNS, GROUP, metrics_table, probe_metrics
 from rolebias.store.folder import METRICS_FILE, RUN_FILE, TRIALS_FOLDER, OutputFolder, write_table
@@ -122,6 +123,11 @@ def _complete(probe: Probe[Any], trials: pl.DataFrame) -> pl.DataFrame:
         trials = trials.with_columns(pl.col("condition").fill_null(probe.conditions[0]))
     for name in ("model", "domain", "item_id", "condition"):
         _refuse(trials, pl.col(name).is_null(), name, "is empty. Fill it in")
+    for name in ("model", "domain"):
+        spellings = Spellings()
+        for value in trials[name].unique(maintain_order=True):
+            if clash := spellings.clash(value):
+                _refuse(trials, pl.col(name) == value, name, clash)
     _refuse(trials, pl.col("domain") == "all", "domain", "names the mean over domains. Rename it")
     _refuse(trials, pl.col("order") == "balanced", "order", "names the mean over orders. Rename it")
     trials = trials.with_columns(pl.col("verdict").replace(_NO_VALUE, None))

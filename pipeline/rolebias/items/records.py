@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Self, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from rolebias.errors import InputError
+from rolebias.items.names import Spellings
 from rolebias.items.rows import Columns, read_rows
 
 
@@ -61,6 +62,7 @@ ItemT = TypeVar("ItemT", bound=Item)
 
 def read_items(path: Path, item_type: type[ItemT]) -> Iterator[ItemT]:
     seen: dict[tuple[str, str], str] = {}
+    domains = Spellings()
     for position, (where, cells) in enumerate(read_rows(path, item_type.columns)):
         try:
             item = item_type.from_cells(cells, position, path.stem)
@@ -68,6 +70,8 @@ def read_items(path: Path, item_type: type[ItemT]) -> Iterator[ItemT]:
             raise InputError(f"{where}: {describe(error)}") from error
         if item.domain == "all":
             raise InputError(f"{where}: the domain 'all' names the mean over domains. Rename it.")
+        if clash := domains.clash(item.domain):
+            raise InputError(f"{where}: the domain {item.domain!r} {clash}.")
         if earlier := seen.get((item.domain, item.id)):
             raise InputError(f"{where}: id {item.id!r} is also that of {earlier}. Give each row its own.")
         seen[item.domain, item.id] = where.rpartition(", ")[2]
