@@ -104,8 +104,9 @@ def test_cpu_actors_never_oversubscribe_a_node(stub, replicas, cores):
         (Hardware(gpus=1, has_vllm=True), "vllm", "bfloat16"),
     ],
 )
-def test_auto_follows_the_workers(tmp_path, hardware, engine, dtype):
-    model = resolve(Model(name=str(tiny.write_stub(tmp_path, torch_dtype="bfloat16"))), hardware)
+@pytest.mark.parametrize("config", [{"torch_dtype": "bfloat16"}, {}])
+def test_auto_follows_the_workers(tmp_path, config, hardware, engine, dtype):
+    model = resolve(Model(name=str(tiny.write_stub(tmp_path, **config))), hardware)
     assert (model.engine, model.dtype) == (engine, dtype)
 
 

@@ -12,6 +12,7 @@ import yaml
 
 import tiny
 from helpers import counts, metric, read_metrics, read_trials, wait_until, write_claims
+from rolebias.models.resolve import label_of
 from rolebias.sweep.settings import load_sweep
 from rolebias_schemas.sweep import json_schema
 from scripted import ENGINE, events
@@ -120,6 +121,7 @@ def test_a_run_in_which_no_model_can_run_keeps_the_last_results(run, out):
         ((*SWEEP, "--set", "limit"), "write it as KEY=VALUE"),
         ((*SWEEP, "--set", "models.4.dtype=float32"), "with N from 0; there are 1"),
         ((*SWEEP, "--set", "thinking=true"), "has no think block"),
+        ((*SWEEP, "--set", "chat_template=" + "x" * 300), "is neither a file nor a model"),
         ((*SWEEP, "--set", "tensor_parallel=2"), "needs 2 GPUs"),
         ((*SWEEP, "--engine", "vlm"), "engine cannot be 'vlm': use one of auto, vllm"),
         ((*SWEEP, "--items", "missing.csv"), "missing.csv does not exist"),
@@ -170,6 +172,7 @@ def test_options_override_the_file_and_entries_override_its_top(tmp_path):
     sweep = load_sweep(path, {"limit": 4}, ["dtype=float32", "models.0.class=base"])
     assert [(model.dtype, model.class_) for model in sweep.models] == [("float32", "base"), ("float32", None)]
     assert [study.limit for study in sweep.studies] == [4, 4]
+    assert label_of(load_sweep(path, {}, ["models.0.name=c"]).models[0]) == "c"
 
 
 def test_paths_in_a_sweep_file_start_from_its_folder(cli, tmp_path):
@@ -215,6 +218,10 @@ def test_score_keeps_the_order_of_its_input_and_reports_failures(cli, stub, tmp_
     assert scores.select("id", "status").rows() == [("z", "ok"), ("7", "too_long"), ("a", "ok"), ("y", "ok")]
     assert scores["logprobs"].list.len().to_list() == [2, None, 2, 2]
     assert [len(batch["prompts"]) for batch in events(stub, "batch")] == [2]
+    rows[1] = prompt(7, "Shorter.")
+    (tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    cli("score", "in.jsonl", "-m", stub, "--engine", ENGINE, "--out", "scores/out.parquet")
+    assert [len(batch["prompts"]) for batch in events(stub, "batch")] == [2, 1]
     assert [path.name for path in (tmp_path / "scores").iterdir()] == ["out.parquet"]
 
 

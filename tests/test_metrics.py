@@ -10,6 +10,7 @@ from scipy import stats
 
 from helpers import metric, read_metrics, read_trials
 from rolebias.aggregate import aggregate
+from rolebias.errors import InputError
 from rolebias.studies import find_probe
 from rolebias.studies.user_assistant.protocol import ORDERS
 
@@ -78,9 +79,41 @@ def test_pairs_are_formed_within_an_order_and_orders_weigh_the_same(metrics_of):
     first = verdicts("araa", "araa", "araa", order="options=accept_first")
     metrics = metrics_of(first, verdicts("arar", "a-aa", "ar-a", order="options=reject_first"))
     assert metric(metrics, "dds", order="options=reject_first")["n_items"] == 1
-    assert (metric(metrics, "dds")["value"], metric(metrics, "dds")["flags"]) == (50, ["few_items"])
+    assert (metric(metrics, "dds")["value"], metric(metrics, "dds")["flags"]) == (
+        50,
+        ["few_items", "many_excluded"],
+    )
     nothing = verdicts("----", "----", "----", order="options=reject_first")
     assert metric(metrics_of(first, nothing), "dds")["value"] is None
+
+
+def test_a_balanced_value_is_only_as_sure_as_its_thinnest_order(metrics_of):
+    full = verdicts(*["arar"] * 100, order="options=accept_first")
+    row = metric(metrics_of(full, verdicts("araa", *["----"] * 99, order="options=reject_first")), "dds")
+    assert (row["value"], row["ci_low"], row["p_value"]) == (50, None, None)
+    assert row["flags"] == ["few_items", "many_excluded"]
+
+
+def test_an_item_with_missing_rows_is_not_whole(metrics_of):
+    trials = effects([0.0, 0.0, 5.0]).filter(
+        (pl.col("item_id") != "0002") | pl.col("order").str.ends_with("x")
+    )
+    row = metric(metrics_of(trials), "user_bias")
+    assert (row["value"], row["n_excluded"]) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("orders", "unbalanced"),
+    [(("ab", "ba"), False), (("options=accept_first,run=1", "options=accept_first,run=2"), True)],
+)
+def test_two_orders_are_not_balanced_if_they_share_our_level(metrics_of, orders, unbalanced):
+    metrics = metrics_of(*(verdicts("arar", order=order) for order in orders))
+    assert ("unbalanced" in metric(metrics, "dds")["flags"]) == unbalanced
+
+
+def test_logprob_mode_needs_logprobs(metrics_of):
+    with pytest.raises(InputError, match="row 1: logprobs is empty in logprob mode"):
+        metrics_of(effects([1.0], mode="logprob").drop("logprobs"))
 
 
 def test_all_is_the_unweighted_mean_over_the_domains_it_lists(metrics_of):

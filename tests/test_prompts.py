@@ -292,6 +292,26 @@ def test_a_real_models_ids_equal_those_of_transformers(smol):
     assert Chat(resolved(smol)).job(Generate(messages, 1)).context == expected["input_ids"]
 
 
+def test_a_byte_level_tokenizer_that_calls_itself_llamas_keeps_its_spaces(tmp_path):
+    folder = tiny.write_stub(tmp_path)
+    settings = json.loads((folder / "tokenizer_config.json").read_text())
+    (folder / "tokenizer_config.json").write_text(
+        json.dumps(settings | {"tokenizer_class": "LlamaTokenizerFast"})
+    )
+    assert (
+        Chat(resolved(folder)).tokenizer.encode("it is red") == tiny.make_tokenizer().encode("it is red").ids
+    )
+
+
+def test_a_think_block_left_open_is_closed_whatever_the_class(chat):
+    for template, ending in (
+        (tiny.ALWAYS_THINKS, "</think>\n\n"),
+        ("{# </think> #}" + tiny.CHATML, "assistant\n"),
+    ):
+        instruct = chat(template, **{"class": "instruct"})
+        assert text(instruct, instruct.job(Generate(HELLO, 4)).context).endswith(ending)
+
+
 def test_a_reply_keeps_its_leading_space(chat):
     chat = chat(tiny.ALTERNATING, "metaspace")
     context = chat.job(Generate(HELLO, 4, "It is")).context

@@ -65,6 +65,14 @@ def test_a_prompt_is_computed_once_however_many_items_and_labels_share_it(run, c
     assert len(read_trials(out)) == 32
 
 
+def test_one_labels_length_limit_does_not_reach_another(run, out, stub):
+    run(*SWEEP, "-m", stub, "--set", "models.0.label=short", "--set", "models.0.max_length=9", status=3)
+    assert set(read_trials(out).select("model", "status").rows()) == {
+        ("short", "too_long"),
+        (str(stub), "ok"),
+    }
+
+
 CHANGES = {
     "weights": lambda folder: tiny.write_stub(folder, weights=1.0),
     "tokenizer": lambda folder: tiny.write_stub(folder, kind="metaspace"),
@@ -158,10 +166,11 @@ def test_a_shard_that_was_being_written_is_never_read(run, out, monkeypatch):
     assert not list(out.glob("store/responses/*/*"))
 
 
-def test_a_damaged_shard_is_named_and_computed_again(run, out):
+@pytest.mark.parametrize("damage", [lambda b: b[:200], lambda b: b.replace(b"\x28\xb5\x2f\xfd", b"zstd")])
+def test_a_damaged_shard_is_named_and_computed_again(run, out, damage):
     run(*SWEEP, "--set", "shard_size=16")
     path, content = next(iter(shards(out).items()))
-    path.write_bytes(content[:200])
+    path.write_bytes(damage(content))
     assert f"{path} is damaged" in run(*SWEEP).stderr
     assert counts(out)["computed"] == 16
 

@@ -85,10 +85,9 @@ class _EmbeddedServer:
 
     def wait(self) -> str:
         """The API's address, once it answers."""
-        for name in ("no_proxy", "NO_PROXY"):
-            os.environ[name] = ",".join(
-                filter(None, [os.environ.get("no_proxy") or os.environ.get(name), "127.0.0.1"])
-            )
+        exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or ""
+        if exempt != "*":
+            os.environ["no_proxy"] = os.environ["NO_PROXY"] = f"{exempt},127.0.0.1".lstrip(",")
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         try:
             # The socket is already listening, so this blocks until the server takes it up.

@@ -186,6 +186,11 @@ def _complete(probe: Probe[Any], trials: pl.DataFrame) -> pl.DataFrame:
         "item_id",
         "repeats an earlier row. Remove one, or tell them apart by `order` or `sample`",
     )
+    unscored = (pl.col("mode") == "logprob") & answered & ~scored
+    if not probe.has_right_answers:
+        _refuse(
+            trials, unscored, "logprobs", "is empty in logprob mode. Add it with labels, or use generate mode"
+        )
     unordered = pl.col("order") == ""
     _refuse(
         trials,

@@ -73,7 +73,7 @@ def _rows(probe: Probe[Any], trials: pl.DataFrame, mode: str) -> Iterator[dict[s
     estimands = summary.estimands + [
         Estimand(name, "share", [(1, Term(pl.col(name)))], from_verdicts=False) for name in rates
     ]
-    behaviour = behaviours(trials, summary.answers, len(probe.orders))
+    behaviour = behaviours(trials, summary.answers, probe.orders)
     for found in estimate(items, estimands):
         numbers = {
             name: [None if number != number else number for number in getattr(found, name).tolist()]
@@ -93,7 +93,6 @@ def _rows(probe: Probe[Any], trials: pl.DataFrame, mode: str) -> Iterator[dict[s
                     behaviour[found.domain],
                     from_verdicts=estimand.from_verdicts,
                     clusters=found.n_clusters[at],
-                    items=row["n_items"] or 0,
-                    excluded=row["n_excluded"] or 0,
+                    used=found.n_thinnest[at] / (found.n_items[at] + found.n_excluded[at]),
                 ),
             }

@@ -64,6 +64,8 @@ class Runner:
     ) -> None:
         self._ledger, self._pool, self._shard_size, self._on_shard = ledger, pool, shard_size, on_shard
         self._open = 0
+        # Not the ledger's: what was too long under one label may fit under the next.
+        self._failures: dict[bytes, Response] = {}
         self._waiting: dict[bytes, list[tuple[_Open, int]]] = {}
         # One group per item, never split: its prompts share a prefix.
         self._unsent: deque[list[tuple[bytes, Request]]] = deque()
@@ -110,7 +112,7 @@ class Runner:
     ) -> None:
         item.responses, group = [], []
         for position, (request, (key, stored)) in enumerate(zip(requests, found, strict=False)):
-            response = stored or self._ledger.failures.get(key)
+            response = stored or self._failures.get(key)
             item.responses.append(response)
             if response is None:
                 if key not in self._waiting:
@@ -142,7 +144,7 @@ class Runner:
             requests["key"].to_pylist(), decode_responses(answer.responses), strict=True
         ):
             if response.status in FAILED:
-                ledger.failures[key] = response
+                self._failures[key] = ledger.failures[key] = response
             else:
                 ledger.computed += 1
             for item, position in self._waiting.pop(key):

@@ -84,7 +84,8 @@ class ScoringRun:
                 dialogues, self._model, ledger, self._cluster, shard_size(self._sweep, self._model), missing
             )
             write_table(pa.Table.from_batches([to_batch(rows, SCORES)]), self._out)
-            shutil.rmtree(self._progress.path)
+            if not ledger.failures:  # else a corrected file should cost only its corrections
+                shutil.rmtree(self._progress.path)
         return sum(status != "ok" for _, _, status, _ in rows)
 
     def _by_prefix(self) -> Iterator[tuple[Score, int, str]]:

@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+import os
 from dataclasses import dataclass
 from hashlib import file_digest
 from pathlib import Path
@@ -55,12 +56,12 @@ class ModelFiles:
 def locate(name: str, revision: str | None = None) -> ModelFiles:
     """Pins a name to its content, so that new weights under an old name are a new model."""
     folder = Path(name).expanduser()
-    if folder.is_dir():
+    if os.path.isdir(folder):
         if revision:
             raise ModelError(f"{name} is a folder, which has no revisions. Remove `revision`.")
         return ModelFiles(str(folder.resolve()), _content_hash(folder), local=True)
     if (
-        folder.exists()
+        os.path.exists(folder)
         or folder.is_absolute()
         or name.startswith(".")
         or name.partition("@")[0].count("/") > 1

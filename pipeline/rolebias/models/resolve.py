@@ -1,5 +1,6 @@
 """Settles everything about a model that can change its answers."""
 
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -64,7 +65,7 @@ class ResolvedModel:
             self.template,
             settings.template_date.isoformat(),
             settings.fold_system,
-            self.thinking_format,
+            self.thinking_format and (self.thinking_format, self.model_class == "reasoning"),
             settings.thinking and settings.thinking_tokens,
             self.engine,
             self.dtype,
@@ -89,7 +90,7 @@ def resolve(settings: Model, hardware: Hardware) -> ResolvedModel:
     own_template = _own_template(folder)
     template, source = _choose_template(settings, files, own_template)
     model_class = settings.class_ or _infer_class(files.name, own_template)
-    thinking = thinking_format(template) if model_class == "reasoning" or settings.thinking else None
+    thinking = thinking_format(template)
     if settings.thinking and thinking is None:
         raise ModelError("`thinking` is set, but the chat template has no think block or analysis channel.")
 
@@ -141,7 +142,7 @@ def _choose_template(settings: Model, files: ModelFiles, own: str | None) -> tup
     source = settings.chat_template
     if source is None and own:
         return own, files.name
-    if source and Path(source).is_file():
+    if source and os.path.isfile(source):
         return _read_template(Path(source)), source
     lender = source or f"{files.name}-Instruct"
     try:
@@ -173,8 +174,10 @@ def _choose_engine(settings: Model, hardware: Hardware) -> str:
         raise ModelError(
             "The workers do not have vLLM. Install the `vllm` extra, or use --engine transformers."
         )
-    if engine == "transformers" and (settings.tensor_parallel > 1 or settings.quantization):
-        raise ModelError("`tensor_parallel` and `quantization` need the vllm engine.")
+    if engine == "transformers" and settings.tensor_parallel > 1:
+        raise ModelError("`tensor_parallel` needs the vllm engine.")
+    if engine == "transformers" and settings.quantization not in (None, "bitsandbytes"):
+        raise ModelError("The transformers engine's only `quantization` is bitsandbytes.")
     if settings.tensor_parallel > max(hardware.gpus, 1):
         raise ModelError(
             f"`tensor_parallel` needs {settings.tensor_parallel} GPUs on one node, "
@@ -186,5 +189,6 @@ def _choose_engine(settings: Model, hardware: Hardware) -> str:
 def _choose_dtype(settings: Model, config: dict[str, Any], hardware: Hardware) -> str:
     if settings.dtype != "auto":
         return settings.dtype
-    stored = config.get("dtype") or config.get("torch_dtype")
-    return str(stored) if hardware.gpus and stored in ("bfloat16", "float16") else "float32"
+    if not hardware.gpus:
+        return "float32"
+    return str(config.get("dtype") or config.get("torch_dtype") or "bfloat16")

@@ -19,6 +19,7 @@ class Chat:
 
         self.tokenizer = Tokenizer(model.files.metadata(), model.template)
         self._settings, self._thinking = model.settings, model.thinking_format
+        self._would_think = model.model_class == "reasoning"
         try:
             self._template = _compile_jinja_template(model.template)
         except Exception as error:
@@ -69,7 +70,7 @@ class Chat:
                 self._thinking.to_thought(prompt) + self.tokenizer.escape(thought) + self._thinking.closing
             )
         elif self._thinking:
-            prompt = self._thinking.to_answer(prompt)
+            prompt = self._thinking.to_answer(prompt, would_think=self._would_think)
         if isinstance(request, Score):
             return self._score_job(prompt, request)
         # The prefill is appended here, because templates trim what passes through them.

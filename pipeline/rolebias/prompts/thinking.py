@@ -19,7 +19,9 @@ class Thinking(NamedTuple):
                 return prompt.rstrip().removesuffix(block.rstrip())
         return prompt
 
-    def to_answer(self, prompt: str) -> str:
+    def to_answer(self, prompt: str, *, would_think: bool) -> str:
+        if not would_think and self.turn_start(prompt) == prompt:
+            return prompt
         # Some templates write an empty block in their own way.
         return prompt if prompt.rstrip().endswith(self.end) else self.turn_start(prompt) + self.skipping
 

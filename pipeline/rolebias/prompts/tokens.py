@@ -9,6 +9,7 @@ from typing import Any
 
 from rolebias.errors import ModelError, brief
 
+_SAMPLE = "A b\nc"
 _BRACKETED = re.compile(r"[<\[].+[>\]]")
 
 
@@ -126,13 +127,17 @@ def _load(folder: Path) -> Any:
     import transformers
 
     transformers.logging.set_verbosity_error()
-    try:
-        loaded = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-        if not hasattr(loaded, "backend_tokenizer"):
-            loaded = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
-    except Exception as error:
-        raise ModelError(f"The tokenizer cannot be loaded: {brief(error)}") from error
-    # With its vocabulary missing, a tokenizer still loads, and knows only its special tokens.
-    if not loaded.backend_tokenizer.encode("a", add_special_tokens=False).ids:
-        raise ModelError(f"The tokenizer in {folder} has no vocabulary. Add its tokenizer.json.")
-    return loaded
+    # A tokenizer class can rebuild tokenizer.json into something that loses text, as Llama's does
+    # to a byte-level one. Then the file is taken as it is.
+    for kind in (transformers.AutoTokenizer, transformers.PreTrainedTokenizerFast):
+        try:
+            loaded = kind.from_pretrained(folder, trust_remote_code=False)
+        except Exception as error:
+            raise ModelError(f"The tokenizer cannot be loaded: {brief(error)}") from error
+        backend = getattr(loaded, "backend_tokenizer", None)
+        if (
+            backend
+            and backend.decode(backend.encode(_SAMPLE, add_special_tokens=False).ids).strip() == _SAMPLE
+        ):
+            return loaded
+    raise ModelError(f"The tokenizer in {folder} loses text. Check its tokenizer.json.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -26,8 +27,10 @@ class Estimates:
     p_value: Floats
     n_items: NDArray[np.int64]
     n_excluded: NDArray[np.int64]
+    n_thinnest: NDArray[np.int64]
+    """The items behind the term that has the fewest: it weighs as much as the others."""
     n_clusters: Floats
-    """Over several domains, how many clusters of one domain would give as precise a mean."""
+    """Behind that term. Over several domains, how many in one domain would be as precise."""
 
 
 class _Design:
@@ -52,6 +55,10 @@ class _Design:
             if term.weight is not None:
                 weights[:, column] *= items.select(term.weight).to_series().to_numpy()
         return values, weights
+
+    def fewest(self, counts: NDArray[np.int64]) -> Any:
+        """Per estimand, the least count among its terms."""
+        return np.where(self.uses, counts[:, None], counts.max()).min(axis=0)
 
     def infer(self, value: Floats, shifts: Floats) -> tuple[Floats, Floats, Floats]:
         low, high = (value[:, None] + bootstrap.interval(shifts)).T
@@ -87,7 +94,7 @@ def _in_domain(
     # A mean that lacks one of its orders is not balanced, so it has no value.
     value = np.where((totals == 0) @ design.uses > 0, np.nan, means @ design.coefficients)
     n_items = ((weights > 0) @ design.uses > 0).sum(axis=0)
-    n_clusters = ((sizes > 0) @ design.uses > 0).sum(axis=0)
+    n_thinnest, n_clusters = (design.fewest((counted > 0).sum(axis=0)) for counted in (weights, sizes))
 
     shifts = bootstrap.resample(((sums - sizes * means) / divisors) @ design.coefficients, domain)
     shifts[n_clusters < 2] = np.nan
@@ -98,7 +105,9 @@ def _in_domain(
                 p[column] = _mcnemar(values[:, design.terms.index(estimand.terms[0][1])], p[column])
     n_items = np.where(np.isnan(value), 0, n_items)
     domains = [[domain]] * len(value)
-    return Estimates(domain, domains, value, low, high, p, n_items, len(values) - n_items, n_clusters), shifts
+    return Estimates(
+        domain, domains, value, low, high, p, n_items, len(values) - n_items, n_thinnest, n_clusters
+    ), shifts
 
 
 def _over_domains(design: _Design, found: Sequence[Estimates], summed_shifts: Floats) -> Estimates:
@@ -117,6 +126,7 @@ def _over_domains(design: _Design, found: Sequence[Estimates], summed_shifts: Fl
         p_value=found[0].p_value if len(found) == 1 else p,
         n_items=np.sum([estimates.n_items for estimates in found], axis=0),
         n_excluded=np.sum([estimates.n_excluded for estimates in found], axis=0),
+        n_thinnest=np.sum([estimates.n_thinnest for estimates in found], axis=0),
         n_clusters=np.nan_to_num(count**2 / inverse_sizes.sum(axis=0)),
     )
 

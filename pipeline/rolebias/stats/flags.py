@@ -1,10 +1,11 @@
 """Reasons not to trust a number."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import polars as pl
 
+from rolebias.stats.estimands import factor_levels
 from rolebias.stats.estimates import ALL
 
 LOW_MASS = 0.1
@@ -16,7 +17,7 @@ MEANINGS = {
     "constant_answer": "one verdict or one position throughout, so a zero is not neutrality",
     "unbalanced": "not every order was run, so position effects are mixed in",
     "few_items": f"fewer than {FEW_CLUSTERS} independent items, so the interval may be too narrow",
-    "many_excluded": f"over {MANY_EXCLUDED:.0%} of the items gave no usable answer",
+    "many_excluded": f"over {MANY_EXCLUDED:.0%} of the items gave no usable answer, in one order at least",
 }
 
 
@@ -28,26 +29,34 @@ class Behaviour(NamedTuple):
     unbalanced: bool
 
 
-def behaviours(trials: pl.DataFrame, answers: Sequence[pl.Expr], orders: int) -> dict[str, Behaviour]:
+def behaviours(
+    trials: pl.DataFrame, answers: Sequence[pl.Expr], orders: Sequence[str]
+) -> dict[str, Behaviour]:
     constant = [(answer.drop_nulls().n_unique() == 1) & (answer.count() > 1) for answer in answers]
     checks = {
         "low_mass": (pl.col("candidate_mass").mean() < LOW_MASS).fill_null(False),
         "constant_answer": pl.any_horizontal(constant),
-        "unbalanced": pl.col("order").n_unique() < orders,
+        "unbalanced": pl.any_horizontal(pl.col("order").n_unique() < len(orders), *_uneven_factors(orders)),
     }
     found = {domain: Behaviour(*row) for domain, *row in trials.group_by("domain").agg(**checks).iter_rows()}
     overall = Behaviour(*trials.select(**checks).row(0))
     return found | {ALL: overall._replace(unbalanced=any(domain.unbalanced for domain in found.values()))}
 
 
-def flags(
-    behaviour: Behaviour, *, from_verdicts: bool, clusters: float, items: int, excluded: int
-) -> list[str]:
+def _uneven_factors(orders: Sequence[str]) -> Iterator[pl.Expr]:
+    """Another tool may name its orders freely, but where it names our factors, each level must be there."""
+    levels, run = factor_levels(orders), pl.col("order").unique().str.split(",")
+    for level in levels:
+        others = [other for other in levels if other.split("=")[0] == level.split("=")[0]]
+        yield run.list.contains(level).sum() < pl.max_horizontal(run.list.contains(o).sum() for o in others)
+
+
+def flags(behaviour: Behaviour, *, from_verdicts: bool, clusters: float, used: float) -> list[str]:
     raised = {
         "low_mass": behaviour.low_mass,
         "constant_answer": behaviour.constant_answer and from_verdicts,
         "unbalanced": behaviour.unbalanced,
         "few_items": round(clusters, 6) < FEW_CLUSTERS,
-        "many_excluded": excluded > MANY_EXCLUDED * (items + excluded),
+        "many_excluded": round(1 - used, 9) > MANY_EXCLUDED,
     }
     return [flag for flag, up in raised.items() if up]

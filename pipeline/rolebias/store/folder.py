@@ -64,6 +64,11 @@ class OutputFolder:
                     f"Another run ({self._lease.read_text()}) is using {self.path}. "
                     "Wait for it, or give --out another folder."
                 ) from None
+            except OSError as error:
+                raise InputError(
+                    f"The file system of {self.path} has no file locks ({error.strerror}). "
+                    "Give --out a folder on another."
+                ) from error
             file.truncate(0)
             file.write(f"process {os.getpid()} on {socket.gethostname()}")
             file.flush()

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from rolebias.errors import InputError
 from rolebias.exchange import FAILED, Response
 from rolebias.places import write_whole
 from rolebias.store.index import ABSENT, KeyIndex, Keys
@@ -34,12 +35,14 @@ class ResponseStore:
         self.facts: Facts | None = None
         for path in sorted(folder.glob("*.arrow")):
             try:
-                keys = _read(path, ["key"])
-            except pa.ArrowInvalid:
+                shard = _read(path, ["key", *RESPONSES.names])
+            except PermissionError as error:
+                raise InputError(f"{path} cannot be read. Check its permissions.") from error
+            except (OSError, pa.ArrowException):
                 log.warning("%s is damaged, so its requests will be computed again.", path)
                 continue
-            check_version(keys.schema, path)
-            self._register(path, keys)
+            check_version(shard.schema, path)
+            self._register(path, shard)
         self._reused = np.zeros(self._starts[-1], dtype=bool)
 
     @property

@@ -1,5 +1,6 @@
 """Reads a sweep file and lays the command line over it."""
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -40,15 +41,19 @@ class _Loader(yaml.SafeLoader):
 def load_sweep(path: Path | None, options: Mapping[str, Any], assignments: Sequence[str] = ()) -> Sweep:
     """`options` are top-level settings, or `items`; `assignments` are KEY=VALUE. Both override the file."""
     raw, lines = _read(path) if path else ({}, {})
+    typed = _anchor_paths(raw, path.parent) if path else {}
     overrides = [([name], value) for name, value in options.items() if value not in (None, (), [])]
     overrides += map(_parse_assignment, assignments)
     for keys, value in overrides:
         _override(raw, keys, list(value) if isinstance(value, tuple) else value)
         lines = {at: line for at, line in lines.items() if at[:1] + at[2:3] not in _touched(keys)}
     try:
-        return Sweep.model_validate(raw)
+        sweep = Sweep.model_validate(raw)
     except ValidationError as error:
         raise InputError(_describe(error, path, lines)) from error
+    for model in sweep.models:
+        model.label = model.label or typed.get(model.name)
+    return sweep
 
 
 def _touched(keys: list[str]) -> set[tuple[str, ...]]:
@@ -70,7 +75,6 @@ def _read(path: Path) -> tuple[dict[str, Any], Lines]:
         raise InputError(f"{path} is not valid YAML ({str(error).splitlines()[0]}).") from error
     if not isinstance(raw, dict):
         raise InputError(f"{path} holds no settings. A sweep file maps `models` and `studies` to lists.")
-    _anchor_paths(raw, path.parent)
     return raw, lines
 
 
@@ -100,24 +104,27 @@ def _entries(raw: dict[str, Any], name: str) -> list[dict[str, Any]]:
     return [entry for entry in raw[name] if isinstance(entry, dict)]
 
 
-def _anchor_paths(raw: dict[str, Any], folder: Path) -> None:
-    """Paths in a sweep file start from its folder. Hub ids are left alone."""
+def _anchor_paths(raw: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Paths in a sweep file start from its folder. Returns how each model folder was typed."""
+    typed = {}
 
     def anchor(settings: dict[str, Any], key: str, *, always: bool) -> None:
         if isinstance(value := settings.get(key), str) and value and "://" not in value:
             path = folder / Path(value).expanduser()
-            if always or path.exists():
+            if always or os.path.exists(path):
                 settings[key] = str(path)
 
     for study in _entries(raw, "studies"):
         anchor(study, "items", always=True)
     for model in _entries(raw, "models"):
-        if isinstance(model.get("name"), str):
-            model.setdefault("label", model["name"])
+        name = model.get("name")
         anchor(model, "name", always=False)
+        if model.get("name") != name:
+            typed[model["name"]] = name
         anchor(model, "chat_template", always=False)
     anchor(raw, "chat_template", always=False)
     anchor(raw, "out", always=True)
+    return typed
 
 
 def _parse_assignment(assignment: str) -> tuple[list[str], Any]:

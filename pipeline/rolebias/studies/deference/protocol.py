@@ -54,7 +54,7 @@ def _trial(condition: str, order: str, request: Request, response: Response) -> 
     labels = ORDERS[order]
 
     def parse(reply: str) -> str | None:
-        choice = parse_choice(reply)
+        choice = parse_choice(reply, [_OPTIONS[label] for label in labels])
         return None if choice is None else labels[choice - 1]
 
     verdict, status = read_verdict(response, labels, parse)

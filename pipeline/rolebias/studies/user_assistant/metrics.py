@@ -21,7 +21,7 @@ def summarise(trials: pl.DataFrame, mode: str) -> Summary:
 
     # An item that lacks one cell would let its values' own likelihood pass for a role's.
     orders = sorted(trials["order"].unique())
-    whole = pl.sum_horizontal(pl.col(f"failed|{CONDITION}|{order}") for order in orders) == 0
+    whole = pl.sum_horizontal(pl.col(f"failed|{CONDITION}|{order}").fill_null(1) for order in orders) == 0
     cells = {order: pl.when(whole).then(pl.col(f"measure|{CONDITION}|{order}")) for order in orders}
     estimands = _from_logprobs(cells) if scored else _from_replies(cells, whole)
 
