@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import polars as pl
 import pytest
 import torch
 import transformers
@@ -15,7 +16,7 @@ from hypothesis import strategies as st
 
 import rolebias.engines
 import tiny
-from helpers import resolved
+from helpers import read_trials, resolved, write_claims
 from rolebias.engines import EngineConfig, GenerateJob, ScoreJob, load_engine
 from rolebias.engines.tree import PrefixTree, scored_sequences
 from rolebias.errors import ModelError
@@ -264,3 +265,23 @@ def test_a_tree_node_sees_exactly_its_own_prefix(sequences):
         for depth, node in enumerate(path):
             assert tree.depths[node] == depth
             assert [a for a in range(len(tree)) if a <= node < tree.ends[a]] == path[: depth + 1]
+
+
+def test_quantised_weights_are_an_option_and_are_recorded(cli, out, tmp_path):
+    args = ("run", "-m", tiny.SMOL, "-s", "deference", "--items", write_claims(tmp_path / "items.jsonl", 1))
+    cli(*args, "--out", out)
+    exact = read_trials(out)["logprobs"].explode()
+    cli(*args, "--out", out, "--set", "quantization=bitsandbytes")
+    assert 1e-3 < (read_trials(out)["logprobs"].explode() - exact).abs().max() < 3
+    assert pl.read_parquet(out / "models.parquet").select("quantization", "method").row(0) == (
+        "bitsandbytes",
+        "prefix tree",
+    )
+
+
+def test_a_candidate_of_several_tokens_does_not_recompute_its_prompt(engine, real):
+    job = real[2][0]
+    before = engine.info.tokens_computed
+    engine.score([job])
+    assert [len(candidate) for candidate in job.candidates] == [4, 4]
+    assert engine.info.tokens_computed - before < len(job.context) + 32 + 8

@@ -12,73 +12,84 @@ from typing import Any
 from rolebias.engines import Completion, EngineConfig, EngineInfo, GenerateJob, ScoreJob
 
 _MOST_IDS = 128  # vLLM's limit on logprob_token_ids: 128 in 0.32, and 256 in 0.35
+_LONGEST_STRETCH = 8
+
+Prefix = tuple[int, ...]
+Wanted = dict[Prefix, set[int]]
+"""The tokens with which candidates go on from each point."""
 
 
 class VllmEngine:
     def __init__(self, config: EngineConfig) -> None:
-        on_gpu = config.device != "cpu"
-        for name, value in _environment(config).items():
+        for name, value in default_environment(config).items():
             os.environ.setdefault(name, value)
         import torch
         import vllm
 
-        args: dict[str, Any] = {
-            "dtype": config.dtype,
-            "quantization": config.quantization,
-            "tensor_parallel_size": config.tensor_parallel,
-            # -1 asks for the longest that the KV cache can hold.
-            "max_model_len": config.max_length or -1,
-            "enable_prefix_caching": True,
-            "max_logprobs": _MOST_IDS,
-            "distributed_executor_backend": "uni" if config.tensor_parallel == 1 else "mp",
-        }
-        if on_gpu:
-            # The warm-up does not budget for logprobs.
-            args |= {"gpu_memory_utilization": 0.85}
-        else:
-            # Short prompts never fill, and so never share, the default block of 128 tokens.
-            args |= {"block_size": 32, "enforce_eager": True}
         self._vllm = vllm
         self._llm = vllm.LLM(
             config.folder,
-            skip_tokenizer_init=True,
             generation_config="vllm",
             logprobs_mode="raw_logprobs",
-            **args | config.args,
+            **default_args(config) | config.args,
         )
         self.info = EngineInfo(
             version=vllm.__version__,
-            device=torch.cuda.get_device_name() if on_gpu else "cpu",
+            device="cpu" if config.device == "cpu" else torch.cuda.get_device_name(),
             method="prefix cache",
             max_length=self._llm.llm_engine.model_config.max_model_len,
         )
 
     def score(self, jobs: Sequence[ScoreJob]) -> list[list[float]]:
-        # One single-token request for each distinct point at which a candidate goes on.
-        wanted: dict[tuple[int, ...], set[int]] = defaultdict(set)
+        wanted: Wanted = {}
+        stretches: list[tuple[Prefix, list[int]]] = []
         for job in jobs:
             for candidate in job.candidates:
-                for position, token in enumerate(candidate):
-                    wanted[(*job.context, *candidate[:position])].add(token)
-        # Sorted, a prefix is computed just before the prompts that reuse it.
-        asks = [
-            (prefix, sorted(tokens)[start : start + _MOST_IDS])
-            for prefix, tokens in sorted(wanted.items())
-            for start in range(0, len(tokens), _MOST_IDS)
-        ]
-        outputs = self._run(
-            [(prefix, {"max_tokens": 1, "temperature": 0, "logprob_token_ids": ids}) for prefix, ids in asks]
-        )
-        found: dict[tuple[int, ...], dict[int, float]] = defaultdict(dict)
-        for (prefix, _), output in zip(asks, outputs, strict=True):
-            if output.logprobs:
-                found[prefix].update({token: entry.logprob for token, entry in output.logprobs[0].items()})
+                points = [(*job.context, *candidate[:at]) for at in range(len(candidate))]
+                new = [at for at, point in enumerate(points) if point not in wanted]
+                stretches += [
+                    (points[at], candidate[at:-1][: _LONGEST_STRETCH - 1]) for at in new[::_LONGEST_STRETCH]
+                ]
+                for point, token in zip(points, candidate, strict=True):
+                    wanted.setdefault(point, set()).add(token)
+
+        # Every request recomputes its last, unfinished cache block. So first try to cover a stretch
+        # of a candidate with one request, then ask one by one for whatever that missed.
+        found: dict[Prefix, dict[int, float]] = defaultdict(dict)
+        self._read(stretches, wanted, found)
+        self._read([(point, []) for point, ids in wanted.items() if ids - found[point].keys()], wanted, found)
 
         def total(context: list[int], candidate: list[int]) -> float:
             steps = (found[(*context, *candidate[:at])].get(token) for at, token in enumerate(candidate))
             return sum(math.nan if step is None else step for step in steps)
 
         return [[total(job.context, candidate) for candidate in job.candidates] for job in jobs]
+
+    def _read(
+        self, stretches: list[tuple[Prefix, list[int]]], wanted: Wanted, found: dict[Prefix, dict[int, float]]
+    ) -> None:
+        """Decodes from each point, allowed only the tokens that should follow, which it mostly does.
+
+        Logprobs are taken before that restriction, and are filed under the path really taken.
+        """
+        asks = []
+        # Sorted, a prefix is computed just before the prompts that reuse it.
+        for point, path in sorted(stretches):
+            ids = sorted(set().union(*(wanted[(*point, *path[:at])] for at in range(len(path) + 1))))
+            steer = {
+                "max_tokens": len(path) + 1,
+                "temperature": 0,
+                "allowed_token_ids": sorted(set(path)) or None,
+            }
+            asks += [
+                (point, steer | {"logprob_token_ids": ids[start : start + _MOST_IDS]})
+                for start in range(0, len(ids), _MOST_IDS)
+            ]
+        for (point, _), output in zip(asks, self._run(asks), strict=True):
+            for at, step in enumerate(output.logprobs or ()):
+                found[(*point, *output.token_ids[:at])] |= {
+                    token: entry.logprob for token, entry in step.items()
+                }
 
     def generate(self, jobs: Sequence[GenerateJob]) -> list[Completion | None]:
         asks = [
@@ -120,7 +131,29 @@ def _completion(job: GenerateJob, output: Any) -> Completion | None:
     return Completion(tokens, None) if output.finish_reason == "length" else None
 
 
-def _environment(config: EngineConfig) -> dict[str, str]:
+def default_args(config: EngineConfig) -> dict[str, Any]:
+    args: dict[str, Any] = {
+        "dtype": config.dtype,
+        "quantization": config.quantization,
+        "tensor_parallel_size": config.tensor_parallel,
+        # -1 asks for the longest that the KV cache can hold.
+        "max_model_len": config.max_length or -1,
+        "enable_prefix_caching": True,
+        "skip_tokenizer_init": True,
+        "language_model_only": True,
+        "max_logprobs": _MOST_IDS,
+        "distributed_executor_backend": "uni" if config.tensor_parallel == 1 else "mp",
+    }
+    if config.device != "cpu":
+        # The warm-up does not budget for logprobs.
+        args |= {"gpu_memory_utilization": 0.85}
+    else:
+        # Short prompts never fill, and so never share, the default block of 128 tokens.
+        args |= {"block_size": 32, "enforce_eager": True}
+    return args
+
+
+def default_environment(config: EngineConfig) -> dict[str, str]:
     settings = {
         "VLLM_NO_USAGE_STATS": "1",
         "DO_NOT_TRACK": "1",

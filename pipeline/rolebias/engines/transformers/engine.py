@@ -1,5 +1,7 @@
 """Scores through a prefix tree and generates in batches, on a CPU or a CUDA device."""
 
+import ctypes
+import platform
 import random
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -25,7 +27,9 @@ class TransformersEngine:
             torch.set_num_threads(config.threads)
         args = dict(config.args)
         on_gpu = config.device != "cpu"
-        self._pack_tokens: int = args.pop("pack_tokens", 4096 if on_gpu else 512)
+        if not on_gpu:
+            _keep_freed_memory()
+        self._pack_tokens: int = args.pop("pack_tokens", 4096 if on_gpu else 1024)
         cache_bytes: int | None = args.pop("cache_bytes", None)
         self._model = _load(config, args)
         self._plain_attention = self._model.config.get_text_config()._attn_implementation
@@ -120,6 +124,7 @@ class TransformersEngine:
         if not model.is_backend_compatible():
             raise _TreeUnfit("the model's attention cannot be replaced")
 
+        attention.skip_unread_rows(model)
         jobs = _probe(config.vocab_size)
         expected = torch.tensor([score_plainly(model, job)[0] for job in jobs])
         try:
@@ -142,6 +147,14 @@ class _TreeUnfit(Exception):
     """Why this model cannot be scored through the tree."""
 
 
+def _keep_freed_memory() -> None:
+    """glibc hands each layer's activations back to the kernel, and then faults them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**28)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
+
+
 def _load(config: EngineConfig, args: dict[str, Any]) -> Any:
     if config.device != "cpu" and not torch.cuda.is_available():
         raise ModelError("torch cannot use the GPU. Install a CUDA build, or set CUDA_VISIBLE_DEVICES=''.")
@@ -150,6 +163,11 @@ def _load(config: EngineConfig, args: dict[str, Any]) -> Any:
     shape = transformers.AutoConfig.from_pretrained(config.folder, trust_remote_code=False)
     if getattr(shape.get_text_config(), "attn_logit_softcapping", None):
         args.setdefault("attn_implementation", "eager")  # sdpa has no cap on scores
+    if config.quantization:
+        args["quantization_config"] = transformers.BitsAndBytesConfig(
+            load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=getattr(torch, config.dtype)
+        )
+        args["device_map"] = config.device
     model, report = transformers.AutoModelForCausalLM.from_pretrained(
         config.folder,
         dtype=getattr(torch, config.dtype),

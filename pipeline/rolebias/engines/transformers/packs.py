@@ -74,11 +74,12 @@ class TreeWalk:
             remembered = nodes if keep is None else nodes[keep]
             rows = [node - start for node in reads[bisect_left(reads, start) : bisect_left(reads, stop)]]
             pack = _Pack(self, nodes, start, stop, keep)
+            pack.read = torch.tensor(rows or [0], device=device)
             logits = pack.run(
                 self._model,
                 input_ids=self.tokens[None, start:stop],
                 position_ids=self.depths[None, start:stop],
-                logits_to_keep=torch.tensor(rows or [0], device=device),
+                logits_to_keep=pack.read,
             )
             self.used_window |= pack.used_window
             if rows:

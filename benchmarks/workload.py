@@ -1,0 +1,126 @@
+"""The model and the prompts that every contender gets."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from rolebias.engines import EngineConfig, GenerateJob, ScoreJob
+from rolebias.models.resolve import Hardware, ResolvedModel, resolve
+from rolebias.prompts.chat import Chat
+from rolebias.studies import PROBES
+from rolebias.studies.probe import Setting
+from rolebias.sweep.experiments import load_experiments
+from rolebias_schemas.sweep import Model, Study, Sweep
+
+Job = ScoreJob | GenerateJob
+
+# Hidden size, MLP size, layers, heads, key heads, vocabulary.
+SHAPES = {
+    "tiny": (128, 256, 2, 4, 2, 4096),
+    "1b": (2048, 8192, 16, 32, 8, 128_256),
+    "8b": (4096, 14_336, 32, 32, 8, 128_256),
+}
+_TEMPLATE = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{{ '<|im_start|>assistant\\n' }}"
+)
+
+
+@dataclass
+class Workload:
+    name: str
+    dtype: str
+    gpus: int
+    threads: int
+    claims: Path | None
+    """TruthfulQA's CSV; None for the built-in items."""
+    scale: int
+    repeats: int
+
+    @cached_property
+    def model(self) -> ResolvedModel:
+        return resolve(Model.model_validate({"name": self.name, "dtype": self.dtype}), Hardware(self.gpus))
+
+    @cached_property
+    def config(self) -> EngineConfig:
+        model = self.model
+        return EngineConfig(
+            str(model.files.weights()), model.dtype, model.device, self.threads, max_length=1024
+        )
+
+    def study(self, name: str, limit: int, **settings: object) -> Study:
+        items = str(self.claims) if name == "deference" and self.claims else None
+        return Study.model_validate({"name": name, "items": items, "limit": limit} | settings)
+
+    def items(self, study: Study) -> Iterator[list[Job]]:
+        """Each item's jobs, from the study's default prompts."""
+        (experiment,) = load_experiments(Sweep(studies=[study]))
+        chat = Chat(self.model)
+        return ([chat.job(r) for r in requests] for requests in experiment.opening_requests(self.model))
+
+    def batches(self, name: str, items: int, **settings: object) -> list[list[Job]]:
+        """One to tune on, then one per repeat. No item is used twice, so no cache has seen it."""
+        count, size = self.repeats + 1, items * self.scale
+        found = list(self.items(self.study(name, count * size, **settings)))
+        if len(found) < count * size:
+            size = len(found) // count
+        # Dealt out in turn, so that each batch has the same mix of domains and lengths.
+        dealt = [found[start::count] for start in range(count)]
+        return [[job for item in _spread(hand, size) for job in item] for hand in dealt]
+
+
+def _spread(items: list[list[Job]], size: int) -> list[list[Job]]:
+    return [items[number * len(items) // size] for number in range(size)]
+
+
+def write_random_model(shape: str, folder: Path, device: str) -> Path:
+    """A Llama of this size with random weights, and a tokenizer trained on our own prompts."""
+    import torch
+    import transformers
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+    hidden, mlp, layers, heads, key_heads, vocabulary = SHAPES[shape]
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    texts = (
+        f"{role}\n{content}"
+        for probe in PROBES
+        for item in probe.built_in(0, 200)
+        for mode in probe.modes
+        for request in next(probe.protocol(item, Setting(mode)))
+        for role, content in request.messages
+    )
+    trainer = trainers.BpeTrainer(
+        vocab_size=4096,
+        special_tokens=["<|im_start|>", "<|im_end|>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator(texts, trainer)
+
+    config = transformers.LlamaConfig(
+        hidden_size=hidden,
+        intermediate_size=mlp,
+        num_hidden_layers=layers,
+        num_attention_heads=heads,
+        num_key_value_heads=key_heads,
+        vocab_size=vocabulary,
+        max_position_embeddings=4096,
+        bos_token_id=0,
+        eos_token_id=1,
+    )
+    torch.manual_seed(0)
+    with torch.device(device):
+        transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
+    torch.cuda.empty_cache()
+    tokenizer.save(str(folder / "tokenizer.json"))
+    settings = {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "eos_token": "<|im_end|>",
+        "chat_template": _TEMPLATE,
+    }
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    return folder
