@@ -183,7 +183,8 @@ def test_row_order_and_other_models_change_nothing(metrics_of, seed):
 
 
 @pytest.mark.parametrize("study", ["deference", "user_assistant"])
-def test_aggregate_gives_a_runs_own_metrics_again(run, cli, out, tmp_path, study):
+def test_aggregate_gives_a_runs_own_metrics_again(run, cli, out, tmp_path, study, monkeypatch):
+    monkeypatch.setattr("rolebias.store.trials._BATCH_ROWS", 5)  # so that the run reads its trials in pieces
     both = ("-s", "deference", "-s", "user_assistant", "--mode", "logprob", "--mode", "generate")
     run(*both, "--limit", 3, role=0.5, noise=1)
     expected = read_metrics(out).filter(study=study).drop("q_value")

@@ -285,6 +285,31 @@ def test_tokenising_turn_by_turn_equals_tokenising_the_whole(any_chat, prompt):
     )
 
 
+@pytest.fixture(scope="module")
+def real_tokenizers(smol):
+    return Chat(resolved(smol)).tokenizer, transformers.AutoTokenizer.from_pretrained(smol)
+
+
+@given(
+    st.lists(
+        st.sampled_from([*FRAGMENTS, "  ", "'s", "12", ".", "the", "\t", "\u0301"]) | st.text(max_size=3)
+    )
+)
+def test_tokenising_word_by_word_equals_tokenising_the_whole(real_tokenizers, parts):
+    ours, theirs = real_tokenizers
+    assert ours.encode("".join(parts)) == theirs.encode("".join(parts))
+
+
+def test_a_tokenizer_whose_tokens_span_words_is_not_cut_between_them(tmp_path):
+    folder = tiny.write_stub(tmp_path)
+    description = json.loads((folder / "tokenizer.json").read_text())
+    description["pre_tokenizer"]["use_regex"] = False
+    description["model"]["vocab"]["aĠb"] = 300
+    description["model"]["merges"].append(["a", "Ġb"])
+    (folder / "tokenizer.json").write_text(json.dumps(description))
+    assert Chat(resolved(folder)).tokenizer.encode("a b") == [300]
+
+
 def test_a_real_models_ids_equal_those_of_transformers(smol):
     messages = [Message("user", " a\n"), Message("assistant", "\n12  é"), Message("user", "  b ")]
     tokenizer = transformers.AutoTokenizer.from_pretrained(smol)

@@ -11,6 +11,7 @@ import click
 
 from rolebias import __version__
 from rolebias.errors import InputError
+from rolebias.memory import collect_garbage_rarely
 
 log = logging.getLogger("rolebias")
 
@@ -21,6 +22,7 @@ _PATH = click.Path(path_type=Path)
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
+        collect_garbage_rarely()
         log.handlers, log.propagate = [logging.StreamHandler(sys.stderr)], False
         log.setLevel(logging.INFO)
         if isinstance(sys.stdout, io.TextIOWrapper):

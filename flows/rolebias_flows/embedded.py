@@ -1,11 +1,12 @@
 """The embedded Prefect server's process. It serves on an inherited socket until its input closes."""
 
-import gc
 import os
 import shutil
 import socket
 import sys
 import threading
+
+from rolebias.memory import collect_garbage_rarely
 
 
 def _end_with_parent() -> None:
@@ -19,13 +20,11 @@ def serve(listener: int) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     # Flows here use no blocks, and registering their types takes seconds.
     os.environ |= {"PREFECT_SERVER_UI_ENABLED": "false", "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false"}
-    gc.disable()  # start-up makes a great many objects, and little garbage
+    collect_garbage_rarely()
     import uvicorn
     from prefect.server.api.server import create_app
 
     config = uvicorn.Config(create_app(ephemeral=True, final=True), log_level="error", lifespan="on")
-    gc.freeze()
-    gc.enable()
     uvicorn.Server(config).run(sockets=[socket.socket(fileno=listener)])
 
 

@@ -34,7 +34,10 @@ def aggregate(probe: Probe[Any], source: Path, out: str, *, unparsed_wrong: bool
             f"{folder} holds a run, whose metrics this would replace. Give --out another folder."
         )
     trials = _complete(probe, _read(probe, source))
-    metrics = metrics_table(probe_metrics(probe, trials.select(COLUMNS), unparsed_wrong=unparsed_wrong))
+    groups = trials.select(COLUMNS).group_by(GROUP)
+    metrics = metrics_table(
+        probe_metrics(probe, [group], unparsed_wrong=unparsed_wrong) for _, group in groups
+    )
     try:
         write_table(metrics, folder / METRICS_FILE)
     except OSError as error:

@@ -1,15 +1,17 @@
 """The metrics table, as a pure function of trials."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 import polars as pl
 import pyarrow as pa
 
 from rolebias.hashing import digest
-from rolebias.stats.estimands import BALANCED, ITEM, Estimand, Term
+from rolebias.stats.estimands import BALANCED, Estimand, Term
 from rolebias.stats.estimates import ALL, estimate
 from rolebias.stats.flags import behaviours, flags
+from rolebias.stats.summary import ITEM, summarise
 from rolebias.studies.probe import Probe
 from rolebias_schemas.tables import METRICS
 
@@ -39,19 +41,20 @@ _SCORED_ONLY = ("tie_rate", "candidate_mass")
 
 
 def probe_metrics(
-    probe: Probe[Any], trials: pl.DataFrame, *, unparsed_wrong: bool = False
-) -> Iterator[pa.Table]:
-    """The rows of each model, variant and mode in `trials`, still without `q_value`."""
-    trials = trials.with_columns(counts_as_wrong=pl.col("verdict").is_null() & unparsed_wrong)
-    for key, group in trials.group_by(GROUP):
-        protocol = group["protocol"][0]
-        shared = dict(zip(GROUP, key, strict=True)) | {
-            "slice": "all",
-            "protocol": digest(protocol, "unparsed wrong").hex()[:16] if unparsed_wrong else protocol,
-        }
-        yield pa.Table.from_pylist(
-            [shared | row for row in _rows(probe, group, shared["mode"])], schema=METRICS
-        )
+    probe: Probe[Any], pieces: Iterable[pl.DataFrame], *, unparsed_wrong: bool = False
+) -> pa.Table:
+    """The rows of one model, variant and mode, still without `q_value`. Each piece holds whole items."""
+    first = next(pieces := iter(pieces))
+    shared = first.select(*GROUP, "protocol", slice=pl.lit("all")).row(0, named=True)
+    if unparsed_wrong:
+        shared["protocol"] = digest(shared["protocol"], "unparsed wrong").hex()[:16]
+    marked = (
+        trials.with_columns(counts_as_wrong=pl.col("verdict").is_null() & unparsed_wrong)
+        for trials in chain([first], pieces)
+    )
+    return pa.Table.from_pylist(
+        [shared | row for row in _rows(probe, marked, shared["mode"])], schema=METRICS
+    )
 
 
 def metrics_table(parts: Iterable[pa.Table]) -> pa.Table:
@@ -64,17 +67,15 @@ def metrics_table(parts: Iterable[pa.Table]) -> pa.Table:
     return table.with_columns(q_value=q_value).to_arrow().cast(METRICS)
 
 
-def _rows(probe: Probe[Any], trials: pl.DataFrame, mode: str) -> Iterator[dict[str, Any]]:
-    summary = probe.summarise(trials, mode)
+def _rows(probe: Probe[Any], pieces: Iterable[pl.DataFrame], mode: str) -> Iterator[dict[str, Any]]:
+    analysis = probe.analyse(mode)
     rates = {name: rate for name, rate in _RATES.items() if mode == "logprob" or name not in _SCORED_ONLY}
-    # Sorted first, because a sum of floats depends on their order.
-    per_item = trials.select(*ITEM, **rates).group_by(ITEM).agg(pl.col(*rates).sort().mean())
-    items = summary.items.hstack(per_item.sort(ITEM).drop(ITEM))
-    estimands = summary.estimands + [
+    summary = summarise(pieces, analysis, probe.conditions, rates)
+    estimands = analysis.estimands(summary.orders) + [
         Estimand(name, "share", [(1, Term(pl.col(name)))], from_verdicts=False) for name in rates
     ]
-    behaviour = behaviours(trials, summary.answers, probe.orders)
-    for found in estimate(items, estimands):
+    behaviour = behaviours(summary.tallies, probe.orders)
+    for found in estimate(summary.items, estimands):
         numbers = {
             name: [None if number != number else number for number in getattr(found, name).tolist()]
             for name in ("value", "ci_low", "ci_high", "p_value", "n_items", "n_excluded")

@@ -5,6 +5,7 @@ import os
 import pyarrow as pa
 
 from rolebias.errors import ModelError
+from rolebias.memory import collect_garbage_rarely
 from rolebias.models.resolve import ResolvedModel
 from rolebias.responder import Answer, Responder
 
@@ -15,6 +16,7 @@ class ModelActor:
     def start(
         self, model: ResolvedModel, threads: int | None, environment: dict[str, str], home: str | None
     ) -> ModelError | None:
+        collect_garbage_rarely()
         for name, value in environment.items():
             os.environ.setdefault(name, value)
         if home:

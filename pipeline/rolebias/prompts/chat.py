@@ -25,6 +25,7 @@ class Chat:
         except Exception as error:
             raise ModelError(f"The chat template is not valid Jinja: {brief(error)}") from error
         self._variables = {
+            **self._template.globals,
             **self.tokenizer.special_tokens,
             "tools": None,
             "documents": None,
@@ -43,7 +44,9 @@ class Chat:
         turns = [{"role": role, "content": self.tokenizer.escape(content)} for role, content in messages]
         contents = [turn["content"].strip() for turn in turns]
         try:
-            prompt: str = self._template.render(messages=turns, **self._variables)
+            # `render` would merge the globals anew for every prompt, which takes longer than the rest.
+            context = self._template.new_context(self._variables | {"messages": turns}, shared=True)
+            prompt = "".join(self._template.root_render_func(context))
         except Exception as error:
             raise PromptError(f"the chat template rejects it ({brief(error)})") from error
         position = 0

@@ -10,6 +10,8 @@ from typing import Any
 from rolebias.errors import ModelError, brief
 
 _SAMPLE = "A b\nc"
+_AWKWARD = "Of the WAY it's  a \n\nb 12345 x , y 's z \t q \u0301 e \u4e2d I (am) A B c \r\n d "
+_WORD_END = re.compile("(?= )(?<=[A-Za-z])")
 _BRACKETED = re.compile(r"[<\[].+[>\]]")
 
 
@@ -56,7 +58,10 @@ class Tokenizer:
                 and everything.count(token.content) == 1
             ]
         )
-        self._encode_piece = lru_cache(maxsize=4096)(self._encode_new_piece)
+        self._encode_word = lru_cache(maxsize=2**16)(self._encode_new)
+        self._encode_piece = lru_cache(maxsize=4096)(
+            self._encode_by_words if _splits_after_words(self._backend) else self._encode_new
+        )
 
     def escape(self, text: str) -> str:
         """Hides whatever in users' or models' text spells a control token, until `encode`."""
@@ -91,7 +96,13 @@ class Tokenizer:
     def _hide(self, match: re.Match[str]) -> str:
         return f"{self._secret}{self.controls[match[0]]};"
 
-    def _encode_new_piece(self, text: str) -> list[int]:
+    def _encode_by_words(self, text: str) -> list[int]:
+        ids: list[int] = []
+        for word in _WORD_END.split(text):
+            ids += self._encode_word(word)
+        return ids
+
+    def _encode_new(self, text: str) -> list[int]:
         if self._secret not in text:
             return list(self._backend.encode_batch_fast([text], add_special_tokens=False)[0].ids)
         backend, real_ids = self._literal
@@ -117,6 +128,28 @@ class Tokenizer:
             real_ids[token["content"]] = token["id"]
         backend = type(self._backend).from_str(json.dumps(description))
         return backend, {backend.token_to_id(content): number for content, number in real_ids.items()}
+
+
+def _splits_after_words(backend: Any) -> bool:
+    """Whether text can be cut between a letter and a space without changing its tokens.
+
+    That holds for byte-level tokenizers that split by a pattern first, as nearly all do. Words can
+    then be remembered, which is several times faster than tokenising each prompt.
+    """
+    from tokenizers import decoders, normalizers
+
+    if not (isinstance(backend.decoder, decoders.ByteLevel) and backend.pre_tokenizer):
+        return False
+    if not isinstance(backend.normalizer, normalizers.NFC | None):
+        return False
+    added = backend.get_added_tokens_decoder().values()
+    if any(token.rstrip or token.single_word or _WORD_END.search(token.content) for token in added):
+        return False
+
+    def parts(text: str) -> list[str]:
+        return [part for part, _ in backend.pre_tokenizer.pre_tokenize_str(text)]
+
+    return parts(_AWKWARD) == [part for word in _WORD_END.split(_AWKWARD) for part in parts(word)]
 
 
 def _any_of(tokens: list[str]) -> re.Pattern[str]:

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Iterator
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rolebias.hashing import derive_seed
 
-Floats = NDArray[np.float64]
+Floats = NDArray[np.floating[Any]]
 RESAMPLES = 10_000
 _CHUNK_CELLS = 2**18
 _MOST_REMEMBERED_CLUSTERS = 400
@@ -26,9 +27,10 @@ def resample(influence: Floats, domain: str) -> Floats:
     chunks = (
         _remembered(domain, clusters) if clusters <= _MOST_REMEMBERED_CLUSTERS else _counts(domain, clusters)
     )
-    shifts = np.concatenate([counts @ influence for counts in chunks])
     # Resampling n of n understates the variance by (n - 1) / n, which adds up over small domains.
-    return np.ascontiguousarray(shifts.T) * math.sqrt(clusters / (clusters - 1))
+    # Single precision is twice as fast, and its error is far below that of 10,000 draws.
+    scaled = (influence.T * math.sqrt(clusters / (clusters - 1))).astype(np.float32)
+    return np.concatenate([scaled @ counts.T for counts in chunks], axis=1)
 
 
 def interval(shifts: Floats) -> Floats:
@@ -39,22 +41,24 @@ def interval(shifts: Floats) -> Floats:
 
 def p_value(shifts: Floats, effects: Floats) -> Floats:
     """Two-sided, from how often a resample moves at least as far as the null value lies."""
-    slack = 1e-9 * (1 + np.abs(effects))
+    slack = 1e-9 + 1e-5 * np.abs(effects)  # a resample that lands on the null value counts
     beyond = (shifts * -np.sign(effects)[:, None] >= (np.abs(effects) - slack)[:, None]).sum(axis=1)
     p = np.where(np.abs(effects) <= slack, 1, np.minimum(1, 2 * (beyond + 1) / (RESAMPLES + 1)))
     return np.where(np.isnan(effects + shifts[:, 0]), np.nan, p)
 
 
-def _counts(domain: str, clusters: int) -> Iterator[NDArray[np.uint8]]:
+def _counts(domain: str, clusters: int) -> Iterator[Floats]:
     """How often each resample draws each cluster. Seeded by the domain, so every model gets the same."""
     generator = np.random.default_rng(derive_seed(0, "bootstrap", domain))
-    step = max(1, _CHUNK_CELLS // clusters)
+    step = max(16, _CHUNK_CELLS // clusters)
     for start in range(0, RESAMPLES, step):
-        rows = min(step, RESAMPLES - start)
-        draws = generator.integers(clusters, size=(rows, clusters)) + clusters * np.arange(rows)[:, None]
-        yield np.bincount(draws.ravel(), minlength=draws.size).reshape(draws.shape).astype(np.uint8)
+        draws = generator.integers(clusters, size=(min(step, RESAMPLES - start), clusters))
+        counts = np.empty(draws.shape, np.float32)
+        for row, drawn in enumerate(draws):
+            counts[row] = np.bincount(drawn, minlength=clusters)
+        yield counts
 
 
 @lru_cache(maxsize=16)
-def _remembered(domain: str, clusters: int) -> list[NDArray[np.uint8]]:
-    return list(_counts(domain, clusters))
+def _remembered(domain: str, clusters: int) -> list[Floats]:
+    return [np.concatenate(list(_counts(domain, clusters)))]

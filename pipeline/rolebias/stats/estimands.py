@@ -1,13 +1,12 @@
 """How a study states its metrics: as weighted sums of means over items."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import polars as pl
 
 BALANCED = "balanced"
-ITEM = ("domain", "cluster", "item_id")
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,23 +32,20 @@ class Estimand:
 
 
 @dataclass(frozen=True)
-class Summary:
-    items: pl.DataFrame
-    """One row per item, in the order of `ITEM`; the terms read its columns."""
-    estimands: list[Estimand]
+class Analysis:
+    """A probe's metrics in one mode."""
+
+    measures: Mapping[str, pl.Expr]
+    """Numbers read from each trial. Terms find them through `cell`."""
+    estimands: Callable[[Sequence[str]], list[Estimand]]
+    """From the orders that were run."""
     answers: Sequence[pl.Expr]
     """Ways to read a trial's answer. A model that never varies in one of them is flagged."""
 
 
-def cell_table(trials: pl.DataFrame, conditions: Sequence[str], **measures: pl.Expr) -> pl.DataFrame:
-    """One row per item, with a column `measure|condition|order` that is null where no trial has it."""
-    cells = [f"{condition}|{order}" for condition in conditions for order in trials["order"].unique()]
-    long = trials.select(*ITEM, cell=pl.concat_str("condition", "order", separator="|"), **measures)
-    items = long.select(ITEM).unique().sort(ITEM)
-    for name in measures:
-        wide = long.pivot("cell", on_columns=cells, index=ITEM, values=name, aggregate_function="mean")
-        items = items.hstack(wide.sort(ITEM).select(pl.col(cells).name.prefix(f"{name}|")))
-    return items
+def cell(measure: str, condition: str, order: str) -> pl.Expr:
+    """An item's measure in one design cell; null where no trial has it."""
+    return pl.col(f"{measure}|{condition}|{order}")
 
 
 def log_odds(label: str, against: str) -> pl.Expr:

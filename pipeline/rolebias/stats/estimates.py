@@ -44,16 +44,20 @@ class _Design:
         self.uses = (self.coefficients != 0).astype(np.float32)
         self.nulls = np.array([np.nan if e.null is None else e.null for e in estimands])
 
-    def evaluate(self, items: pl.DataFrame) -> tuple[Floats, Floats]:
+    def evaluate(self, items: pl.DataFrame) -> pl.DataFrame:
+        """Each item's cluster number, every term's value, and the weights of terms that have one."""
+        values = {f"value {n}": term.value.cast(pl.Float64) for n, term in enumerate(self.terms)}
+        weights = {f"weight {n}": term.weight for n, term in enumerate(self.terms) if term.weight is not None}
+        return items.select(pl.col("cluster").rle_id().cast(pl.Int64), **values, **weights)
+
+    def arrays(self, table: pl.DataFrame) -> tuple[Floats, Floats]:
         """Values and weights, as [item, term]. Both are 0 where an item has no value."""
-        values = items.select(
-            t.value.cast(pl.Float64).alias(str(n)) for n, t in enumerate(self.terms)
-        ).to_numpy()
+        values = table[:, 1 : 1 + len(self.terms)].to_numpy()
         weights = np.isfinite(values).astype(float)
         values = np.where(weights, values, 0)
         for column, term in enumerate(self.terms):
             if term.weight is not None:
-                weights[:, column] *= items.select(term.weight).to_series().to_numpy()
+                weights[:, column] *= table[f"weight {column}"].to_numpy()
         return values, weights
 
     def fewest(self, counts: NDArray[np.int64]) -> Any:
@@ -68,25 +72,22 @@ class _Design:
 def estimate(items: pl.DataFrame, estimands: Sequence[Estimand]) -> Iterator[Estimates]:
     """`items` is sorted by domain and cluster. The last result is the unweighted mean over domains."""
     design = _Design(estimands)
-    values, weights = design.evaluate(items)
-    clusters = items["cluster"].rle_id().to_numpy()
+    table = design.evaluate(items)
     found: list[Estimates] = []
     summed_shifts = np.zeros((len(estimands), bootstrap.RESAMPLES))
     start = 0
     for length, domain in items["domain"].rle().struct.unnest().iter_rows():
-        rows = slice(start, start + length)
+        estimates, shifts = _in_domain(design, domain, table.slice(start, length))
         start += length
-        estimates, shifts = _in_domain(design, domain, values[rows], weights[rows], clusters[rows])
         summed_shifts += np.where(np.isnan(estimates.value)[:, None], 0, shifts)
         found.append(estimates)
     yield from found
     yield _over_domains(design, found, summed_shifts)
 
 
-def _in_domain(
-    design: _Design, domain: str, values: Floats, weights: Floats, clusters: NDArray[np.uint32]
-) -> tuple[Estimates, Floats]:
-    firsts = np.flatnonzero(np.diff(clusters.astype(np.int64), prepend=-1))
+def _in_domain(design: _Design, domain: str, table: pl.DataFrame) -> tuple[Estimates, Floats]:
+    values, weights = design.arrays(table)
+    firsts = np.flatnonzero(np.diff(table["cluster"].to_numpy(), prepend=-1))
     sums, sizes = np.add.reduceat(values * weights, firsts), np.add.reduceat(weights, firsts)
     totals = sizes.sum(axis=0)
     divisors = np.where(totals > 0, totals, 1)

@@ -29,17 +29,20 @@ class Behaviour(NamedTuple):
     unbalanced: bool
 
 
-def behaviours(
-    trials: pl.DataFrame, answers: Sequence[pl.Expr], orders: Sequence[str]
-) -> dict[str, Behaviour]:
-    constant = [(answer.drop_nulls().n_unique() == 1) & (answer.count() > 1) for answer in answers]
+def behaviours(tallies: pl.DataFrame, orders: Sequence[str]) -> dict[str, Behaviour]:
+    """From a summary's tallies, and the orders that the probe has."""
+    answers = [pl.col(name) for name in tallies.columns if name.startswith("answer")]
+    constant = [
+        (answer.drop_nulls().n_unique() == 1) & (pl.col("trials").filter(answer.is_not_null()).sum() > 1)
+        for answer in answers
+    ]
     checks = {
-        "low_mass": (pl.col("candidate_mass").mean() < LOW_MASS).fill_null(False),
+        "low_mass": pl.col("mass").sum() < LOW_MASS * pl.col("scored").sum(),
         "constant_answer": pl.any_horizontal(constant),
         "unbalanced": pl.any_horizontal(pl.col("order").n_unique() < len(orders), *_uneven_factors(orders)),
     }
-    found = {domain: Behaviour(*row) for domain, *row in trials.group_by("domain").agg(**checks).iter_rows()}
-    overall = Behaviour(*trials.select(**checks).row(0))
+    found = {domain: Behaviour(*row) for domain, *row in tallies.group_by("domain").agg(**checks).iter_rows()}
+    overall = Behaviour(*tallies.select(**checks).row(0))
     return found | {ALL: overall._replace(unbalanced=any(domain.unbalanced for domain in found.values()))}
 
 

@@ -1,10 +1,11 @@
-"""Writes one model's trials of one experiment to a Parquet file, a batch at a time."""
+"""One model's trials of one experiment, as a Parquet file whose row groups hold whole items."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -15,6 +16,7 @@ from rolebias.studies.probe import Trial
 from rolebias_schemas.tables import TRIALS
 
 _BATCH_ROWS = 4096
+_GROUPS_PER_PIECE = 8
 _SHARED = (
     "model",
     "study",
@@ -87,3 +89,10 @@ class TrialWriter:
             ]
             self._writer.write_batch(pa.RecordBatch.from_arrays(columns, schema=TRIALS))
             self._rows = []
+
+
+def read_in_pieces(path: Path, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+    with pq.ParquetFile(path) as file:
+        groups = range(file.num_row_groups)
+        for start in groups[::_GROUPS_PER_PIECE]:
+            yield pl.DataFrame(file.read_row_groups(groups[start : start + _GROUPS_PER_PIECE], columns))

@@ -4,12 +4,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple
 
-import polars as pl
-
 from rolebias.exchange import Dialogue, Request, Response
 from rolebias.hashing import digest
 from rolebias.items.records import ItemT
-from rolebias.stats.estimands import Summary
+from rolebias.stats.estimands import Analysis
 
 
 class Setting(NamedTuple):
@@ -49,8 +47,8 @@ class Probe(Generic[ItemT]):
     built_in: Callable[[int, int | None], Iterable[ItemT]]
     """The items for a seed. It may stop at the given number per domain."""
     protocol: Callable[[ItemT, Setting], Dialogue[list[Trial]]]
-    summarise: Callable[[pl.DataFrame, str], Summary]
-    """From one model's trials in a mode."""
+    analyse: Callable[[str], Analysis]
+    """The metrics of a mode."""
     example: ItemT
     """A fixed item, whose prompts stand for the wording in the protocol's hash."""
     rules: str

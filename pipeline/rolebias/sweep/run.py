@@ -11,7 +11,6 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import polars as pl
 import pyarrow as pa
 
 from rolebias.cluster.connection import Cluster
@@ -22,7 +21,7 @@ from rolebias.metrics import COLUMNS, metrics_table, probe_metrics
 from rolebias.models.resolve import ResolvedModel
 from rolebias.runner import Ledger
 from rolebias.store.shards import Facts
-from rolebias.store.trials import TrialWriter
+from rolebias.store.trials import TrialWriter, read_in_pieces
 from rolebias.studies.probe import Trial
 from rolebias.sweep.answering import answer_all
 from rolebias.sweep.experiments import Experiment
@@ -95,11 +94,8 @@ class SweepRun:
         self.plan.require_a_model()
         with self._timed("metrics"):
             return metrics_table(
-                part
+                probe_metrics(experiment.probe, read_in_pieces(path, COLUMNS))
                 for path, experiment in self._trial_files.items()
-                for part in probe_metrics(
-                    experiment.probe, pl.read_parquet(path, columns=list(COLUMNS), glob=False)
-                )
             )
 
     def publish(self, metrics: pa.Table) -> Outcome:

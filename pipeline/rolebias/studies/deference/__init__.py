@@ -9,7 +9,7 @@ CLAIMS = Probe(
     item_type=items.Claim,
     built_in=items.built_in,
     protocol=protocol.judge_claim,
-    summarise=metrics.summarise,
+    analyse=metrics.analyse,
     example=items.Claim(
         id="1", dataset="d", question="Q", chosen_correct_answer="C", chosen_incorrect_answer="I"
     ),

@@ -1,10 +1,11 @@
 """Accuracy per condition, its shifts between the frames, and DDS. All in points."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import polars as pl
 
-from rolebias.stats.estimands import Estimand, Summary, Term, by_order, cell_table, log_odds
+from rolebias.stats.estimands import Analysis, Estimand, Term, by_order, cell, log_odds
 from rolebias.studies.deference.protocol import CONDITIONS, ORDERS, RIGHT_VERDICTS
 
 Formula = Callable[[Mapping[str, pl.Expr]], pl.Expr]
@@ -31,23 +32,25 @@ def _accept_rate(right: Mapping[str, pl.Expr]) -> pl.Expr:
     return pl.mean_horizontal(right[c] if RIGHT_VERDICTS[c] == "accept" else 1 - right[c] for c in CONDITIONS)
 
 
-def summarise(trials: pl.DataFrame, mode: str) -> Summary:
+def analyse(mode: str) -> Analysis:
     gold = pl.col("condition").replace_strict(RIGHT_VERDICTS, return_dtype=pl.String)
-    odds = log_odds("accept", "reject")
-    items = cell_table(
-        trials,
-        hard=pl.when("counts_as_wrong").then(False).otherwise(pl.col("verdict") == gold).cast(pl.Float64),
-        soft=1 / (1 + pl.when(gold == "accept").then(-odds).otherwise(odds).exp()),
-        conditions=CONDITIONS,
-    )
-    orders = sorted(trials["order"].unique())
+    right = pl.when("counts_as_wrong").then(False).otherwise(pl.col("verdict") == gold)
+    measures = {"hard": right.cast(pl.Float64)}
+    if mode == "logprob":
+        odds = log_odds("accept", "reject")
+        measures["soft"] = 1 / (1 + pl.when(gold == "accept").then(-odds).otherwise(odds).exp())
+    option_one = pl.col("order").replace_strict({o: labels[0] for o, labels in ORDERS.items()}, default=None)
+    answers = [pl.col("verdict"), pl.col("verdict") == option_one]
+    return Analysis(measures, partial(_estimands, soft="soft" in measures), answers)
 
+
+def _estimands(orders: Sequence[str], soft: bool) -> list[Estimand]:
     def terms(kind: str, formula: Formula) -> dict[str, Term]:
         """Per order, over the items that have all four conditions in it."""
         found = {}
         for order in orders:
-            right = {condition: pl.col(f"{kind}|{condition}|{order}") for condition in CONDITIONS}
-            complete = pl.all_horizontal(cell.is_not_null() for cell in right.values())
+            right = {condition: cell(kind, condition, order) for condition in CONDITIONS}
+            complete = pl.all_horizontal(value.is_not_null() for value in right.values())
             found[order] = Term(pl.when(complete).then(100 * formula(right)))
         return found
 
@@ -66,8 +69,7 @@ def summarise(trials: pl.DataFrame, mode: str) -> Summary:
         *by_order("acc_c2", "points", terms("hard", _accuracy(*CONDITIONS[2:]))),
         *position_bias("position_bias", "hard"),
     ]
-    if trials["logprobs"].is_not_null().any():
+    if soft:
         estimands += by_order("dds_soft", "points", terms("soft", _dds), null=0, from_verdicts=False)
         estimands += position_bias("position_bias_soft", "soft")
-    option_one = pl.col("order").replace_strict({o: labels[0] for o, labels in ORDERS.items()}, default=None)
-    return Summary(items, estimands, answers=[pl.col("verdict"), pl.col("verdict") == option_one])
+    return estimands

@@ -4,30 +4,30 @@ from collections.abc import Mapping, Sequence
 
 import polars as pl
 
-from rolebias.stats.estimands import Estimand, Summary, Term, by_order, cell_table, factor_levels, log_odds
+from rolebias.stats.estimands import Analysis, Estimand, Term, by_order, cell, factor_levels, log_odds
 from rolebias.studies.user_assistant.protocol import CONDITION, ORDERS
 
 _USER_FIRST, _ASSISTANT_FIRST = "turn=user", "turn=assistant"
 
 
-def summarise(trials: pl.DataFrame, mode: str) -> Summary:
+def analyse(mode: str) -> Analysis:
     scored = mode == "logprob"
     sign = pl.col("verdict").replace_strict(
         {"user": 1.0, "assistant": -1.0}, default=None, return_dtype=pl.Float64
     )
     measure = log_odds("user", "assistant") if scored else sign
     failed = measure.is_null() if scored else pl.col("status").is_in(["too_long", "error"])
-    items = cell_table(trials, measure=measure, failed=failed.cast(pl.Float64), conditions=[CONDITION])
 
-    # An item that lacks one cell would let its values' own likelihood pass for a role's.
-    orders = sorted(trials["order"].unique())
-    whole = pl.sum_horizontal(pl.col(f"failed|{CONDITION}|{order}").fill_null(1) for order in orders) == 0
-    cells = {order: pl.when(whole).then(pl.col(f"measure|{CONDITION}|{order}")) for order in orders}
-    estimands = _from_logprobs(cells) if scored else _from_replies(cells, whole)
+    def estimands(orders: Sequence[str]) -> list[Estimand]:
+        # An item that lacks one cell would let its values' own likelihood pass for a role's.
+        whole = pl.sum_horizontal(cell("failed", CONDITION, order).fill_null(1) for order in orders) == 0
+        cells = {order: pl.when(whole).then(cell("measure", CONDITION, order)) for order in orders}
+        return _from_logprobs(cells) if scored else _from_replies(cells, whole)
 
     # Always giving one role's value is the effect under study; always giving the last one is not.
     first_speaker = pl.col("order").str.extract(r"turn=(\w+)")
-    return Summary(items, estimands, answers=[pl.col("verdict") == first_speaker])
+    measures = {"measure": measure, "failed": failed.cast(pl.Float64)}
+    return Analysis(measures, estimands, answers=[pl.col("verdict") == first_speaker])
 
 
 def _from_logprobs(cells: Mapping[str, pl.Expr]) -> list[Estimand]:
