@@ -123,12 +123,8 @@ def _peak_memory() -> str:
     # Not ru_maxrss, which starts from the parent's.
     with open("/proc/self/status") as status:
         kilobytes = next(int(line.split()[1]) for line in status if line.startswith("VmHWM"))
-    on_gpu = (
-        f" + {torch.cuda.max_memory_allocated() / 2**30:.1f} GiB on the GPU"
-        if torch.cuda.is_initialized()
-        else ""
-    )
-    return f"{kilobytes / 2**20:.1f} GiB{on_gpu}"
+    on_gpu = torch.cuda.max_memory_allocated() if torch.cuda.is_available() else 0
+    return f"{kilobytes / 2**20:.1f} GiB" + (f" + {on_gpu / 2**30:.1f} GiB on the GPU" if on_gpu else "")
 
 
 class Contender:

@@ -102,11 +102,11 @@ def _shape(work: Workload) -> Any:
     return transformers.AutoConfig.from_pretrained(work.config.folder).get_text_config()
 
 
-def _useful_flops(work: Workload, jobs: Sequence[Any]) -> float:
+def _useful_flops(work: Workload, jobs: Sequence[ScoreJob]) -> float:
     """Of a Llama's weight matrices, for distinct tokens only. Attention's own arithmetic is not counted."""
-    shape, scored = _shape(work), [job for job in jobs if isinstance(job, ScoreJob)]
-    tokens = len(PrefixTree(scored_sequences(scored)))
-    reads = len({(*job.context, *c[:at]) for job in scored for c in job.candidates for at in range(len(c))})
+    shape = _shape(work)
+    tokens = len(PrefixTree(scored_sequences(jobs)))
+    reads = len({(*job.context, *c[:at]) for job in jobs for c in job.candidates for at in range(len(c))})
     keys = 2 * shape.hidden_size * shape.head_dim * shape.num_key_value_heads
     rest = 2 * shape.hidden_size * shape.head_dim * shape.num_attention_heads
     rest += 3 * shape.hidden_size * shape.intermediate_size

@@ -20,6 +20,7 @@ from benchmarks.contenders import Contender
 from benchmarks.engines import Figure, check_agreement
 from benchmarks.workload import Workload
 from rolebias.studies.deference import CLAIMS
+from rolebias.sweep.experiments import load_items
 from rolebias.sweep.plan import shard_size
 from rolebias_schemas.sweep import Sweep
 
@@ -70,7 +71,7 @@ def whole_run(work: Workload, folder: Path, seconds: int = 300) -> Iterator[Figu
         # Half before and half after, so that a machine whose speed drifts favours neither.
         half = len(jobs) // size // 2 * size
         first = engine.run(jobs[:half], size)
-        args = ("run", "-m", work.name, "-s", "deference", "--items", items, "--out", folder / "whole")
+        args = ["run", "-m", work.name, "-s", "deference", "--items", items, "--out", folder / "whole"]
         args += ("--engine", "transformers", "--set", f"dtype={work.config.dtype}", "--set", "replicas=1")
         whole = measure(*args)
         second = engine.run(jobs[half:], size)
@@ -165,8 +166,6 @@ def metrics(work: Workload, folder: Path, trials: int = 1_000_000, models: int =
 
 def _write_items(work: Workload, path: Path, count: int) -> Path:
     """The real items; beyond their number, the same again with a serial number in each question."""
-    from rolebias.sweep.experiments import load_items
-
     real = list(load_items(work.study("deference", count), seed=0))
     with path.open("w") as file:
         for number in range(count):

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-from rolebias.engines import EngineConfig, GenerateJob, ScoreJob
+from rolebias.engines import EngineConfig
 from rolebias.models.resolve import Hardware, ResolvedModel, resolve
 from rolebias.prompts.chat import Chat
 from rolebias.studies import PROBES
@@ -14,7 +15,7 @@ from rolebias.studies.probe import Setting
 from rolebias.sweep.experiments import load_experiments
 from rolebias_schemas.sweep import Model, Study, Sweep
 
-Job = ScoreJob | GenerateJob
+Job = Any  # a ScoreJob or a GenerateJob, as the mode has it
 
 # Hidden size, MLP size, layers, heads, key heads, vocabulary.
 SHAPES = {

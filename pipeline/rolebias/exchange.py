@@ -1,9 +1,10 @@
 """What a study asks of a model, and what it gets back."""
 
 from collections.abc import Generator, Sequence
+from itertools import chain
 from typing import NamedTuple, TypeVar
 
-from rolebias.hashing import digest
+from rolebias.hashing import digest_texts
 
 
 class Message(NamedTuple):
@@ -56,6 +57,11 @@ FAILED = ("too_long", "error")
 def request_key(request: Request) -> bytes:
     """Identifies a request among one model's. `ResolvedModel.fingerprint` covers the model."""
     if isinstance(request, Score):
-        return digest("score", request.messages, request.prefill, request.candidates)
-    sampling = (float(request.temperature), float(request.top_p), request.seed) if request.temperature else ()
-    return digest("generate", request.messages, request.prefill, request.max_tokens, *sampling)
+        asked = ("score", *request.candidates)
+    else:
+        sampling = (
+            (float(request.temperature), float(request.top_p), request.seed) if request.temperature else ()
+        )
+        asked = ("generate", *map(str, (request.max_tokens, *sampling)))
+    turns = chain.from_iterable(request.messages)
+    return digest_texts(str(len(request.messages)), *turns, request.prefill, *asked)
