@@ -1,11 +1,13 @@
 """What is timed. Each contender has a process of its own, so that start-up and memory are its own."""
 
+import importlib.metadata
 import multiprocessing
 import os
 import time
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any, NamedTuple, Self
+from unittest import mock
 
 from rolebias.engines import EngineConfig, GenerateJob, ScoreJob, load_engine
 from rolebias.engines.vllm import default_args, default_environment
@@ -42,7 +44,14 @@ class _Harness:
         self.kind = kind
         if kind == "vllm":
             os.environ.update(default_environment(config) | os.environ)
-            from lm_eval.models.vllm_causallms import VLLM
+            import vllm.entrypoints.llm
+
+            # The harness looks vLLM's version up under a name that the CPU build does not have.
+            version = importlib.metadata.version
+            with mock.patch(
+                "importlib.metadata.version", lambda n: vllm.__version__ if n == "vllm" else version(n)
+            ):
+                from lm_eval.models.vllm_causallms import VLLM
 
             args = default_args(config) | config.args | {"skip_tokenizer_init": False}
             self.model = VLLM(config.folder, **args)
