@@ -37,22 +37,20 @@ class Usage(NamedTuple):
     """The sum of each process's own peak: driver, Ray, actors and Prefect."""
 
 
-def measure(*args: object) -> Usage:
+def measure(*args: object, memory: bool = False) -> Usage:
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
     start = time.perf_counter()
     driver = psutil.Popen([_ROLEBIAS, *map(str, args)], stdout=subprocess.DEVNULL, env=environment)
     peaks: dict[int, int] = {}
-    for tick in range(sys.maxsize):
-        # Unlike wait, this leaves the driver's own CPU time to be read.
-        if os.waitid(os.P_PID, driver.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
-            break
-        for process in [driver, *driver.children(recursive=True)] if tick % 50 == 49 else ():
+    # Unlike wait, waitid leaves the driver's own CPU time to be read. Polling would slow a model down.
+    while not os.waitid(os.P_PID, driver.pid, os.WEXITED | os.WNOWAIT | (os.WNOHANG if memory else 0)):
+        for process in [driver, *driver.children(recursive=True)]:
             with suppress(OSError, StopIteration):
                 lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
                 peaks[process.pid] = next(
                     1024 * int(line.split()[1]) for line in lines if line.startswith("VmHWM")
                 )
-        time.sleep(0.01)
+        time.sleep(0.5)
     seconds, cpu = time.perf_counter() - start, sum(driver.cpu_times()[:2])
     if driver.wait():
         raise SystemExit(f"rolebias {args[0]} failed.")
@@ -116,6 +114,7 @@ def overhead(work: Workload, folder: Path, prompts: int = 100_000) -> Iterator[F
             f"replicas={min(work.threads, 8)}",
             "--out",
             out,
+            memory=True,
         )
         if (computed := json.loads((out / "run.json").read_text())["counts"]["computed"]) != count:
             raise SystemExit(f"{computed:,} prompts were computed, not {count:,}.")

@@ -134,6 +134,12 @@ def test_an_unreachable_prefect_server_is_bad_input(start, stub, out):
     assert "PREFECT_API_URL does not answer" in command.log.read_text()
 
 
+def test_an_unreachable_ray_cluster_is_bad_input(start, stub, out):
+    command = start("-m", stub, "--engine", ENGINE, *SWEEP, "--out", out, "--ray-address", "127.0.0.1:1")
+    command.finish(2)
+    assert "Cannot join the Ray cluster at 127.0.0.1:1" in command.log.read_text()
+
+
 def test_each_gpu_gets_one_actor(start, stub, out):
     # Logical GPUs need no hardware, but the private cluster looks for them only beside this program.
     tools = stub.with_name("bin")

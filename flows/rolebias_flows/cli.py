@@ -115,10 +115,14 @@ def run(
 
         sys.exit(0 if print_dry_run(sweep) else PARTLY_FAILED)
 
-    from rolebias.report.terminal import print_metrics
-    from rolebias_flows.flows import run_sweep
+    from rolebias_flows.server import PrefectApi
 
-    outcome = run_sweep(sweep)
+    # An embedded server takes the longest to start, so it goes before the other imports.
+    with PrefectApi() as api:
+        from rolebias.report.terminal import print_metrics
+        from rolebias_flows.flows import run_sweep
+
+        outcome = run_sweep(sweep, api)
     print_metrics(outcome.metrics)
     summary = "{requests:,} requests: {reused:,} reused, {computed:,} computed, {failed:,} failed."
     log.info("%s Results are in %s.", summary.format(**outcome.counts), outcome.folder)
@@ -162,8 +166,10 @@ def score(requests: Path, assignments: tuple[str, ...], out: Path, **options: An
     """
     from rolebias.sweep.settings import load_sweep
     from rolebias_flows.flows import score_prompts
+    from rolebias_flows.server import PrefectApi
 
-    failed = score_prompts(requests, load_sweep(None, options, assignments), out)
+    with PrefectApi() as api:
+        failed = score_prompts(requests, load_sweep(None, options, assignments), out, api)
     log.info("Scores are in %s.", out)
     sys.exit(PARTLY_FAILED if failed else 0)
 

@@ -24,7 +24,9 @@ def serve(listener: int) -> None:
     import uvicorn
     from prefect.server.api.server import create_app
 
-    config = uvicorn.Config(create_app(ephemeral=True, final=True), log_level="error", lifespan="on")
+    # Background services would only take CPU time from the model.
+    app = create_app(webserver_only=True, ephemeral=True, final=True)
+    config = uvicorn.Config(app, log_level="error", lifespan="on")
     uvicorn.Server(config).run(sockets=[socket.socket(fileno=listener)])
 
 

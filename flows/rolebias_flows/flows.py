@@ -19,9 +19,9 @@ from rolebias_schemas.sweep import Sweep
 T = TypeVar("T")
 
 
-def run_sweep(sweep: Sweep) -> Outcome:
+def run_sweep(sweep: Sweep, api: PrefectApi) -> Outcome:
     plan = Plan(sweep)
-    with plan.folder.lease(), PrefectApi() as api, Cluster(sweep.ray_address) as cluster:
+    with plan.folder.lease(), Cluster(sweep.ray_address) as cluster:
         run = SweepRun(plan, cluster)
         run.prepare()  # while the embedded server starts
 
@@ -37,12 +37,11 @@ def run_sweep(sweep: Sweep) -> Outcome:
         return _flow("rolebias-sweep", stages, api)
 
 
-def score_prompts(source: Path, sweep: Sweep, out: Path) -> int:
+def score_prompts(source: Path, sweep: Sweep, out: Path, api: PrefectApi) -> int:
     """Returns how many prompts failed."""
     with Cluster(sweep.ray_address) as cluster:
         run = ScoringRun(source, sweep, out, cluster)
-        with PrefectApi() as api:
-            return _flow("rolebias-score", lambda: _task("score", run.run), api)
+        return _flow("rolebias-score", lambda: _task("score", run.run), api)
 
 
 def _score_model(run: SweepRun, model: PlannedModel) -> None:

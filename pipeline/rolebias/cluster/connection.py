@@ -4,6 +4,7 @@ import importlib.util
 import logging
 import os
 import shutil
+import socket
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
@@ -54,10 +55,8 @@ class Cluster:
         if not self.address:
             # Without a GPU there is nothing to ask, and a sweep with nothing new never starts Ray.
             return Hardware(self._nodes[0].gpus if _may_have_gpu() else 0, _has_vllm())
-        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
         node = max(self._nodes, key=lambda node: (node.gpus, node.cpus))
-        where = NodeAffinitySchedulingStrategy(node.id, soft=False)
+        where = self.ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node.id, soft=False)
         try:
             has_vllm = self.ray.get(
                 self.ray.remote(num_cpus=0, scheduling_strategy=where)(_has_vllm).remote()
@@ -81,10 +80,7 @@ class Cluster:
     @cached_property
     def ray(self) -> Any:
         """The `ray` module, connected."""
-        loopback = not self.address or urlsplit(f"//{self.address.split('://')[-1]}").hostname in (
-            "localhost",
-            "127.0.0.1",
-        )
+        loopback = not self.address or _endpoint(self.address)[0] in ("localhost", "127.0.0.1")
         for name, value in (_NO_REPORTS | (_LOOPBACK if loopback else {})).items():
             os.environ.setdefault(name, value)
         import ray
@@ -95,6 +91,9 @@ class Cluster:
         if self.address:
             self._cleanup.callback(ray.shutdown)
             try:
+                host, port = _endpoint(self.address)
+                if port:  # Ray itself would go on trying for minutes
+                    socket.create_connection((host, port), timeout=20).close()
                 ray.init(self.address, **options)
             except Exception as error:
                 raise InputError(
@@ -125,6 +124,14 @@ class Cluster:
         if not any(node.cpus or node.gpus for node in nodes):
             raise InputError(f"The Ray cluster at {self.address} has no CPUs or GPUs. Start a worker first.")
         return nodes
+
+
+def _endpoint(address: str) -> tuple[str | None, int | None]:
+    try:
+        parts = urlsplit(f"//{address.split('://')[-1]}")
+        return parts.hostname, parts.port
+    except ValueError as error:
+        raise InputError(f"{address} is not a Ray address. Write it as HOST:PORT.") from error
 
 
 def _share_cores(nodes: list[int], wanted: int | None) -> list[Slot]:

@@ -1,7 +1,6 @@
 """The stages of a planned sweep: each model's trials, then metrics, then publishing."""
 
 import json
-import logging
 import platform
 import time
 from collections.abc import Iterator
@@ -27,8 +26,6 @@ from rolebias.sweep.answering import answer_all
 from rolebias.sweep.experiments import Experiment
 from rolebias.sweep.plan import Plan, PlannedModel, shard_size
 from rolebias_schemas.tables import MODELS
-
-log = logging.getLogger(__name__)
 
 _LIBRARIES = ("rolebias", "prefect", "ray", "polars", "pyarrow", "transformers", "tokenizers", "torch")
 
