@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import socket
 from pathlib import Path
 
 import pytest
@@ -38,11 +39,21 @@ def user_environment(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def prefect_url():
-    with PrefectApi() as api, api.connected():
-        from prefect.settings import get_current_settings
+    """A whole server, as a user would have: unlike the embedded one, it records tasks."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    os.environ["PREFECT_API_URL"] = f"http://127.0.0.1:{port}/api"
+    with PrefectApi():  # for its settings, which must precede Prefect's import
+        from prefect.events.worker import EventsWorker
+        from prefect.logging.handlers import APILogWorker
+        from prefect.server.api.server import SubprocessASGIServer
 
-        os.environ["PREFECT_API_URL"] = get_current_settings().api.url
-        yield os.environ["PREFECT_API_URL"]
+    server = SubprocessASGIServer(port)
+    server.start(timeout=180)
+    yield server.api_url
+    EventsWorker.drain_all()
+    APILogWorker.drain_all()
+    server.stop()
 
 
 @pytest.fixture(scope="session")
