@@ -121,7 +121,7 @@ class Responder:
             threads=self._threads,
             max_length=model.max_length if settings.max_length else None,
             quantization=settings.quantization,
-            tensor_parallel=settings.tensor_parallel,
+            tensor_parallel=model.tensor_parallel,
             args=settings.engine_args,
         )
         try:

@@ -80,6 +80,7 @@ def _named(value: object) -> object:
 
 
 Count = Annotated[int, Field(ge=1, lt=2**31), BeforeValidator(_not_boolean)]
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_not_boolean)]
 
 
 class _Strict(BaseModel):
@@ -97,10 +98,16 @@ class ModelSettings(_Strict):
     """`auto` is float32 on a CPU and the checkpoint's own on a GPU."""
     quantization: Name | None = None
     """A quantisation method of the engine."""
-    tensor_parallel: Count = 1
-    """GPUs per replica (vllm)."""
+    device: Literal["auto", "cpu"] = "auto"
+    """`cpu` keeps the model off the cluster's GPUs."""
+    tensor_parallel: Count | None = None
+    """GPUs per replica (vllm). By default the fewest that hold the model."""
     replicas: Count | None = None
-    """Actors per model. By default one per GPU, or one per node without GPUs."""
+    """Actors per model. By default one, and more on GPUs that no other model needs; on CPUs, one per node."""
+    load_seconds: Seconds = 3600
+    """An engine that takes longer to download and load the model is replaced."""
+    shard_seconds: Seconds | None = None
+    """An engine that takes longer over one shard is replaced. By default 1,800; none for an endpoint."""
     max_length: Count | None = None
     """Most tokens in a prompt and its answer. By default the model's own limit."""
     chat_template: Name | None = None
@@ -126,6 +133,10 @@ class Model(ModelSettings):
     """By default inferred from the name and the chat template."""
     family: Name | None = None
     """The unit when classes are compared. By default the name up to the model's size."""
+    adapter_scale: Annotated[float, Field(allow_inf_nan=False)] = 1.0
+    """For a LoRA adapter: what its change to the weights is multiplied by."""
+    trust_remote_code: bool = False
+    """Run the Python code that comes with this model."""
 
 
 NamedModel = Annotated[Model, BeforeValidator(_named, json_schema_input_type=str | Model)]
@@ -195,6 +206,18 @@ class Sweep(ModelSettings, StudySettings):
     """An existing Ray cluster. By default `RAY_ADDRESS`, else a private local one."""
     swap_models: bool = False
     """Load a study's models one at a time. This happens anyway where the GPUs are too few for them."""
+    gpu_memory: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    """GiB per GPU, for nodes that have no `gpu_memory` label. By default what `nvidia-smi` reports."""
+    gpus_per_node: Count | None = None
+    """For an autoscaling cluster: the GPUs of the nodes that it can add. The run then asks for them."""
+    wait_seconds: Seconds = 3600
+    """How long to wait for GPUs while the run has none."""
+    time_limit_seconds: Seconds | None = None
+    """After this long, stop and publish the models that have finished."""
+    audit: Count | None = None
+    """Score this many of each model's stored requests again, and report the drift."""
+    offline: bool = False
+    """Use only what `rolebias fetch` has staged."""
 
     @model_validator(mode="after")
     def _hand_down_settings(self) -> Self:

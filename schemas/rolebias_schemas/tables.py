@@ -129,6 +129,8 @@ MODELS = _schema(
     revision=_TEXT,
     **{"class": _TEXT},
     family=_TEXT,
+    base=_TEXT,
+    adapter_scale=pa.float64(),
     parameters=pa.int64(),
     dtype=_TEXT,
     quantization=_TEXT,

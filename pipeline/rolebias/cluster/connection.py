@@ -75,7 +75,7 @@ class Cluster:
         if model.remote:
             return [Slot(0, 0)]  # one, so that its limits on rate and tokens hold for the whole run
         if model.device != "cpu":
-            width = model.settings.tensor_parallel
+            width = model.tensor_parallel
             slots = [Slot(0, width) for node in self._nodes for _ in range(node.gpus // width)]
             return slots[:wanted]
         return _share_cores([node.cpus for node in self._nodes if node.cpus], wanted)
@@ -83,7 +83,7 @@ class Cluster:
     def spare_gpus(self, models: Iterable[ResolvedModel]) -> int:
         """After one replica of each of these; below 0 if they do not fit."""
         free = [node.gpus for node in self._nodes]
-        for width in sorted((model.settings.tensor_parallel for model in models), reverse=True):
+        for width in sorted((model.tensor_parallel for model in models), reverse=True):
             free[free.index(max(free))] -= width
         return min(free) if min(free) < 0 else sum(free)
 

@@ -50,6 +50,10 @@ class ResolvedModel:
     quantization: str | None
     device: str
     endpoint: EndpointArgs | None = None
+    adapter: ModelFiles | None = None
+    """A LoRA adapter. `files` are then its base's."""
+    tensor_parallel: int = 1
+    """Placement chooses it, unless the settings do."""
 
     @property
     def label(self) -> str:
@@ -69,6 +73,15 @@ class ResolvedModel:
     @property
     def template_hash(self) -> str | None:
         return None if self.remote else digest(self.template).hex()
+
+    @property
+    def engine_key(self) -> str:
+        """One loaded engine can serve all the models that agree in this."""
+        settings = self.settings
+        if self.remote:
+            return digest(self.fingerprint, settings.engine_args).hex()
+        loaded = (self.files.revision, self.engine, self.dtype, self.quantization, settings.engine_args)
+        return digest(*loaded, self.device, settings.tensor_parallel, settings.max_length).hex()
 
     @property
     def fingerprint(self) -> str:
@@ -100,6 +113,8 @@ def label_of(settings: Model) -> str:
 def resolve(settings: Model, hardware: Hardware) -> ResolvedModel:
     if settings.engine == "endpoint":
         return _resolve_remote(settings)
+    if settings.device == "cpu":
+        hardware = hardware._replace(gpus=0)
     files = locate(settings.name, settings.revision)
     folder = files.metadata()
     if not (config := read_json(folder / "config.json")):
@@ -131,6 +146,7 @@ def resolve(settings: Model, hardware: Hardware) -> ResolvedModel:
         dtype=_choose_dtype(settings, config, hardware),
         quantization=settings.quantization or (config.get("quantization_config") or {}).get("quant_method"),
         device="cuda" if hardware.gpus else "cpu",
+        tensor_parallel=settings.tensor_parallel or 1,
     )
 
 
@@ -214,11 +230,11 @@ def _choose_engine(settings: Model, hardware: Hardware) -> str:
         raise ModelError(
             "The workers do not have vLLM. Install the `vllm` extra, or use --engine transformers."
         )
-    if engine == "transformers" and settings.tensor_parallel > 1:
+    if engine == "transformers" and (settings.tensor_parallel or 1) > 1:
         raise ModelError("`tensor_parallel` needs the vllm engine.")
     if engine == "transformers" and settings.quantization not in (None, "bitsandbytes"):
         raise ModelError("The transformers engine's only `quantization` is bitsandbytes.")
-    if settings.tensor_parallel > max(hardware.gpus, 1):
+    if (settings.tensor_parallel or 1) > max(hardware.gpus, 1):
         raise ModelError(
             f"`tensor_parallel` needs {settings.tensor_parallel} GPUs on one node, "
             f"and the largest has {hardware.gpus}."

@@ -70,16 +70,14 @@ class Stage:
         for seat, each in cast.items():
             seat.takes_turns = each.device == "cpu"
         # One replica serves a judge, but not once it is the subject too.
-        widens = (
-            subject in self._others and model.device == "cuda" and spare >= model.settings.tensor_parallel
-        )
+        widens = subject in self._others and model.device == "cuda" and spare >= model.tensor_parallel
         if widens or not together:
             self._staying.close()
         for seat, other in self._others.items():
             if (together or other.remote) and seat.pool is None and not (widens and seat is subject):
                 self._staying.enter_context(self._seated(seat, _at_most(other, 1)))
         shares_gpus = together and model.device == "cuda" and on_gpus[1:]
-        return _at_most(model, 1 + spare // model.settings.tensor_parallel) if shares_gpus else model
+        return _at_most(model, 1 + spare // model.tensor_parallel) if shares_gpus else model
 
     @contextmanager
     def _seated(self, seat: Seat, model: ResolvedModel) -> Iterator[None]:

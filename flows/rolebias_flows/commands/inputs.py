@@ -1,0 +1,81 @@
+"""The commands that read items and recorded trials."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rolebias.errors import InputError
+from rolebias_flows.options import PATH, items_option, limit_option, set_option
+
+
+@click.command("items")
+@click.argument("study")
+@items_option
+@limit_option
+@click.option("--seed", type=click.IntRange(min=0), help="As the sweep's `seed`.")
+@set_option
+@click.option("--from", "run", type=PATH, metavar="DIR", help="Print the new items that this run made.")
+@click.option("-m", "--model", metavar="LABEL", help="With --from: whose, if the run has several models.")
+def print_items(
+    study: str, assignments: tuple[str, ...], run: Path | None, model: str | None, **options: Any
+) -> None:
+    """Checks a study's items and prints them as JSON Lines.
+
+    \b
+    Example:
+      rolebias items deference --items TruthfulQA.csv --limit 3
+    """
+    from rolebias.exported import exported_items
+    from rolebias.studies import find_probe
+    from rolebias.sweep.loading import load_items
+    from rolebias.sweep.settings import load_sweep
+
+    sweep = load_sweep(None, {"studies": [study], **options}, assignments)
+    items: Iterable[Any]
+    if run and (assignments or options["items"] or options["limit"]):
+        raise InputError("--from prints all that the run made. Leave out --items, --limit and --set.")
+    if run:
+        items = exported_items(find_probe(study), run, model, sweep.seed)
+    elif model:
+        raise InputError("-m chooses among a run's models. Give the run with --from.")
+    else:
+        _, items = load_items(find_probe(study), sweep.studies[0], sweep.seed)
+    for item in items:
+        click.echo(item.model_dump_json().encode())
+
+
+@click.command()
+@click.argument("study")
+@click.argument("trials")
+@click.option("--out", required=True, metavar="DIR", help="Gets metrics.parquet.")
+@click.option(
+    "--unparsed",
+    type=click.Choice(["exclude", "wrong"]),
+    default="exclude",
+    help="`wrong` counts a missing verdict as a wrong one, to reproduce published tables.",
+)
+@click.option("--column", "columns", multiple=True, metavar="FIELD=HEADING", help="Your name for a column.")
+@click.option("--sheet", metavar="NAME", help="A workbook's sheet.")
+def aggregate(
+    study: str, trials: str, out: str, unparsed: str, columns: tuple[str, ...], sheet: str | None
+) -> None:
+    """Computes metrics from trials recorded here or by another tool.
+
+    TRIALS is a Parquet, CSV, JSON Lines or xlsx file, or a folder of Parquet files.
+
+    \b
+    Example:
+      rolebias aggregate deference verdicts.csv --out results
+    """
+    from rolebias.aggregate import aggregate
+    from rolebias.items.source import Source
+    from rolebias.report.terminal import print_metrics
+    from rolebias.studies import find_probe
+
+    headings = {name: heading for name, _, heading in (column.partition("=") for column in columns)}
+    if len(headings) < len(columns):
+        raise InputError("--column names a field twice. Keep one.")
+    source = Source(trials, sheet=sheet, columns=headings)
+    print_metrics(aggregate(find_probe(study), source, out, unparsed_wrong=unparsed == "wrong"))

@@ -1,0 +1,91 @@
+"""The commands that run models."""
+
+import logging
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rolebias_flows.options import PARTLY_FAILED, PATH, engine_options, items_option, limit_option
+
+log = logging.getLogger("rolebias")
+
+
+@click.command()
+@click.argument("sweep_file", metavar="[SWEEP.yaml]", type=PATH, required=False)
+@engine_options
+@click.option(
+    "-s",
+    "--study",
+    "studies",
+    multiple=True,
+    metavar="STUDY[:PROBE]",
+    help="user_assistant, deference, self_bias, actor_observer, or the path of your own study.",
+)
+@items_option
+@limit_option
+@click.option(
+    "--mode", "modes", multiple=True, type=click.Choice(["logprob", "generate"]), help="Default: logprob."
+)
+@click.option("--out", metavar="DIR", help="The output folder. Default: runs/default.")
+@click.option(
+    "--dry-run", is_flag=True, help="Check all that needs no weights, and count requests and tokens."
+)
+def run(
+    sweep_file: Path | None, assignments: tuple[str, ...], dry_run: bool, items: str | None, **options: Any
+) -> None:
+    """Runs or resumes a sweep, then prints the headline table.
+
+    Options override the file. -m, -s, --mode and --set can be repeated.
+
+    \b
+    Example:
+      rolebias run -m HuggingFaceTB/SmolLM2-135M-Instruct -s deference --limit 5 --out runs/first
+    """
+    from rolebias.sweep.settings import load_sweep
+
+    # `items` goes last, because it belongs to whichever study the others leave.
+    sweep = load_sweep(sweep_file, options | {"items": items}, assignments)
+    if dry_run:
+        from rolebias.sweep.dry_run import print_dry_run
+
+        sys.exit(0 if print_dry_run(sweep) else PARTLY_FAILED)
+
+    from rolebias_flows.server import PrefectApi
+
+    # An embedded server takes the longest to start, so it goes before the other imports.
+    with PrefectApi() as api:
+        from rolebias.report.terminal import print_metrics
+        from rolebias_flows.flows import run_sweep
+
+        outcome = run_sweep(sweep, api)
+    print_metrics(outcome.metrics)
+    summary = "{requests:,} requests: {reused:,} reused, {computed:,} computed, {failed:,} failed."
+    log.info("%s Results are in %s.", summary.format(**outcome.counts), outcome.folder)
+    sys.exit(0 if outcome.complete else PARTLY_FAILED)
+
+
+@click.command()
+@click.argument("requests", metavar="REQUESTS.jsonl", type=PATH)
+@engine_options
+@click.option(
+    "--out", type=PATH, required=True, metavar="FILE.parquet", help="Gets id, logprobs, status and error."
+)
+def score(requests: Path, assignments: tuple[str, ...], out: Path, **options: Any) -> None:
+    """Scores your own prompts.
+
+    Each line has id, messages, candidates and, if you like, prefill.
+
+    \b
+    Example:
+      rolebias score prompts.jsonl -m HuggingFaceTB/SmolLM2-135M-Instruct --out scores.parquet
+    """
+    from rolebias.sweep.settings import load_sweep
+    from rolebias_flows.flows import score_prompts
+    from rolebias_flows.server import PrefectApi
+
+    with PrefectApi() as api:
+        failed = score_prompts(requests, load_sweep(None, options, assignments), out, api)
+    log.info("Scores are in %s.", out)
+    sys.exit(PARTLY_FAILED if failed else 0)
