@@ -108,6 +108,8 @@ class Probe(Generic[StudyItemT]):
     """Raises an `InputError` for a setting that cannot run, such as one that lacks a part."""
     export: Callable[[pl.DataFrame, int], Iterable[StudyItem]] | None = None
     """Makes new items of one model's trials, and a seed."""
+    contrast: tuple[str, str] | None = None
+    """Of a user's study: the two conditions whose difference is its effect."""
 
     def __str__(self) -> str:
         return f"{self.study}:{self.name}"

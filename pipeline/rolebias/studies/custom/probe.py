@@ -40,6 +40,7 @@ def as_probe(study: Study, path: Path, wording_hash: str) -> Probe[Any]:
         trial_columns=("condition", "verdict"),
         shown=SHOWN,
         wordings=1 + len(study.wordings),
+        contrast=study.contrast,
     )
 
 
