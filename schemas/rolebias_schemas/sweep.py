@@ -218,6 +218,8 @@ class Sweep(ModelSettings, StudySettings):
     """Score this many of each model's stored requests again, and report the drift."""
     offline: bool = False
     """Use only what `rolebias fetch` has staged."""
+    lock_file: Name = "rolebias.lock.json"
+    """Where `rolebias fetch` records commits. By default `NAME.lock.json`, beside the sweep file."""
 
     @model_validator(mode="after")
     def _hand_down_settings(self) -> Self:

@@ -26,7 +26,7 @@ _ENTRIES: dict[str, tuple[type[BaseModel], type[BaseModel]]] = {
     "studies": (Study, StudySettings),
 }
 _TEXT_SETTINGS = {"name", "label", "revision", "family", "out", "chat_template", "ray_address"}
-_TEXT_SETTINGS |= {"items", "source", "config", "split", "sheet"}
+_TEXT_SETTINGS |= {"items", "source", "config", "split", "sheet", "lock_file"}
 _ONE_STUDY_SETTINGS = Study.model_fields.keys() - StudySettings.model_fields.keys() - {"name"}
 _HINT = "A sweep file maps `models` and `studies` to lists."
 
@@ -41,6 +41,8 @@ class _Loader(StrictLoader):
 def load_sweep(path: Path | None, options: Mapping[str, Any], assignments: Sequence[str] = ()) -> Sweep:
     """`options` are top-level settings, or `items`; `assignments` are KEY=VALUE. Both override the file."""
     raw, lines = read_yaml(path, _Loader, _HINT) if path else ({}, {})
+    if path:
+        raw.setdefault("lock_file", f"{path.stem}.lock.json")
     typed = _anchor_paths(raw, path.parent) if path else {}
     overrides = [([name], value) for name, value in options.items() if value not in (None, (), [])]
     overrides += map(_parse_assignment, assignments)
@@ -113,6 +115,7 @@ def _anchor_paths(raw: dict[str, Any], folder: Path) -> dict[str, Any]:
         anchor(model, "chat_template", always=False)
     anchor(raw, "chat_template", always=False)
     anchor(raw, "out", always=True)
+    anchor(raw, "lock_file", always=True)
     return typed
 
 
