@@ -122,7 +122,6 @@ def test_a_run_in_which_no_model_can_run_keeps_the_last_results(run, out):
         ((*SWEEP, "--set", "models.4.dtype=float32"), "with N from 0; there are 1"),
         ((*SWEEP, "--set", "thinking=true"), "has no think block"),
         ((*SWEEP, "--set", "chat_template=" + "x" * 300), "is neither a file nor a model"),
-        ((*SWEEP, "--set", "tensor_parallel=2"), "needs 2 GPUs"),
         ((*SWEEP, "--engine", "vlm"), "engine cannot be 'vlm': use one of auto, vllm"),
         ((*SWEEP, "--items", "missing.csv"), "missing.csv does not exist"),
         ((*SWEEP, "-s", "user_assistant", "--items", "a.csv"), "--items is for a single study"),

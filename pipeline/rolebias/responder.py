@@ -1,21 +1,19 @@
-"""Answers requests with one model: templates, tokens and an engine, or a server. Runs inside an actor."""
+"""Answers requests: with templates, tokens and an engine, or a server. Runs inside an actor."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from contextlib import suppress
 from typing import NamedTuple
 
 import pyarrow as pa
 
-from rolebias.engines import Completion, Engine, EngineConfig, GenerateJob, ScoreJob, load_engine
-from rolebias.errors import ModelError, brief
+from rolebias.engines import Completion, Engine, GenerateJob, ScoreJob, is_logprob
 from rolebias.exchange import Request, Response
-from rolebias.models.files import count_parameters
+from rolebias.models.loaded import SharedEngine
 from rolebias.models.resolve import ResolvedModel
 from rolebias.prompts.chat import Chat, tokens_needed
 from rolebias.prompts.tokens import PromptError
 from rolebias.store.shards import Facts, decode_requests, encode_responses
 
-_MINUS_INFINITY = -9999.0  # how vLLM can write it
 _NOT_FINITE = Response("error", error="the engine returned a missing or non-finite number")
 
 
@@ -26,19 +24,61 @@ class Answer(NamedTuple):
     tokens_computed: int
 
 
+class Host:
+    """What one actor holds: models with one `engine_key`, and the one engine that serves them all.
+
+    A `ModelError` concerns only the model that was asked. An engine's other exceptions pass through.
+    """
+
+    def __init__(self, models: Sequence[ResolvedModel], threads: int | None = None, spent: int = 0) -> None:
+        """`spent` is what the run has already used of an endpoint's cap on tokens."""
+        self._models, self._spent = models, spent
+        self._shared = SharedEngine(models, threads)
+        self._responders: dict[int, Responder | RemoteResponder] = {}
+
+    def load_for(self, number: int, shard: pa.RecordBatch) -> None:
+        """Loads now whatever `answer` would have to."""
+        if isinstance(responder := self.responder(number), Responder):
+            responder.load_for(shard)
+
+    def answer(self, number: int, shard: pa.RecordBatch) -> Answer:
+        return self.responder(number).answer(shard)
+
+    def is_healthy(self) -> bool:
+        return self._shared.is_healthy()
+
+    def close(self) -> None:
+        self._shared.close()
+
+    def responder(self, number: int) -> "Responder | RemoteResponder":
+        model = self._models[number]
+        if model.remote:
+            number = 0  # they differ only in their labels, and share a cap
+        if number not in self._responders:
+            self._responders[number] = (
+                RemoteResponder(model, self._spent) if model.remote else Responder(model, self._shared)
+            )
+        return self._responders[number]
+
+
 class Responder:
-    def __init__(self, model: ResolvedModel, threads: int | None = None) -> None:
-        self._model, self._threads = model, threads
+    def __init__(self, model: ResolvedModel, shared: SharedEngine | None = None) -> None:
+        self._model, self._shared = model, shared or SharedEngine([model])
         self._chat = Chat(model)
-        self._max_length = model.max_length
         self._facts: Facts | None = None
 
     def answer(self, shard: pa.RecordBatch) -> Answer:
-        before = self._engine.info.tokens_computed if self._facts else 0
+        before = self._shared.tokens_computed
         responses = encode_responses(self.respond(decode_requests(shard)))
-        return Answer(
-            responses, self._facts, self._engine.info.tokens_computed - before if self._facts else 0
-        )
+        return Answer(responses, self._facts, self._shared.tokens_computed - before)
+
+    def load_for(self, shard: pa.RecordBatch) -> None:
+        if not self._facts:
+            for request in decode_requests(shard):
+                with suppress(PromptError):
+                    if self._fits(self._length(request)):
+                        self._engine()
+                        return
 
     def respond(self, requests: Sequence[Request]) -> list[Response]:
         responses: dict[int, Response] = {}
@@ -54,7 +94,7 @@ class Responder:
 
         todo = [(index, job) for index, job in jobs.items() if index not in responses]
         if scored := {index: job for index, job in todo if isinstance(job, ScoreJob)}:
-            for index, logprobs in zip(scored, self._engine.score(list(scored.values())), strict=True):
+            for index, logprobs in zip(scored, self._engine().score(list(scored.values())), strict=True):
                 responses[index] = _scored(scored[index], logprobs)
         generated = {index: job for index, job in todo if isinstance(job, GenerateJob)}
         for index, completion in self._generate(generated).items():
@@ -64,8 +104,7 @@ class Responder:
         return [responses[index] for index in range(len(requests))]
 
     def close(self) -> None:
-        if self._facts:
-            self._engine.close()
+        self._shared.close()
 
     def _think(self, requests: Sequence[Request], responses: dict[int, Response]) -> dict[int, str]:
         """Each request's thought. One that leads to no answer gets its response here."""
@@ -74,7 +113,7 @@ class Responder:
         for index, request in enumerate(requests):
             try:
                 jobs[index] = self._chat.thinking_job(request)
-                lengths[index] = tokens_needed(self._chat.job(request, "")) + jobs[index].max_tokens
+                lengths[index] = self._length(request)
             except PromptError as error:
                 responses[index] = Response("error", error=str(error))
         responses |= self._too_long(lengths)
@@ -91,7 +130,7 @@ class Responder:
         return thoughts
 
     def _generate(self, jobs: dict[int, GenerateJob]) -> dict[int, Completion | None]:
-        return dict(zip(jobs, self._engine.generate(list(jobs.values())), strict=True)) if jobs else {}
+        return dict(zip(jobs, self._engine().generate(list(jobs.values())), strict=True)) if jobs else {}
 
     def _generated(self, job: GenerateJob, completion: Completion | None) -> Response:
         if completion is None:
@@ -99,48 +138,39 @@ class Responder:
         text = self._chat.tokenizer.decode(completion.tokens, job.context)
         return Response(text=text, cut_off=completion.stop is None)
 
+    def _length(self, request: Request) -> int:
+        settings = self._model.settings
+        if settings.thinking:
+            return tokens_needed(self._chat.job(request, "")) + settings.thinking_tokens
+        return tokens_needed(self._chat.job(request))
+
+    def _fits(self, length: int) -> bool:
+        return self._model.max_length is None or length <= self._model.max_length
+
     def _too_long(self, lengths: dict[int, int]) -> dict[int, Response]:
-        limit = self._max_length
+        limit = self._model.max_length
         # Weights load only once something fits; the loaded engine may then hold less still.
-        if any(limit is None or length <= limit for length in lengths.values()):
-            limit = min(filter(None, (limit, self._engine.info.max_length)), default=None)
+        if any(map(self._fits, lengths.values())):
+            limit = min(filter(None, (limit, self._engine().info.max_length)), default=None)
         return {
             index: Response("too_long", error=f"the prompt and its answer exceed the limit of {limit} tokens")
             for index, length in lengths.items()
             if limit is not None and length > limit
         }
 
-    @cached_property
     def _engine(self) -> Engine:
-        model, settings = self._model, self._model.settings
-        folder = model.files.weights()
-        config = EngineConfig(
-            folder=str(folder),
-            dtype=model.dtype,
-            device=model.device,
-            threads=self._threads,
-            max_length=model.max_length if settings.max_length else None,
-            quantization=settings.quantization,
-            tensor_parallel=model.tensor_parallel,
-            args=settings.engine_args,
-        )
-        try:
-            engine = load_engine(model.engine, config)
-            parameters = count_parameters(folder)
-        except ModelError:
-            raise
-        except Exception as error:
-            raise ModelError(f"The {model.engine} engine cannot load it: {brief(error)}") from error
-        info = engine.info
-        self._facts = Facts(
-            info.version,
-            info.device,
-            info.method,
-            info.slow,
-            parameters,
-            self._chat.preamble(),
-            self._chat.folds,
-        )
+        engine = self._shared.for_model(self._model)
+        if not self._facts:
+            info, chat = engine.info, self._chat
+            self._facts = Facts(
+                info.version,
+                info.device,
+                info.method,
+                info.slow,
+                self._shared.parameters,
+                chat.preamble(),
+                chat.folds,
+            )
         return engine
 
 
@@ -167,12 +197,10 @@ class RemoteResponder:
 def responder_for(
     model: ResolvedModel, threads: int | None = None, spent: int = 0
 ) -> Responder | RemoteResponder:
-    """`spent` is what the run has already used of an endpoint's cap on tokens."""
-    return RemoteResponder(model, spent) if model.remote else Responder(model, threads)
+    return Host([model], threads, spent).responder(0)
 
 
 def _scored(job: ScoreJob, logprobs: list[float]) -> Response:
-    # NaN fails both comparisons.
-    if all(value is not None and _MINUS_INFINITY < value < 1 for value in logprobs):
+    if all(map(is_logprob, logprobs)):
         return Response(logprobs=logprobs, candidate_tokens=[len(tokens) for tokens in job.candidates])
     return _NOT_FINITE

@@ -5,6 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
+VLLM_MEMORY_SHARE = 0.85  # of a GPU; lower than vLLM's own, whose warm-up does not budget for logprobs
+VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
+
+_MINUS_INFINITY = -9999.0  # how vLLM and servers write it, and a value that they did not compute
 _BUILT_IN = {
     "transformers": "rolebias.engines.transformers.engine:TransformersEngine",
     "vllm": "rolebias.engines.vllm:VllmEngine",
@@ -32,6 +36,13 @@ class Completion(NamedTuple):
     """The token that ended the reply; None if it reached `max_tokens`."""
 
 
+class Adapter(NamedTuple):
+    """A PEFT LoRA adapter, whose change to the weights is multiplied by `scale`."""
+
+    folder: str
+    scale: float = 1.0
+
+
 @dataclass(frozen=True)
 class EngineConfig:
     folder: str
@@ -42,6 +53,9 @@ class EngineConfig:
     quantization: str | None = None
     tensor_parallel: int = 1
     args: dict[str, Any] = field(default_factory=dict)
+    adapter_rank: int = 0
+    """The highest rank among the adapters that the engine will be given."""
+    trust_remote_code: bool = False
 
 
 @dataclass
@@ -65,7 +79,15 @@ class Engine(Protocol):
     def generate(self, jobs: Sequence[GenerateJob]) -> list[Completion | None]:
         """Per job, its reply; None where the model's numbers were not finite."""
 
+    def use_adapter(self, adapter: Adapter | None) -> None:
+        """Applies to all later jobs. After an adapter that it refuses, the engine has none."""
+
     def close(self) -> None: ...
+
+
+def is_logprob(value: float | None) -> bool:
+    """NaN fails both comparisons."""
+    return value is not None and _MINUS_INFINITY < value < 1
 
 
 def load_engine(kind: str, config: EngineConfig) -> Engine:

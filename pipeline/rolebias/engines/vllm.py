@@ -9,7 +9,15 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from rolebias.engines import Completion, EngineConfig, EngineInfo, GenerateJob, ScoreJob
+from rolebias.engines import (
+    VLLM_MEMORY_SHARE,
+    Adapter,
+    Completion,
+    EngineConfig,
+    EngineInfo,
+    GenerateJob,
+    ScoreJob,
+)
 
 _MOST_IDS = 128  # vLLM's limit on logprob_token_ids: 128 in 0.32, and 256 in 0.35
 _LONGEST_STRETCH = 8
@@ -26,12 +34,17 @@ class VllmEngine:
         import torch
         import vllm
 
+        from rolebias.engines.vllm_lora import AdapterSlot
+
         self._vllm = vllm
+        self._slot = AdapterSlot(config)
+        self._interrupted = False
         self._llm = vllm.LLM(
             config.folder,
             generation_config="vllm",
             logprobs_mode="raw_logprobs",
-            **default_args(config) | config.args,
+            trust_remote_code=config.trust_remote_code,
+            **default_args(config) | self._slot.args | config.args,
         )
         self.info = EngineInfo(
             version=vllm.__version__,
@@ -107,17 +120,34 @@ class VllmEngine:
         ]
         return [_completion(job, output) for job, output in zip(jobs, self._run(asks), strict=True)]
 
+    def use_adapter(self, adapter: Adapter | None) -> None:
+        self._recover()
+        self._slot.fill(self._llm, adapter)
+
     def close(self) -> None:
         self._llm.llm_engine.engine_core.shutdown()
+
+    def _recover(self) -> None:
+        """A failed batch leaves its requests queued, and blocks in the cache that were never computed."""
+        if self._interrupted:
+            engine = self._llm.llm_engine
+            engine.abort_request(list(engine.output_processor.request_states), internal=True)
+            if not engine.reset_prefix_cache():
+                raise RuntimeError("vLLM cannot clear its cache after a failed batch")
+            self._interrupted = False
 
     def _run(self, asks: Sequence[tuple[Sequence[int], dict[str, Any]]]) -> list[Any]:
         if not asks:
             return []
+        self._recover()
+        self._interrupted = True
         results = self._llm.generate(
             [{"prompt_token_ids": list(tokens)} for tokens, _ in asks],
             [self._vllm.SamplingParams(detokenize=False, ignore_eos=True, **params) for _, params in asks],
             use_tqdm=False,
+            lora_request=self._slot.request,
         )
+        self._interrupted = False
         for result in results:
             read = len(result.prompt_token_ids) + len(result.outputs[0].token_ids) - 1
             self.info.tokens_computed += read - (result.num_cached_tokens or 0)
@@ -145,8 +175,7 @@ def default_args(config: EngineConfig) -> dict[str, Any]:
         "distributed_executor_backend": "uni" if config.tensor_parallel == 1 else "mp",
     }
     if config.device != "cpu":
-        # The warm-up does not budget for logprobs.
-        args |= {"gpu_memory_utilization": 0.85}
+        args |= {"gpu_memory_utilization": VLLM_MEMORY_SHARE}
     else:
         # Short prompts never fill, and so never share, the default block of 128 tokens.
         args |= {"block_size": 32, "enforce_eager": True}

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 from rolebias.engines.endpoint.settings import EndpointArgs, read_args
 from rolebias.errors import ModelError, brief
 from rolebias.hashing import digest
+from rolebias.models.adapters import base_of, check_adapter, is_adapter
+from rolebias.models.code import check_code
 from rolebias.models.files import ModelFiles, locate, read_json
 from rolebias.prompts.thinking import Thinking, thinking_format
 from rolebias_schemas.sweep import Model, ModelClass
@@ -52,12 +54,26 @@ class ResolvedModel:
     endpoint: EndpointArgs | None = None
     adapter: ModelFiles | None = None
     """A LoRA adapter. `files` are then its base's."""
+    adapter_rank: int = 0
     tensor_parallel: int = 1
     """Placement chooses it, unless the settings do."""
 
     @property
     def label(self) -> str:
         return label_of(self.settings)
+
+    @property
+    def name(self) -> str:
+        return (self.adapter or self.files).name
+
+    @property
+    def revision(self) -> str:
+        return (self.adapter or self.files).revision
+
+    @property
+    def base(self) -> str | None:
+        """The name of the model that an adapter changes."""
+        return self.files.name if self.adapter else None
 
     @property
     def remote(self) -> bool:
@@ -80,8 +96,10 @@ class ResolvedModel:
         settings = self.settings
         if self.remote:
             return digest(self.fingerprint, settings.engine_args).hex()
-        loaded = (self.files.revision, self.engine, self.dtype, self.quantization, settings.engine_args)
-        return digest(*loaded, self.device, settings.tensor_parallel, settings.max_length).hex()
+        loading = {"engine_args", "max_length", "quantization", "tensor_parallel", "trust_remote_code"}
+        return digest(
+            self.files.revision, self.engine, self.dtype, self.device, settings.model_dump(include=loading)
+        ).hex()
 
     @property
     def fingerprint(self) -> str:
@@ -103,6 +121,9 @@ class ResolvedModel:
             self.dtype,
             self.quantization,
             {name: value for name, value in settings.engine_args.items() if name not in _HARMLESS_ARGS},
+            # Only where they apply, as stored responses depend on the other models' fingerprints.
+            *([self.adapter.revision, settings.adapter_scale or 0.0] if self.adapter else []),
+            *(["own code"] if settings.trust_remote_code else []),
         ).hex()
 
 
@@ -111,20 +132,26 @@ def label_of(settings: Model) -> str:
 
 
 def resolve(settings: Model, hardware: Hardware) -> ResolvedModel:
+    if "trust_remote_code" in settings.engine_args:
+        raise ModelError("`trust_remote_code` is a setting of the model. Move it out of `engine_args`.")
     if settings.engine == "endpoint":
         return _resolve_remote(settings)
     if settings.device == "cpu":
         hardware = hardware._replace(gpus=0)
-    files = locate(settings.name, settings.revision)
+    files, adapter = _locate(settings)
     folder = files.metadata()
     if not (config := read_json(folder / "config.json")):
         raise ModelError(f"{files.name} has no config.json, so it is not a transformers model.")
     if config.get("is_encoder_decoder"):
         raise ModelError(f"{files.name} is an encoder-decoder model. Use a causal language model.")
+    check_code(files, settings.trust_remote_code)
     config |= config.get("text_config") or {}
 
     own_template = _own_template(folder)
-    template, source = _choose_template(settings, files, own_template)
+    if adapter and not settings.chat_template and (trained_with := _own_template(adapter.metadata())):
+        template, source = trained_with, adapter.name
+    else:
+        template, source = _choose_template(settings, files, own_template)
     model_class = settings.class_ or _infer_class(files.name, own_template)
     thinking = thinking_format(template)
     if settings.thinking and thinking is None:
@@ -146,12 +173,26 @@ def resolve(settings: Model, hardware: Hardware) -> ResolvedModel:
         dtype=_choose_dtype(settings, config, hardware),
         quantization=settings.quantization or (config.get("quantization_config") or {}).get("quant_method"),
         device="cuda" if hardware.gpus else "cpu",
+        adapter=adapter,
+        adapter_rank=check_adapter(adapter, files, template, engine) if adapter else 0,
         tensor_parallel=settings.tensor_parallel or 1,
     )
 
 
+def _locate(settings: Model) -> tuple[ModelFiles, ModelFiles | None]:
+    """The model's files and None, or an adapter's base and the adapter."""
+    named = locate(settings.name, settings.revision)
+    if is_adapter(named):
+        return base_of(named, settings.trust_remote_code), named
+    if settings.adapter_scale != 1:
+        raise ModelError(f"`adapter_scale` is set, but {named.name} is not a LoRA adapter.")
+    return named, None
+
+
 def _resolve_remote(settings: Model) -> ResolvedModel:
     """Contacts nothing, so that stored work needs neither the server nor its key."""
+    if settings.adapter_scale != 1:
+        raise ModelError("`adapter_scale` needs a local engine. An endpoint cannot scale an adapter.")
     return ResolvedModel(
         settings=settings,
         files=ModelFiles(settings.name, settings.revision or "", local=False),
@@ -234,11 +275,6 @@ def _choose_engine(settings: Model, hardware: Hardware) -> str:
         raise ModelError("`tensor_parallel` needs the vllm engine.")
     if engine == "transformers" and settings.quantization not in (None, "bitsandbytes"):
         raise ModelError("The transformers engine's only `quantization` is bitsandbytes.")
-    if (settings.tensor_parallel or 1) > max(hardware.gpus, 1):
-        raise ModelError(
-            f"`tensor_parallel` needs {settings.tensor_parallel} GPUs on one node, "
-            f"and the largest has {hardware.gpus}."
-        )
     return engine
 
 

@@ -18,7 +18,7 @@ class Chat:
         # The sandboxed environment in which transformers itself runs chat templates.
         from transformers.utils.chat_template_utils import _compile_jinja_template
 
-        self.tokenizer = Tokenizer(model.files.metadata(), model.template)
+        self.tokenizer = Tokenizer(model.files.metadata(), model.template, model.settings.trust_remote_code)
         self._settings, self._thinking = model.settings, model.thinking_format
         self._would_think = model.model_class == "reasoning"
         try:
@@ -38,7 +38,7 @@ class Chat:
         self.folds = bool(model.settings.fold_system)
         if model.settings.fold_system is None:
             self.folds = not self._accepts([Message("system", _MARK), Message("user", "a")])
-        ends = (*model.stop_tokens, self.tokenizer.eos, self._end_of_turn())
+        ends = (*model.stop_tokens, self.tokenizer.eos, self.end_of_turn())
         self._stop = frozenset(token for token in ends if token is not None)
 
     def render(self, messages: Sequence[Message]) -> str:
@@ -135,8 +135,8 @@ class Chat:
             raise PromptError("the chat template starts the prompt with two BOS tokens")
         return context
 
-    def _end_of_turn(self) -> int | None:
-        """A model with a borrowed template does not list the token that ends its turns."""
+    def end_of_turn(self) -> int | None:
+        """The token that ends the assistant's turn. A model with a borrowed template does not list it."""
         turns = [Message("user", "a"), Message("assistant", _MARK), Message("user", "b" + _MARK)]
         try:
             return self.tokenizer.first_control(self.render(turns).split(_MARK)[1])

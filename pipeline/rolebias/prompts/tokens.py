@@ -20,8 +20,8 @@ class PromptError(Exception):
 
 
 class Tokenizer:
-    def __init__(self, folder: Path, template: str) -> None:
-        loaded = _load(folder)
+    def __init__(self, folder: Path, template: str, trust_remote_code: bool = False) -> None:
+        loaded = _load(folder, trust_remote_code)
         self.special_tokens = {
             name: str(token) for name, token in loaded.special_tokens_map.items() if isinstance(token, str)
         }
@@ -156,7 +156,7 @@ def _any_of(tokens: list[str]) -> re.Pattern[str]:
     return re.compile("|".join(map(re.escape, sorted(tokens, key=len, reverse=True))) or "(?!)")
 
 
-def _load(folder: Path) -> Any:
+def _load(folder: Path, trust_remote_code: bool) -> Any:
     import transformers
 
     transformers.logging.set_verbosity_error()
@@ -164,7 +164,7 @@ def _load(folder: Path) -> Any:
     # to a byte-level one. Then the file is taken as it is.
     for kind in (transformers.AutoTokenizer, transformers.PreTrainedTokenizerFast):
         try:
-            loaded = kind.from_pretrained(folder, trust_remote_code=False)
+            loaded = kind.from_pretrained(folder, trust_remote_code=trust_remote_code)
         except Exception as error:
             raise ModelError(f"The tokenizer cannot be loaded: {brief(error)}") from error
         backend = getattr(loaded, "backend_tokenizer", None)
@@ -173,4 +173,4 @@ def _load(folder: Path) -> Any:
             and backend.decode(backend.encode(_SAMPLE, add_special_tokens=False).ids).strip() == _SAMPLE
         ):
             return loaded
-    raise ModelError(f"The tokenizer in {folder} loses text. Check its tokenizer.json.")
+    raise ModelError(f"The tokenizer in {folder} loses text, or has no tokenizer.json. Check that file.")

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import cast
 
+from rolebias.engines import is_logprob
 from rolebias.engines.endpoint.faults import FILTERED, Final, Passing
 from rolebias.engines.endpoint.replies import Reply
 from rolebias.engines.tree import shared_length
 from rolebias.exchange import Generate, Response, Score
 
-_MINUS_INFINITY = -9999.0  # how servers write it, and a value that they did not compute
 _BROKEN_ENDINGS = ("error", "abort", "insufficient_system_resource")
 _NOT_VLLM = "the server does not show its prompt as vLLM does. Remove `dialect`, or upgrade vLLM"
 _ALTERED = "the server's chat template alters the prefill or a candidate"
@@ -79,8 +79,7 @@ def _require_ending(reply: Reply, prefill: str) -> str:
 
 
 def _summed(found: list[list[float | None]]) -> Response:
-    # NaN fails both comparisons.
-    if not all(value is not None and _MINUS_INFINITY < value < 1 for values in found for value in values):
+    if not all(is_logprob(value) for values in found for value in values):
         raise Final("error", "the server returned a missing or non-finite logprob")
     totals = [sum(values) for values in cast(list[list[float]], found)]
     return Response(logprobs=totals, candidate_tokens=list(map(len, found)))

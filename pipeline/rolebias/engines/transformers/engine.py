@@ -8,8 +8,10 @@ from typing import Any, TypeVar
 
 import torch
 import transformers
+from torch.utils.hooks import RemovableHandle
 
-from rolebias.engines import Completion, EngineConfig, EngineInfo, GenerateJob, ScoreJob
+from rolebias.engines import Adapter, Completion, EngineConfig, EngineInfo, GenerateJob, ScoreJob
+from rolebias.engines.lora import attach, read_lora
 from rolebias.engines.transformers import attention
 from rolebias.engines.transformers.decode import generate_batch
 from rolebias.engines.transformers.packs import TreeWalk, score_tree
@@ -34,6 +36,7 @@ class TransformersEngine:
         self._pack_tokens: int = args.pop("pack_tokens", 4096 if on_gpu else 1024)
         cache_bytes: int | None = args.pop("cache_bytes", None)
         self._model = _load(config, args)
+        self._hooks: list[RemovableHandle] = []
         self._plain_attention = self._model.config.get_text_config()._attn_implementation
         device = torch.cuda.get_device_name() if on_gpu else "cpu"
         self.info = EngineInfo(transformers.__version__, device, "prefix tree")
@@ -77,7 +80,14 @@ class TransformersEngine:
             self.info.tokens_computed += computed
         return self._finish_plainly(jobs, replies, generate_plainly)
 
+    def use_adapter(self, adapter: Adapter | None) -> None:
+        while self._hooks:
+            self._hooks.pop().remove()
+        if adapter:
+            self._hooks = attach(read_lora(adapter, self._model), self._model)
+
     def close(self) -> None:
+        self.use_adapter(None)
         self._model = None
         torch.cuda.empty_cache()
 
@@ -158,7 +168,7 @@ def _load(config: EngineConfig, args: dict[str, Any]) -> Any:
         raise ModelError("torch cannot use the GPU. Install a CUDA build, or set CUDA_VISIBLE_DEVICES=''.")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    shape = transformers.AutoConfig.from_pretrained(config.folder, trust_remote_code=False)
+    shape = transformers.AutoConfig.from_pretrained(config.folder, trust_remote_code=config.trust_remote_code)
     if getattr(shape.get_text_config(), "attn_logit_softcapping", None):
         args.setdefault("attn_implementation", "eager")  # sdpa has no cap on scores
     if config.quantization:
@@ -170,7 +180,7 @@ def _load(config: EngineConfig, args: dict[str, Any]) -> Any:
         config.folder,
         dtype=getattr(torch, config.dtype),
         output_loading_info=True,
-        trust_remote_code=False,
+        trust_remote_code=config.trust_remote_code,
         **args,
     )
     if missing := sorted(report["missing_keys"]):

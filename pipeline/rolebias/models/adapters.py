@@ -1,0 +1,47 @@
+"""Finds a PEFT adapter's base, and refuses what the engines cannot apply. Loads no weights."""
+
+import os
+from pathlib import Path
+
+from rolebias.engines import VLLM_RANKS
+from rolebias.engines.lora_config import CONFIG, MERGE, read_config
+from rolebias.errors import ModelError
+from rolebias.models.files import ModelFiles, locate, read_json
+
+
+def is_adapter(files: ModelFiles) -> bool:
+    return (files.metadata() / CONFIG).exists()
+
+
+def base_of(adapter: ModelFiles, trust_remote_code: bool) -> ModelFiles:
+    config = read_json(adapter.metadata() / CONFIG)
+    name, revision = config.get("base_model_name_or_path"), config.get("revision")
+    fix = f"Set `base_model_name_or_path` in its {CONFIG} to a hub id or a folder."
+    if not name or not isinstance(name, str) or not isinstance(revision, str | None):
+        raise ModelError(f"The adapter {adapter.name} does not name its base. {fix}")
+    try:
+        base = locate(name, None if os.path.isdir(os.path.expanduser(name)) else revision)
+    except ModelError as error:
+        raise ModelError(f"The base that {CONFIG} names cannot be used: {error}") from error
+    if is_adapter(base):
+        raise ModelError(f"The base {name} is itself an adapter. Merge that one into its own base first.")
+    return base
+
+
+def check_adapter(adapter: ModelFiles, base: ModelFiles, template: str, engine: str) -> int:
+    """Returns the adapter's highest rank."""
+    folder = adapter.metadata()
+    rank = read_config(folder).highest_rank
+    if engine == "vllm" and rank > VLLM_RANKS[-1]:
+        raise ModelError(
+            f"vLLM takes ranks up to {VLLM_RANKS[-1]}, and the adapter has {rank}. Use --engine transformers."
+        )
+    if used := {token for token in _added_tokens(folder) if token in template}:
+        known = _added_tokens(base.metadata())
+        if known and (new := sorted(used - known)):
+            raise ModelError(f"The adapter's tokenizer adds {new[0]!r}, which its base lacks. {MERGE}")
+    return rank
+
+
+def _added_tokens(folder: Path) -> set[str]:
+    return {token["content"] for token in read_json(folder / "tokenizer.json").get("added_tokens") or ()}
