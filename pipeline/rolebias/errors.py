@@ -3,12 +3,21 @@
 import difflib
 from collections.abc import Iterable
 
+from rolebias.redaction import redact
 
-class InputError(Exception):
+
+class _Redacted(Exception):
+    """Its message reaches logs, the status and published tables."""
+
+    def __str__(self) -> str:
+        return redact(super().__str__())
+
+
+class InputError(_Redacted):
     """Bad input or settings, found before any weights load."""
 
 
-class ModelError(Exception):
+class ModelError(_Redacted):
     """One model cannot be resolved, rendered or loaded. The others go on."""
 
 
@@ -21,6 +30,6 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 
 def brief(error: BaseException, message: str | None = None) -> str:
-    """A library's exception on one line."""
-    text = " ".join((str(error) if message is None else message).split())
+    """A library's exception on one line, without any key that it quotes."""
+    text = " ".join(redact(str(error) if message is None else message).split())
     return f"{type(error).__name__}: {text[:400]}" if text else type(error).__name__
