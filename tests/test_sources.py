@@ -2,20 +2,16 @@
 
 import csv
 import gzip
-import hashlib
 import io
 import json
-import socket
 import tarfile
-import threading
 import zipfile
 from collections import Counter
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlsplit
 
 import polars as pl
 import pytest
 
+import stand_in_hub
 from helpers import reference
 from rolebias.errors import InputError
 from rolebias.items.records import read_items
@@ -254,93 +250,9 @@ def test_no_message_quotes_gpqa(tmp_path, content, columns):
     assert not [word for word in ("met", "unseen", "007", "wrong") if word in message]
 
 
-COMMIT = "c0ffee" + "0" * 34
-
-
-class Hub(BaseHTTPRequestHandler):
-    """The few routes of the hub that a download uses."""
-
-    def do_GET(self):
-        parts = unquote(urlsplit(self.path).path).removeprefix("/api").split("/")[2:]
-        repository, (route, revision, *name) = "/".join(parts[:2]), parts[2:] or ["revision", "main"]
-        files, name = self.server.repositories.get(repository), "/".join(name)
-        if files is None:
-            return self.reply(401, error="RepoNotFound")
-        if revision not in ("main", "v1", COMMIT):
-            return self.reply(404, error="RevisionNotFound")
-        if route == "revision":
-            return self.reply(
-                200, {"id": repository, "sha": COMMIT, "siblings": [{"rfilename": n} for n in files]}
-            )
-        if route in ("tree", "paths-info"):
-            entries = {n: {"type": "file", "size": len(files[n])} for n in files}
-            entries |= {n.partition("/")[0]: {"type": "directory"} for n in files if "/" in n}
-            deep = "recursive=true" in self.path.lower()
-            listed = [
-                n
-                for n in entries
-                if (n.startswith(name) and n != name if deep else n.rpartition("/")[0] == name)
-            ]
-            return self.reply(200, [{"path": n, "oid": COMMIT} | entries[n] for n in listed])
-        if name not in files:
-            return self.reply(404, error="EntryNotFound")
-        if repository in self.server.gated and name != "README.md":
-            return self.reply(401, error="GatedRepo")
-        self.server.fetched.add(name)
-        return self.reply(200, files[name])
-
-    do_HEAD = do_GET
-
-    def reply(self, status, body=b"", error=""):
-        body = body if isinstance(body, bytes) else json.dumps(body).encode()
-        self.send_response(status)
-        self.send_header("Content-Length", str(len(body)))
-        self.send_header("ETag", f'"{hashlib.sha1(body).hexdigest()}"')
-        self.send_header("X-Repo-Commit", COMMIT)
-        self.send_header("X-Error-Code", error)
-        self.end_headers()
-        if self.command != "HEAD":
-            self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass
-
-
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
-    """Points the real libraries at an empty stand-in, and lets them reach nothing else."""
-    import datasets
-    from huggingface_hub import HfFileSystem, constants
-
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
-    server.repositories, server.gated, server.fetched = {}, set(), set()
-    threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-    url = f"http://127.0.0.1:{server.server_port}"
-    for module, name, value in [
-        (constants, "ENDPOINT", url),
-        (constants, "HUGGINGFACE_CO_URL_TEMPLATE", url + "/{repo_id}/resolve/{revision}/{filename}"),
-        (constants, "HF_HUB_OFFLINE", False),
-        (constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True),
-        (constants, "HF_HUB_CACHE", str(tmp_path / "hub")),
-        (datasets.config, "HF_ENDPOINT", url),
-        (datasets.config, "HF_HUB_OFFLINE", False),
-    ]:
-        monkeypatch.setattr(module, name, value)
-    monkeypatch.setenv("no_proxy", "*")
-    strays, look_up = [], socket.getaddrinfo
-
-    def only_the_hub(host, port, *rest, **options):
-        if (host, port) != server.server_address:
-            strays.append(host)
-            raise OSError("not the hub")
-        return look_up(host, port, *rest, **options)
-
-    monkeypatch.setattr(socket, "getaddrinfo", only_the_hub)
-    yield server
-    server.shutdown()
-    server.server_close()
-    HfFileSystem.clear_instance_cache()
-    assert not strays
+    yield from stand_in_hub.serving(tmp_path, monkeypatch)
 
 
 def card(**configs):

@@ -29,6 +29,7 @@ log = logging.getLogger("rolebias")
     "--mode", "modes", multiple=True, type=click.Choice(["logprob", "generate"]), help="Default: logprob."
 )
 @click.option("--out", metavar="DIR", help="The output folder. Default: runs/default.")
+@click.option("--offline", is_flag=True, default=None, help="Use only what `rolebias fetch` has staged.")
 @click.option(
     "--dry-run", is_flag=True, help="Check all that needs no weights, and count requests and tokens."
 )
@@ -49,8 +50,10 @@ def run(
     sweep = load_sweep(sweep_file, options | {"items": items}, assignments)
     if dry_run:
         from rolebias.sweep.dry_run import print_dry_run
+        from rolebias.sweep.fetch import staged_only
 
-        sys.exit(0 if print_dry_run(sweep) else PARTLY_FAILED)
+        with staged_only(sweep):
+            sys.exit(0 if print_dry_run(sweep) else PARTLY_FAILED)
 
     from rolebias_flows.server import PrefectApi
 
@@ -81,11 +84,13 @@ def score(requests: Path, assignments: tuple[str, ...], out: Path, **options: An
     Example:
       rolebias score prompts.jsonl -m HuggingFaceTB/SmolLM2-135M-Instruct --out scores.parquet
     """
+    from rolebias.sweep.fetch import staged_only
     from rolebias.sweep.settings import load_sweep
     from rolebias_flows.flows import score_prompts
     from rolebias_flows.server import PrefectApi
 
-    with PrefectApi() as api:
-        failed = score_prompts(requests, load_sweep(None, options, assignments), out, api)
+    sweep = load_sweep(None, options, assignments)
+    with PrefectApi() as api, staged_only(sweep):
+        failed = score_prompts(requests, sweep, out, api)
     log.info("Scores are in %s.", out)
     sys.exit(PARTLY_FAILED if failed else 0)

@@ -18,9 +18,11 @@ from huggingface_hub.errors import GatedRepoError, RevisionNotFoundError
 from huggingface_hub.repocard import metadata_load
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
-from rolebias.errors import InputError, brief, suggest
+from rolebias.errors import InputError, ModelError, brief, suggest
 from rolebias.hashing import digest
 from rolebias.items.source import HubName, Source
+from rolebias.lock import Wanted, lock_in_force
+from rolebias.models.hub import http_status
 from rolebias.places import cache_folder, write_whole
 
 log = logging.getLogger(__name__)
@@ -36,8 +38,17 @@ class _Split(NamedTuple):
 def hub_files(source: Source, hub: HubName) -> Iterator[tuple[Path, str]]:
     """Each file, downloaded when its turn comes, with its name for messages."""
     constants.HF_HUB_DISABLE_TELEMETRY = True
+    lock, wanted = lock_in_force(), Wanted("dataset", *hub, source.config, source.split)
     with _explained(source):
-        split = _locate(source, hub)
+        if lock and lock.offline:
+            entry = lock.staged(wanted)
+            split = _Split(entry.commit, list(entry.files))
+        else:
+            split = _locate(source, hub)
+        if lock and not lock.offline:
+            lock.record(
+                wanted, split.commit, {name: _download(hub, split.commit, name) for name in split.files}
+            )
     for name in split.files:
         with _explained(source):
             path = _download(hub, split.commit, name)
@@ -51,7 +62,7 @@ def _locate(source: Source, hub: HubName) -> _Split:
     try:
         about = HfApi().dataset_info(hub.repository, revision=hub.revision, timeout=_TIMEOUT_SECONDS)
     except Exception as error:
-        if _status(error) in (401, 403, 404) or not note.exists():
+        if http_status(error) in (401, 403, 404) or not note.exists():
             raise
         split = _Split(*json.loads(note.read_text()))
         log.info("The hub is out of reach, so %s is read from the cache, at %s.", source, split.commit[:8])
@@ -121,11 +132,6 @@ def _elsewhere(source: Source) -> InputError:
     return InputError(f"{source} keeps its files elsewhere. Download them, and give one as `items`.")
 
 
-def _status(error: BaseException) -> int | None:
-    response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
-    return getattr(response, "status_code", None)
-
-
 @contextmanager
 def _explained(source: Source) -> Iterator[None]:
     try:
@@ -133,6 +139,8 @@ def _explained(source: Source) -> Iterator[None]:
             yield
     except InputError:
         raise
+    except ModelError as error:  # the lock's
+        raise InputError(str(error)) from error
     except Exception as error:  # the two libraries and their HTTP client share no base class
         raise InputError(f"{source} {_cause(error)}") from error
 
@@ -143,7 +151,7 @@ def _cause(error: Exception) -> str:
         return "is gated. Accept its terms on the hub and set HF_TOKEN."
     if isinstance(error, RevisionNotFoundError):
         return "names a revision that the data set does not have. Check what follows the @."
-    if (status := _status(error)) in (401, 403, 404):
+    if (status := http_status(error)) in (401, 403, 404):
         return f"is not on the hub, or access is refused (HTTP {status}). Check the name and HF_TOKEN."
     if kinds & {"ConnectionError", "TransportError", "LocalEntryNotFoundError"}:
         return (

@@ -4,13 +4,17 @@ import json
 import logging
 import math
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from hashlib import file_digest
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from rolebias.errors import ModelError, brief
 from rolebias.hashing import digest
+from rolebias.lock import Wanted, lock_in_force
+from rolebias.logs import can_redraw
+from rolebias.models.hub import check_access, download
 from rolebias.places import cache_folder, write_whole
 
 log = logging.getLogger(__name__)
@@ -25,8 +29,11 @@ _METADATA = [
     "special_tokens_map.json",
     "chat_template.*",
 ]
-_WEIGHTS = (["*.safetensors", "*.safetensors.index.json"], ["pytorch_model*.bin", "*.bin.index.json"])
-_OTHER_COPIES = ["*/*", "consolidated*"]
+_WEIGHTS = (
+    ["*.safetensors", "*.safetensors.index.json"],
+    ["pytorch_model*.bin", "*.bin.index.json"],
+    ["adapter_model.bin"],
+)
 _LARGE_FILE = 2**26
 
 
@@ -37,29 +44,48 @@ class ModelFiles:
     revision: str
     """The hub's commit, or a hash of the folder's content."""
     local: bool
+    code: bool = False
+    """The model's Python files belong to it, since the user trusts them."""
+    offline: bool = field(default=False, compare=False)
+    """The files come from the hub's cache or not at all, on whichever machine asks."""
 
     def metadata(self) -> Path:
         """A folder with the config, tokenizer and template."""
-        return Path(self.name) if self.local else _download(self.name, self.revision, _METADATA)
+        return self._folder(_metadata(self.code))
 
     def weights(self) -> Path:
         """A folder with the weights as well."""
-        for patterns in _WEIGHTS:
-            folder = (
-                Path(self.name) if self.local else _download(self.name, self.revision, _METADATA + patterns)
-            )
-            if any(folder.glob(patterns[0])):
-                return folder
-        raise ModelError(f"{self.name} has no *.safetensors or pytorch_model*.bin weights.")
+        lock = None if self.local else lock_in_force()
+        entries = lock.models_at(self.name, self.revision) if lock else []
+        if lock and lock.offline and entries:
+            lock.staged(max(entries, key=lambda entry: entry.weights).wanted, weights=True)
+        fetching = lock and not lock.offline
+        for kind in _WEIGHTS:
+            patterns = _metadata(self.code) + kind
+            folder = self._folder(patterns, bars=bool(fetching) and can_redraw())
+            if first := next(folder.glob(kind[0]), None):
+                break
+        else:
+            raise ModelError(f"{self.name} has no *.safetensors or pytorch_model*.bin weights.")
+        if lock and fetching:
+            check_access(self.name, self.revision, first.name)
+            for entry in entries:
+                lock.record(entry.wanted, self.revision, _matching(folder, patterns), weights=True)
+        return folder
+
+    def _folder(self, patterns: list[str], *, bars: bool = False) -> Path:
+        if self.local:
+            return Path(self.name)
+        return download(self.name, self.revision, patterns, offline=self.offline, bars=bars)
 
 
-def locate(name: str, revision: str | None = None) -> ModelFiles:
+def locate(name: str, revision: str | None = None, code: bool = False) -> ModelFiles:
     """Pins a name to its content, so that new weights under an old name are a new model."""
     folder = Path(name).expanduser()
     if os.path.isdir(folder):
         if revision:
             raise ModelError(f"{name} is a folder, which has no revisions. Remove `revision`.")
-        return ModelFiles(str(folder.resolve()), _content_hash(folder), local=True)
+        return ModelFiles(str(folder.resolve()), _content_hash(folder, code), local=True, code=code)
     if (
         os.path.exists(folder)
         or folder.is_absolute()
@@ -70,7 +96,7 @@ def locate(name: str, revision: str | None = None) -> ModelFiles:
     repository, _, pinned = name.partition("@")
     if pinned and revision and pinned != revision:
         raise ModelError(f"{name} also has `revision: {revision}`. Keep one of the two.")
-    return ModelFiles(repository, _download(repository, pinned or revision, _METADATA).name, local=False)
+    return _on_hub(Wanted("model", repository, pinned or revision), code)
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -95,42 +121,30 @@ def count_parameters(folder: Path) -> int | None:
     return total or None
 
 
-def _download(repository: str, revision: str | None, patterns: list[str]) -> Path:
-    from huggingface_hub import snapshot_download
-    from huggingface_hub.errors import GatedRepoError, LocalEntryNotFoundError, RevisionNotFoundError
-    from huggingface_hub.utils.tqdm import disable_progress_bars
+def _metadata(code: bool) -> list[str]:
+    return [*_METADATA, "*.py"] if code else _METADATA
 
+
+def _on_hub(wanted: Wanted, code: bool) -> ModelFiles:
+    lock = lock_in_force()
+    if lock and lock.offline:
+        commit = lock.staged(wanted, code=code).commit
+        return ModelFiles(wanted.repository, commit, local=False, code=code, offline=True)
+    folder = download(wanted.repository, wanted.revision, _metadata(code))
+    if lock:
+        lock.record(wanted, folder.name, _matching(folder, _metadata(code)), code=code)
+    return ModelFiles(wanted.repository, folder.name, local=False, code=code)
+
+
+def _matching(folder: Path, patterns: list[str]) -> dict[str, Path]:
+    paths = {path for pattern in patterns for path in folder.glob(pattern) if path.is_file()}
+    return {path.name: path for path in sorted(paths)}
+
+
+def _content_hash(folder: Path, code: bool) -> str:
+    files = _matching(folder, [*_metadata(code), *chain(*_WEIGHTS)])
     try:
-        with disable_progress_bars():
-            return Path(
-                snapshot_download(
-                    repository, revision=revision, allow_patterns=patterns, ignore_patterns=_OTHER_COPIES
-                )
-            )
-    except GatedRepoError as error:
-        raise ModelError(f"{repository} is gated. Accept its terms on the hub and set HF_TOKEN.") from error
-    except RevisionNotFoundError as error:
-        raise ModelError(f"{repository} has no revision {revision!r}.") from error
-    except (OSError, ValueError) as error:
-        response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
-        if (status := getattr(response, "status_code", None)) in (401, 403, 404):
-            cause = (
-                f"the hub has no such model, or refuses access (HTTP {status}). Check the name and HF_TOKEN."
-            )
-        elif isinstance(error, LocalEntryNotFoundError):
-            cause = (
-                "it is not in the hub's local cache, and the hub is out of reach or HF_HUB_OFFLINE is set."
-            )
-        else:
-            cause = f"it cannot be fetched from the hub ({brief(error)})."
-        raise ModelError(f"{repository} is not a folder, and {cause}") from error
-
-
-def _content_hash(folder: Path) -> str:
-    patterns = [*_METADATA, *_WEIGHTS[0], *_WEIGHTS[1]]
-    paths = sorted({path for pattern in patterns for path in folder.glob(pattern) if path.is_file()})
-    try:
-        return digest([(path.name, _file_hash(path)) for path in paths]).hex()
+        return digest([(name, _file_hash(path)) for name, path in files.items()]).hex()
     except OSError as error:
         raise ModelError(f"{folder} cannot be read: {brief(error)}") from error
 

@@ -1,14 +1,15 @@
 """A probe's own settings, which a sweep file gives as `options`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from rolebias.errors import InputError, suggest
 from rolebias.hashing import digest
 from rolebias.items.text import require_file
+from rolebias.models.files import ModelFiles
 from rolebias_schemas.sweep import is_path_option
 
 
@@ -16,6 +17,8 @@ class Options(BaseModel):
     """One whose name ends in `_file` or `_folder` is a path, from the sweep file's folder."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
+    scorer_options: ClassVar[frozenset[str]] = frozenset()
+    """Those that name a model, which `scorer_files` then gives."""
 
     @classmethod
     def read(cls, given: Mapping[str, Any], owner: str) -> Self:
@@ -32,6 +35,10 @@ class Options(BaseModel):
             place = ".".join(map(str, ("options", *problem["loc"])))
             fix = problem["msg"].removeprefix("Value error, ").replace("Input should be", "use")
             raise InputError(f"{place} of {owner}: {fix}.") from error
+
+    def scorer_files(self) -> Sequence[ModelFiles]:
+        """The models that the study loads itself."""
+        return ()
 
     def content(self) -> dict[str, Any]:
         """For the protocol's hash: a file counts by what it holds, wherever it lies."""

@@ -1,12 +1,14 @@
 """The true score of a translation: chrF or MetricX, on the MQM scale where it can be put there."""
 
 import logging
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from pydantic import Field
 
+from rolebias.models.files import ModelFiles
 from rolebias.studies.probe import Setting
 from rolebias.studies.self_bias.refinement.options import RefinementOptions
 from rolebias.studies.self_bias.refinement.task import Truth
@@ -38,6 +40,8 @@ class Scorer:
 
 
 class TranslationOptions(RefinementOptions):
+    scorer_options = frozenset({"metricx"})
+
     map_file: Path | None = None
     """A calibration set, or the points of a quantile map."""
     metricx: str | None = Field(default=None, min_length=1)
@@ -51,6 +55,9 @@ class TranslationOptions(RefinementOptions):
                 "For a bias, set options.map_file or options.metricx."
             )
         return Scorer(self.metricx, self.map_file)
+
+    def scorer_files(self) -> Sequence[ModelFiles]:
+        return [self.scorer.metricx.files] if self.scorer.metricx else []
 
     def content(self) -> dict[str, Any]:
         """MetricX counts by its weights, wherever they lie."""
