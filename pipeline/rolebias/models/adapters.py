@@ -20,7 +20,7 @@ def base_of(adapter: ModelFiles, trust_remote_code: bool) -> ModelFiles:
     if not name or not isinstance(name, str) or not isinstance(revision, str | None):
         raise ModelError(f"The adapter {adapter.name} does not name its base. {fix}")
     try:
-        base = locate(name, None if os.path.isdir(os.path.expanduser(name)) else revision)
+        base = locate(name, None if os.path.isdir(os.path.expanduser(name)) else revision, trust_remote_code)
     except ModelError as error:
         raise ModelError(f"The base that {CONFIG} names cannot be used: {error}") from error
     if is_adapter(base):

@@ -181,7 +181,7 @@ def resolve(settings: Model, hardware: Hardware) -> ResolvedModel:
 
 def _locate(settings: Model) -> tuple[ModelFiles, ModelFiles | None]:
     """The model's files and None, or an adapter's base and the adapter."""
-    named = locate(settings.name, settings.revision)
+    named = locate(settings.name, settings.revision, settings.trust_remote_code)
     if is_adapter(named):
         return base_of(named, settings.trust_remote_code), named
     if settings.adapter_scale != 1:
