@@ -125,7 +125,7 @@ def test_a_run_in_which_no_model_can_run_keeps_the_last_results(run, out):
         ((*SWEEP, "--engine", "vlm"), "engine cannot be 'vlm': use one of auto, vllm"),
         ((*SWEEP, "--items", "missing.csv"), "missing.csv does not exist"),
         ((*SWEEP, "-s", "user_assistant", "--items", "a.csv"), "--items is for a single study"),
-        ((*SWEEP, "--out", "s3://bucket/run"), "must be a folder on this machine"),
+        ((*SWEEP, "--out", "ftp://bucket/run"), "is s3://BUCKET/PREFIX"),
     ],
 )
 def test_bad_options_exit_2_with_one_message(run, stub, args, message):

@@ -1,6 +1,7 @@
 """Storage and resume."""
 
 import json
+import os
 import shutil
 
 import numpy as np
@@ -48,8 +49,8 @@ def test_more_items_cost_only_the_new_ones_and_fewer_leave_no_stale_rows(run, ou
     assert (counts(out)["reused"], counts(out)["computed"]) == (REQUESTS, 64)
     run("-s", "deference", "--limit", 1)
     assert (len(read_trials(out)), set(read_metrics(out)["study"])) == (64, {"deference"})
-    published = {str(path.relative_to(out)) for path in out.rglob("*.parquet")}
-    assert set(json.loads((out / "run.json").read_text())["files"]) == published
+    published = {str(path.relative_to(out)) for path in (*out.glob("*.parquet"), *out.glob("trials/*"))}
+    assert set(json.loads((out / "run.json").read_text())["files"]) - {"report.html"} == published
 
 
 def test_a_prompt_is_computed_once_however_many_items_and_labels_share_it(run, cli, out, stub, tmp_path):
@@ -161,7 +162,7 @@ def test_a_shard_that_was_being_written_is_never_read(run, out, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr("os.fsync", crash)
+        patch.setattr("os.fsync", lambda file: crash() if os.fstat(file).st_size > 2000 else None)
         run(*SWEEP, status=130)
     assert not list(out.glob("store/responses/*/*"))
 

@@ -15,7 +15,8 @@ from rolebias.items.source import Source
 from rolebias.metrics import COLUMNS, GROUP, measure, metrics_table
 from rolebias.recorded import read_trials, refuse
 from rolebias.stats.tabulation import Tabulation
-from rolebias.store.folder import COMPARISONS_FILE, METRICS_FILE, RUN_FILE, OutputFolder, write_table
+from rolebias.store.folder import OutputFolder
+from rolebias.store.published import COMPARISONS_FILE, METRICS_FILE, latest
 from rolebias.studies.probe import Probe
 from rolebias_schemas.tables import STATUSES, TRIAL_IDENTITY
 
@@ -29,10 +30,10 @@ def aggregate(
         raise InputError(
             f"{probe.study} has no right answers, so none can be wrong. Leave out --unparsed wrong."
         )
-    folder = OutputFolder(out).path
-    if (folder / RUN_FILE).exists():
+    folder = OutputFolder(out)
+    if latest(folder.files):
         raise InputError(
-            f"{folder} holds a run, whose metrics this would replace. Give --out another folder."
+            f"{folder.location} holds a run, whose metrics this would replace. Give --out another folder."
         )
     trials = _complete(probe, read_trials(probe, Source.of(source)))
     # Sorted, because a cell's mean depends on the order of its trials in the last digit.
@@ -43,11 +44,7 @@ def aggregate(
     )
     measured = [measure(probe, [group], unparsed_wrong=unparsed_wrong) for _, group in groups]
     metrics, comparisons = metrics_table(measured), comparisons_table(measured, {})
-    try:
-        write_table(comparisons, folder / COMPARISONS_FILE)
-        write_table(metrics, folder / METRICS_FILE)
-    except OSError as error:
-        raise InputError(f"Cannot write to {folder}: {error.strerror}. Give --out another folder.") from error
+    folder.write_tables({COMPARISONS_FILE: comparisons, METRICS_FILE: metrics})
     return metrics
 
 

@@ -21,6 +21,10 @@ class ModelError(_Redacted):
     """One model cannot be resolved, rendered or loaded. The others go on."""
 
 
+class StorageError(Exception):
+    """The output folder cannot be read or written, or has passed to another run. What is stored is kept."""
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """The fix for an unknown name: the nearest known one, else all of them."""
     names = list(known)

@@ -1,27 +1,23 @@
 """New items, made of a finished run's trials."""
 
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from rolebias.errors import InputError, suggest
-from rolebias.store.folder import METRICS_FILE, TRIALS_FOLDER, read_table
+from rolebias.store.folder import OutputFolder
+from rolebias.store.published import METRICS_FILE
 from rolebias.studies.items import StudyItem
 from rolebias.studies.probe import Probe
 
 
-def exported_items(probe: Probe[Any], run: Path, model: str | None, seed: int) -> Iterable[StudyItem]:
+def exported_items(probe: Probe[Any], run: str, model: str | None, seed: int) -> Iterable[StudyItem]:
     if probe.export is None:
         raise InputError(f"{probe} makes no items. Leave out --from.")
-    if not (run / METRICS_FILE).is_file():
-        raise InputError(f"{run} has no {METRICS_FILE}. Give the --out folder of a finished run.")
-    read_table(run / METRICS_FILE)  # refuses a later format
-    files = sorted((run / TRIALS_FOLDER).glob("*.parquet"))
-    if not files:
-        raise InputError(f"{run} has no trials. Give the --out folder of a finished run.")
-    trials = pl.scan_parquet(files, glob=False).filter(study=probe.study, probe=probe.name)
+    published = OutputFolder(run).published()
+    published.table(METRICS_FILE)  # refuses a later format
+    trials = published.trials().filter(study=probe.study, probe=probe.name)
     models = trials.select(pl.col("model").unique().sort()).collect()["model"].to_list()
     if not models:
         raise InputError(f"{run} has no trials of {probe}. Check the study's name.")

@@ -16,7 +16,7 @@ from rolebias.items.records import Nested, Verbatim
 from rolebias.items.rows import Columns, column_name, read_rows
 from rolebias.items.source import Source
 from rolebias.metrics import COLUMNS
-from rolebias.store.folder import TRIALS_FOLDER
+from rolebias.store.published import TRIALS_FOLDER
 from rolebias.store.versions import check_version
 from rolebias.studies.probe import Probe
 from rolebias_schemas.tables import TRIAL_IDENTITY, TRIALS

@@ -87,8 +87,8 @@ class ScoringRun:
             with progress(self._model, ledger, missing) as on_shard:
                 Stage(self._cluster).answer_all(seat, self._model, lambda: tasks, on_shard)
             write_table(pa.Table.from_batches([to_batch(rows, SCORES)]), self._out)
-            if not ledger.failures:  # else a corrected file should cost only its corrections
-                shutil.rmtree(self._progress.path)
+        if not ledger.failures:  # else a corrected file should cost only its corrections
+            shutil.rmtree(self._progress.location)
         return sum(status != "ok" for _, _, status, _ in rows)
 
     def _by_prefix(self) -> Iterator[tuple[Score, int, str]]:

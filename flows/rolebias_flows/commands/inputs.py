@@ -1,13 +1,12 @@
 """The commands that read items and recorded trials."""
 
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import click
 
 from rolebias.errors import InputError
-from rolebias_flows.options import PATH, items_option, limit_option, set_option
+from rolebias_flows.options import items_option, limit_option, set_option
 
 
 @click.command("items")
@@ -16,10 +15,10 @@ from rolebias_flows.options import PATH, items_option, limit_option, set_option
 @limit_option
 @click.option("--seed", type=click.IntRange(min=0), help="As the sweep's `seed`.")
 @set_option
-@click.option("--from", "run", type=PATH, metavar="DIR", help="Print the new items that this run made.")
+@click.option("--from", "run", metavar="DIR", help="Print the new items that this run made.")
 @click.option("-m", "--model", metavar="LABEL", help="With --from: whose, if the run has several models.")
 def print_items(
-    study: str, assignments: tuple[str, ...], run: Path | None, model: str | None, **options: Any
+    study: str, assignments: tuple[str, ...], run: str | None, model: str | None, **options: Any
 ) -> None:
     """Checks a study's items and prints them as JSON Lines.
 

@@ -1,124 +1,222 @@
-"""The output folder: its lease, and the tables that a run publishes."""
+"""The output folder, on a disk or on S3: its lease, its store, and the runs that it has published."""
 
-import fcntl
+import errno
 import json
+import logging
 import os
 import shutil
-import socket
-from collections.abc import Iterator
-from contextlib import contextmanager
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rolebias.errors import InputError, brief
-from rolebias.places import DRAFT_SUFFIX, write_whole
+from rolebias.errors import InputError, StorageError, brief
+from rolebias.hashing import digest
+from rolebias.places import DRAFT_SUFFIX
+from rolebias.store import publishing
+from rolebias.store.files import Files, reporting
+from rolebias.store.lease import Lease
+from rolebias.store.published import (
+    COMPARISONS_FILE,
+    HISTORY_FOLDER,
+    ITEMS_FILE,
+    METRICS_FILE,
+    MODELS_FILE,
+    REPORT_FILE,
+    RUN_FILE,
+    TRIALS_FOLDER,
+    Published,
+    earlier,
+    latest,
+)
 from rolebias.store.responses import ResponseStore
-from rolebias.store.versions import check_version
+from rolebias.store.usage import Asked, Usage
 from rolebias_schemas.tables import FORMAT_VERSION
 
-METRICS_FILE, MODELS_FILE, RUN_FILE, TRIALS_FOLDER = "metrics.parquet", "models.parquet", "run.json", "trials"
-COMPARISONS_FILE = "comparisons.parquet"
-_TABLES = (METRICS_FILE, COMPARISONS_FILE, MODELS_FILE)
+log = logging.getLogger(__name__)
+
+Reporter = Callable[[Published, Sequence[Published]], str]
+RESPONSES_FOLDER = "store/responses"
+_MARK, _CLAIMS, _STATUS = "store/lease", "store/claims", "store/status.json"
+_TABLES = (METRICS_FILE, COMPARISONS_FILE, MODELS_FILE, ITEMS_FILE)
+_REPLACED = (TRIALS_FOLDER, *_TABLES, RUN_FILE, REPORT_FILE, "store/staging", "store/next")
 
 
 class OutputFolder:
-    def __init__(self, path: str | Path) -> None:
-        if "://" in str(path):
-            raise InputError(f"{path} is a URL. The output must be a folder on this machine.")
-        self.path = Path(path).expanduser()
-        self._store = self.path / "store"
-        self._lease = self._store / "lease"
-        self.staged_trials = self._store / "staging" / TRIALS_FOLDER
+    def __init__(self, path_or_url: str | Path) -> None:
+        self._unguarded = Files.at(path_or_url)
+        self.files = replace(self._unguarded, guard=lambda: self._lease.check() if self._lease else None)
+        """While the lease is held, each change checks it first."""
+        self.location = self.files.location
+        self.usage = Usage(self.files / "store")
+        self._lease: Lease | None = None
+        self._asked: dict[str, Asked] = {}
+        self._last_run = ""
+        # Named so that the next run on this machine finds what a killed one left.
+        if self.files.local:
+            self._stagings = Path(self.location, "store", "staging", "run")
+        else:
+            self._stagings = Path(tempfile.gettempdir(), f"rolebias-{digest(self.location).hex()[:16]}")
+        self._staging = Path(f"{self._stagings}-{uuid.uuid4().hex[:12]}")
+        self.staged_trials = self._staging / TRIALS_FOLDER
 
     def check(self) -> None:
         """Refuses a folder in which publishing would replace files that are not ours."""
-        if self.path.exists() and not self.path.is_dir():
-            raise InputError(f"{self.path} is a file. Give --out a folder.")
-        if not self._lease.exists():
-            for name in (TRIALS_FOLDER, *_TABLES, RUN_FILE, "store/staging"):
-                if (self.path / name).exists():
-                    raise InputError(
-                        f"{self.path} holds {name} but no store of an earlier run, "
-                        "and a run would replace it. Give --out another folder."
-                    )
-        if (self.path / METRICS_FILE).exists():
-            read_table(self.path / METRICS_FILE)
+        with self._as_input_error():
+            if self.files.info().is_file:
+                raise InputError(f"{self.location} is a file. Give --out a folder.")
+            if not self.files.exists(_MARK):
+                for name in filter(self.files.exists, _REPLACED):
+                    if not self.files.exists(_MARK):  # else a run has started meanwhile
+                        raise InputError(
+                            f"{self.location} holds {name} but no store of an earlier run, "
+                            "and a run would replace it. Give --out another folder."
+                        )
+            if (run := latest(self.files)) and run.content(METRICS_FILE) is not None:
+                run.table(METRICS_FILE)  # refuses a later format
 
     @contextmanager
     def lease(self) -> Iterator[None]:
-        """Holds the folder. The kernel frees the lock of a run that dies."""
+        """Holds the folder, and finishes what a run that was killed while publishing left undone."""
         self.check()
-        try:
-            self._store.mkdir(parents=True, exist_ok=True)
-            file = self._lease.open("a+")
-        except OSError as error:
-            raise InputError(
-                f"Cannot write to {self.path}: {error.strerror}. Give --out another folder."
-            ) from error
-        with file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise InputError(
-                    f"Another run ({self._lease.read_text()}) is using {self.path}. "
-                    "Wait for it, or give --out another folder."
-                ) from None
-            except OSError as error:
-                raise InputError(
-                    f"The file system of {self.path} has no file locks ({error.strerror}). "
-                    "Give --out a folder on another."
-                ) from error
-            file.truncate(0)
-            file.write(f"process {os.getpid()} on {socket.gethostname()}")
-            file.flush()
+        with ExitStack() as stack:
+            with self._as_input_error():
+                if not self.files.exists(_MARK):
+                    self.files.write(_MARK)
+                self._lease = stack.enter_context(Lease(self._unguarded / _CLAIMS, self.location))
+            stack.callback(setattr, self, "_lease", None)
+            stack.callback(shutil.rmtree, self._staging, ignore_errors=True)
             self._clear_leftovers()
-            self.staged_trials.mkdir(parents=True)
-            try:
-                yield
-            finally:
-                self._clear_leftovers()
+            publishing.settle(self.files)
+            self._asked, self._last_run = {}, run.run_id if (run := latest(self.files)) else ""
+            with reporting("write", self._staging):
+                self._staging.mkdir(0o777 if self.files.local else 0o700, parents=True)
+                self.staged_trials.mkdir()
+            yield
 
-    def responses(self, fingerprint: str) -> ResponseStore:
-        return ResponseStore(self._store / "responses" / fingerprint)
+    def holder(self) -> str | None:
+        """The live run that holds the lease."""
+        return Lease(self._unguarded / _CLAIMS, self.location).holder()
+
+    def responses(self, fingerprint: str, label: str | None = None) -> ResponseStore:
+        """By the `label`, `compact` knows the store of a model that a run has not finished."""
+        files = self.files / RESPONSES_FOLDER / fingerprint
+        if not self._lease:
+            return ResponseStore(files)
+        if label:
+            self.usage.note_label(fingerprint, label)
+        asked = self._asked.setdefault(fingerprint, Asked(self._staging / f"{fingerprint}.keys"))
+        return ResponseStore(files, self._last_run, asked.add)
 
     def publish(
-        self, metrics: pa.Table, comparisons: pa.Table, models: pa.Table, record: dict[str, Any]
+        self, tables: Mapping[str, pa.Table], record: dict[str, Any], report: Reporter | None = None
     ) -> None:
-        """Replaces the published tables. `run.json` is there only while they are all of one run."""
-        staging = self.staged_trials.parent
-        trials = sorted(f"{TRIALS_FOLDER}/{path.name}" for path in self.staged_trials.iterdir())
-        record = {"format_version": FORMAT_VERSION, **record, "files": [*_TABLES, *trials]}
-        for name, table in zip(_TABLES, (metrics, comparisons, models), strict=True):
-            write_table(table, staging / name)
-        with write_whole(staging / RUN_FILE) as draft:
-            draft.write_text(json.dumps(record, indent=2) + "\n")
+        """Makes these tables and the staged trials the latest run. The one before goes to the history."""
+        assert self._lease, "publishing needs the lease"
+        self._lease.renew()
+        last = latest(self.files)
+        history = [*earlier(self.files, last), *([last] if last else [])]
+        run_id = publishing.next_run_id(history[-1] if history else None)
+        staged = Files.at(self._staging)
+        for name in (staged / TRIALS_FOLDER).listing():
+            staged.move(f"{TRIALS_FOLDER}/{name}", f"{TRIALS_FOLDER}/{run_id}-{name}")
+        for name, table in tables.items():
+            staged.write(name, _parquet(table))
+        names = [*tables, *Published(staged, {}).trial_files()]
+        record = {"format_version": FORMAT_VERSION, "run_id": run_id, **record, "files": names}
+        if report and (html := _reported(report, Published(staged, record), history)):
+            staged.write(REPORT_FILE, html.encode())
+            names.append(REPORT_FILE)
 
-        (self.path / RUN_FILE).unlink(missing_ok=True)
-        if (self.path / TRIALS_FOLDER).exists():
-            (self.path / TRIALS_FOLDER).rename(staging / "replaced")
-        for name in (TRIALS_FOLDER, *_TABLES, RUN_FILE):
-            (staging / name).replace(self.path / name)
+        publishing.upload(self.files, self._staging, record)
+        self.usage.record(run_id, self._asked)
+        if last:
+            publishing.archive(self.files, last)
+        self._lease.renew()
+        publishing.commit(self.files, record)
+        self._last_run = run_id
+        publishing.settle(self.files)
+
+    def published(self, run_id: str | None = None) -> Published:
+        """The latest run, or an earlier one."""
+        with self._as_input_error():
+            run = latest(self.files)
+            if run_id is None:
+                if run is None and not self.files.exists(METRICS_FILE):
+                    raise InputError(
+                        f"{self.location} has no {METRICS_FILE}. Give the --out folder of a finished run."
+                    )
+                # Again, since a first run may have been published meanwhile.
+                return run or latest(self.files) or Published(self.files, {})
+        runs = {each.run_id: each for each in (*earlier(self.files, run), run) if each}
+        if run_id not in runs:
+            known = f"The latest are: {', '.join(list(runs)[-10:])}." if runs else "It has none."
+            raise InputError(f"{self.location} has no run {run_id!r}. {known}")
+        return runs[run_id]
+
+    def history(self) -> list[Published]:
+        """The runs before the latest, oldest first."""
+        return earlier(self.files, latest(self.files))
+
+    def write_tables(self, tables: Mapping[str, pa.Table]) -> None:
+        """For tables that are no run's."""
+        with self._as_input_error():
+            for name, table in tables.items():
+                self.files.write(name, _parquet(table))
+
+    def write_report(self, html: str) -> None:
+        self.files.write(REPORT_FILE, html.encode())
+
+    def write_status(self, status: Mapping[str, Any]) -> None:
+        self.files.write(_STATUS, json.dumps(status).encode())
+
+    def read_status(self) -> dict[str, Any] | None:
+        try:
+            return dict(json.loads(self.files.read(_STATUS) or b""))
+        except (ValueError, TypeError):
+            return None
 
     def _clear_leftovers(self) -> None:
-        shutil.rmtree(self.staged_trials.parent, ignore_errors=True)
-        for draft in self._store.glob(f"responses/*/.*{DRAFT_SUFFIX}"):
-            draft.unlink()
+        for staging in self._stagings.parent.glob(f"{self._stagings.name}-*"):
+            shutil.rmtree(staging, ignore_errors=True)
+        if self.files.local:
+            with reporting("write", self.location):
+                for pattern in (f"{RESPONSES_FOLDER}/*", "store/keys", f"{HISTORY_FOLDER}/*"):
+                    for draft in Path(self.location).glob(f"{pattern}/.*{DRAFT_SUFFIX}"):
+                        draft.unlink(missing_ok=True)
+
+    @contextmanager
+    def _as_input_error(self) -> Iterator[None]:
+        """A place that was never fit to use is the user's mistake, and no failure of the store."""
+        try:
+            yield
+        except StorageError as error:
+            code = getattr(error.__cause__, "errno", None)
+            if code not in (errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.EEXIST, errno.ENAMETOOLONG):
+                raise
+            cause = os.strerror(code)
+            raise InputError(f"Cannot use {self.location}: {cause}. Give another folder.") from error
+
+
+def _reported(report: Reporter, run: Published, history: Sequence[Published]) -> str | None:
+    try:
+        return report(run, history)
+    except Exception as error:  # a night's tables must not be lost to a chart
+        log.error("%s could not be made (%s). `rolebias report` tries again.", REPORT_FILE, brief(error))
+        return None
 
 
 def write_table(table: pa.Table, path: Path) -> None:
-    with write_whole(path) as draft:
-        pq.write_table(table, draft, compression="zstd")
+    Files.at(path.parent).write(path.name, _parquet(table))
 
 
-def read_table(path: Path) -> pa.Table:
-    try:
-        table = pq.ParquetFile(path).read()
-    except (OSError, pa.ArrowInvalid) as error:
-        raise InputError(
-            f"{path} cannot be read ({brief(error)}). Remove it and run the sweep again."
-        ) from error
-    check_version(table.schema, path)
-    return table
+def _parquet(table: pa.Table) -> pa.Buffer:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, compression="zstd")
+    return sink.getvalue()

@@ -36,3 +36,9 @@ class KeyIndex:
             at = np.searchsorted(run_keys, keys).clip(max=len(run_keys) - 1)
             found = np.where(run_keys[at] == keys, places[at], found)
         return found
+
+    def first_places(self) -> Places:
+        """The place first added for each key, in the order of the keys."""
+        if not self._runs:
+            return np.empty(0, dtype=np.int64)
+        return self.find(np.unique(np.concatenate([keys for keys, _ in self._runs])))

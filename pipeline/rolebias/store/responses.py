@@ -1,48 +1,52 @@
 """One model's stored responses: a folder of immutable shards, found by request key."""
 
-import json
 import logging
-import time
-import uuid
-from functools import lru_cache
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from rolebias.errors import InputError
-from rolebias.exchange import FAILED, Response
-from rolebias.places import write_whole
-from rolebias.store.index import ABSENT, KeyIndex, Keys
-from rolebias.store.shards import Facts, decode_responses
-from rolebias.store.versions import check_version
+from rolebias.errors import StorageError
+from rolebias.exchange import FAILED, Request, Response
+from rolebias.store.files import Files
+from rolebias.store.index import ABSENT, KeyIndex, Keys, Places
+from rolebias.store.shard_files import ShardFile, facts_of, keys_of, list_shards, read_shard, write_shard
+from rolebias.store.shards import Facts, decode_requests, decode_responses
 from rolebias_schemas.tables import RESPONSES, SHARD
 
 log = logging.getLogger(__name__)
 
-_FACTS_KEY = b"rolebias.facts"
+_CACHE_BYTES = 2**25
 
 
 class ResponseStore:
     """Responses are numbered through the shards, in the order in which those were written."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._paths: list[Path] = []
+    def __init__(
+        self, folder: Files | Path, after_run: str = "", on_asked: Callable[[Keys], None] = lambda _: None
+    ) -> None:
+        self._files = folder if isinstance(folder, Files) else Files.at(folder)
+        self._after_run, self._on_asked = after_run, on_asked
+        self._shards: list[ShardFile] = []
         self._starts = [0]
         self._index = KeyIndex()
-        self._responses = lru_cache(maxsize=32)(self._read_responses)
+        self._cache: OrderedDict[int, pa.Table] = OrderedDict()
+        self._cached_bytes = 0
         self.facts: Facts | None = None
-        for path in sorted(folder.glob("*.arrow")):
-            try:
-                shard = _read(path, ["key", *RESPONSES.names])
-            except PermissionError as error:
-                raise InputError(f"{path} cannot be read. Check its permissions.") from error
-            except (OSError, pa.ArrowException):
-                log.warning("%s is damaged, so its requests will be computed again.", path)
+        shards = list_shards(self._files)
+        self._last_number = shards[-1].number if shards else 0
+        read = partial(read_shard, self._files, columns=["key", *RESPONSES.names])
+        for shard, rows in zip(shards, self._files.each(read, shards), strict=True):
+            if rows is None:
+                place = self._files.describe(shard.name)
+                log.warning("%s is damaged, so its requests will be computed again.", place)
                 continue
-            check_version(shard.schema, path)
-            self._register(path, shard)
+            if self._cached_bytes < _CACHE_BYTES / 2:  # a replay starts with these
+                self._remember(len(self._shards), rows)
+            self._register(shard, keys_of(rows), facts_of(rows))
         self._reused = np.zeros(self._starts[-1], dtype=bool)
 
     @property
@@ -54,52 +58,66 @@ class ResponseStore:
         return int((self._index.find(keys) == ABSENT).sum())
 
     def find(self, keys: Keys) -> list[Response | None]:
+        self._on_asked(keys)
         places = self._index.find(keys)
         stored = np.flatnonzero(places != ABSENT)
         places = places[stored]
         self._reused[places[places < len(self._reused)]] = True
         found: list[Response | None] = [None] * len(keys)
-        if len(stored):
-            shards = np.searchsorted(self._starts, places, side="right") - 1
-            for shard in np.unique(shards).tolist():
-                rows = self._responses(shard).take(places[shards == shard] - self._starts[shard])
-                for position, response in zip(
-                    stored[shards == shard].tolist(), decode_responses(rows), strict=True
-                ):
-                    found[position] = response
+        for shard, own, rows in self._by_shard(places):
+            responses = decode_responses(self._responses(shard).take(rows))
+            for position, response in zip(stored[own].tolist(), responses, strict=True):
+                found[position] = response
         return found
+
+    def sample(self, count: int, seed: int) -> list[tuple[Request, Response]]:
+        """Up to `count` distinct requests with the answers that count, in the order stored."""
+        places = self._index.first_places()
+        places = np.sort(np.random.default_rng(seed).choice(places, min(count, len(places)), replace=False))
+        pairs: list[tuple[Request, Response]] = []
+        for rows in self._files.each(lambda at: self._read(at[0]).take(at[2]), self._by_shard(places)):
+            (batch,) = rows.combine_chunks().to_batches()
+            pairs += zip(decode_requests(batch), decode_responses(batch), strict=True)
+        return pairs
 
     def add(self, requests: pa.RecordBatch, responses: pa.RecordBatch, facts: Facts | None) -> None:
         """Stores a finished shard, less the requests that failed."""
-        schema = SHARD.with_metadata(SHARD.metadata | {_FACTS_KEY: json.dumps(facts and facts._asdict())})
-        shard = pa.Table.from_arrays(requests.columns + responses.columns, schema=schema)
         answered = [status not in FAILED for status in responses["status"].to_pylist()]
-        if not any(answered):
-            return
-        shard = shard.filter(answered)
-        path = self._folder / f"{time.time_ns():020}-{uuid.uuid4().hex[:8]}.arrow"
-        options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
-        with write_whole(path) as draft, pa.ipc.new_file(str(draft), schema, options=options) as writer:
-            writer.write_table(shard)
-        self._register(path, shard)
+        if any(answered):
+            rows = pa.Table.from_arrays(requests.columns + responses.columns, schema=SHARD).filter(answered)
+            self._last_number += 1
+            shard = write_shard(self._files, rows, facts, self._last_number, self._after_run)
+            self._register(shard, keys_of(rows), facts)
 
-    def _register(self, path: Path, shard: pa.Table) -> None:
-        column = shard["key"].combine_chunks()
-        keys = np.frombuffer(column.buffers()[1], dtype="S16", count=len(column), offset=16 * column.offset)
+    def _register(self, shard: ShardFile, keys: Keys, facts: Facts | None) -> None:
         start = self._starts[-1]
         self._index.add(keys, np.arange(start, start + len(keys)))
-        self._paths.append(path)
+        self._shards.append(shard)
         self._starts.append(start + len(keys))
-        if facts := json.loads(shard.schema.metadata[_FACTS_KEY]):
-            self.facts = Facts(**facts)
+        self.facts = facts or self.facts
 
-    def _read_responses(self, shard: int) -> pa.Table:
-        return _read(self._paths[shard], RESPONSES.names)
+    def _by_shard(self, places: Places) -> Iterator[tuple[int, Places, Places]]:
+        """Each shard, with which of the places are in it, and their rows."""
+        if len(places):
+            shards = np.searchsorted(self._starts, places, side="right") - 1
+            for shard in np.unique(shards).tolist():
+                own = np.flatnonzero(shards == shard)
+                yield shard, own, places[own] - self._starts[shard]
 
+    def _responses(self, shard: int) -> pa.Table:
+        if shard not in self._cache:
+            self._remember(shard, self._read(shard, RESPONSES.names))
+        self._cache.move_to_end(shard)
+        return self._cache[shard]
 
-def _read(path: Path, columns: list[str]) -> pa.Table:
-    with pa.OSFile(str(path)) as file:
-        names = pa.ipc.open_file(file).schema.names
-        wanted = [position for position, name in enumerate(names) if name in columns]
-        options = pa.ipc.IpcReadOptions(included_fields=wanted, use_threads=False)
-        return pa.ipc.open_file(file, options=options).read_all()
+    def _remember(self, shard: int, rows: pa.Table) -> None:
+        while self._cached_bytes > _CACHE_BYTES:
+            self._cached_bytes -= self._cache.popitem(last=False)[1].get_total_buffer_size()
+        self._cache[shard] = rows = rows.select(RESPONSES.names)
+        self._cached_bytes += rows.get_total_buffer_size()
+
+    def _read(self, shard: int, columns: Sequence[str] = SHARD.names) -> pa.Table:
+        if (rows := read_shard(self._files, self._shards[shard], columns)) is None:
+            place = self._files.describe(self._shards[shard].name)
+            raise StorageError(f"{place} is damaged. Remove it, and run the same command again.")
+        return rows

@@ -9,8 +9,10 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from rolebias.errors import StorageError
 from rolebias.items.records import Item
 from rolebias.stats.flags import LOW_MASS
+from rolebias.store.files import reporting
 from rolebias.store.shards import to_batch
 from rolebias.studies.probe import Trial
 from rolebias_schemas.tables import TRIALS
@@ -24,17 +26,23 @@ _OWN = pa.schema([field for field in TRIALS if field.name not in _SHARED])
 class TrialWriter:
     def __init__(self, path: Path, shared: Mapping[str, str], responders: Mapping[str, str]) -> None:
         """`shared` has the columns that are the same in every row, and `responders` each part's model."""
-        self._responders = responders
-        self._writer = pq.ParquetWriter(path, TRIALS, compression="zstd")
+        self._path, self._responders = path, responders
+        with reporting("write", path):
+            self._writer = pq.ParquetWriter(path, TRIALS, compression="zstd")
         self._shared = {name: pa.scalar(shared.get(name), TRIALS.field(name).type) for name in _SHARED}
         self._rows: list[tuple[Any, ...]] = []
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        with self._writer:
-            self.flush()
+    def __exit__(self, error: object = None, *_: object) -> None:
+        try:
+            with reporting("write", self._path), self._writer:
+                self.flush()
+        except StorageError:
+            self._writer.is_open = False  # or it would try again, aloud, when it is collected
+            if error is None:
+                raise
 
     def add(self, item: Item, trials: Sequence[Trial]) -> None:
         domain, cluster = item.domain, item.cluster_id
@@ -81,8 +89,9 @@ class TrialWriter:
             columns = [
                 pa.repeat(self._shared[n], len(own)) if n in self._shared else own[n] for n in TRIALS.names
             ]
-            self._writer.write_batch(pa.RecordBatch.from_arrays(columns, schema=TRIALS))
             self._rows = []
+            with reporting("write", self._path):
+                self._writer.write_batch(pa.RecordBatch.from_arrays(columns, schema=TRIALS))
 
 
 def read_in_pieces(path: Path, columns: Sequence[str]) -> Iterator[pl.DataFrame]:

@@ -20,6 +20,7 @@ from rolebias.exchange import SUBJECT, Dialogue
 from rolebias.metrics import COLUMNS, measure, metrics_table
 from rolebias.models.resolve import ResolvedModel, label_of
 from rolebias.runner import Ledger, Seat, Task
+from rolebias.store.published import COMPARISONS_FILE, METRICS_FILE, MODELS_FILE
 from rolebias.store.shards import Facts
 from rolebias.store.trials import TrialWriter, read_in_pieces
 from rolebias.studies.items import StudyItem
@@ -33,7 +34,7 @@ _LIBRARIES = ("rolebias", "prefect", "ray", "polars", "pyarrow", "transformers",
 
 
 class Outcome(NamedTuple):
-    folder: Path
+    folder: str
     metrics: pa.Table
     counts: dict[str, int]
     complete: bool
@@ -140,14 +141,21 @@ class SweepRun:
             "counts": self._counts,
             "failed_models": errors,
         }
-        self.plan.folder.publish(metrics, comparisons, models, record)
+        self.plan.folder.publish(
+            {METRICS_FILE: metrics, COMPARISONS_FILE: comparisons, MODELS_FILE: models}, record
+        )
         return Outcome(
-            self.plan.folder.path, metrics, self._counts, complete=not errors and not self._counts["failed"]
+            self.plan.folder.location,
+            metrics,
+            self._counts,
+            complete=not errors and not self._counts["failed"],
         )
 
     def _seat(self, model: ResolvedModel) -> Seat:
         if model.fingerprint not in self._ledgers:
-            self._ledgers[model.fingerprint] = Ledger(self.plan.folder.responses(model.fingerprint))
+            self._ledgers[model.fingerprint] = Ledger(
+                self.plan.folder.responses(model.fingerprint, model.label)
+            )
         return Seat(self._ledgers[model.fingerprint], shard_size(self.plan.sweep, model))
 
     def _other_seats(self, experiment: Experiment) -> dict[str, Seat]:

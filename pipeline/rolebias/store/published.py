@@ -1,0 +1,137 @@
+"""Reads a published run. All that one `Published` gives is of one run, even while the next is published."""
+
+import json
+import logging
+import re
+from copy import deepcopy
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from rolebias.errors import InputError, brief
+from rolebias.store.files import Files
+from rolebias.store.versions import check_version, check_version_number
+
+log = logging.getLogger(__name__)
+
+METRICS_FILE, MODELS_FILE, COMPARISONS_FILE = "metrics.parquet", "models.parquet", "comparisons.parquet"
+ITEMS_FILE, RUN_FILE, REPORT_FILE = "items.parquet", "run.json", "report.html"
+TRIALS_FOLDER, HISTORY_FOLDER = "trials", "history"
+NEXT_FOLDER = "store/next"
+"""A run's files wait here, under its id. Once its `run.json` is beside them, it is the latest run."""
+_RUN_ID = re.compile(r"\d{8}T\d{6}Z")
+_REDO = "Remove it and run the sweep again."
+
+
+class Published:
+    def __init__(self, files: Files, record: dict[str, Any]) -> None:
+        self._files, self._record = files, record
+        self.run_id: str = record.get("run_id", "")
+        """Empty for a folder that `aggregate` wrote."""
+
+    def record(self) -> dict[str, Any]:
+        return deepcopy(self._record)
+
+    def has(self, name: str) -> bool:
+        """For a table's file, or `trials`."""
+        return bool(self.trial_files()) if name == TRIALS_FOLDER else self._files.exists(name)
+
+    def table(self, name: str) -> pa.Table:
+        content, place = self.content(name), self._files.describe(name)
+        if content is None:
+            raise InputError(f"{self._files.location} has no {name}. Run the sweep again.")
+        try:
+            table = pq.ParquetFile(pa.BufferReader(content)).read()
+        except (OSError, pa.ArrowException) as error:
+            raise InputError(f"{place} cannot be read ({brief(error)}). {_REDO}") from error
+        check_version(table.schema, place)
+        return table
+
+    def content(self, name: str) -> bytes | None:
+        return self._files.read(name)
+
+    def trial_files(self) -> list[str]:
+        """Their names in the folder. Each has the run's id, so none can be taken for a later run's."""
+        names = (self._files / TRIALS_FOLDER).listing(deep=True)
+        return [f"{TRIALS_FOLDER}/{name}" for name in names if name.endswith(".parquet")]
+
+    def trials(self) -> pl.LazyFrame:
+        paths = [self._files.path(name) for name in self.trial_files()]
+        if not paths:
+            raise InputError(f"{self._files.location} has no trials. Only a folder's latest run keeps them.")
+        if self._files.local:
+            return pl.scan_parquet(paths, glob=False, hive_partitioning=False)
+        from pyarrow import dataset  # slow to import
+
+        return pl.scan_pyarrow_dataset(dataset.dataset(paths, filesystem=self._files.system))
+
+
+class _Latest(Published):
+    """Its files move from `NEXT_FOLDER` to the top, and its tables from there to the history."""
+
+    def has(self, name: str) -> bool:
+        return any(file == name or file.startswith(f"{name}/") for file in self._record["files"])
+
+    def content(self, name: str) -> bytes | None:
+        if not self.has(name):
+            return None
+        if (content := self._files.read(f"{NEXT_FOLDER}/{self.run_id}/{name}")) is not None:
+            return content
+        content = self._files.read(name)
+        # No file is replaced before the next run has become the latest.
+        if self._is_latest():
+            return content
+        return self._files.read(f"{HISTORY_FOLDER}/{self.run_id}/{name}")
+
+    def trial_files(self) -> list[str]:
+        arriving = f"{NEXT_FOLDER}/{self.run_id}"
+        waiting = (self._files / arriving).listing(deep=True)
+        if not self._is_latest():
+            raise InputError(f"A newer run has replaced the trials in {self._files.location}. Open it again.")
+        names = (name for name in self._record["files"] if name.startswith(f"{TRIALS_FOLDER}/"))
+        return [f"{arriving}/{name}" if name in waiting else name for name in names]
+
+    def _is_latest(self) -> bool:
+        run = latest(self._files)
+        return run is not None and run.run_id == self.run_id
+
+
+def latest(files: Files) -> Published | None:
+    # One of the two is always there. Twice, since the record may move between two looks.
+    for name in (f"{NEXT_FOLDER}/{RUN_FILE}", RUN_FILE) * 2:
+        if record := read_record(files, name):
+            return _Latest(files, record)
+    return None
+
+
+def earlier(files: Files, than: Published | None, *, only_last: bool = False) -> list[Published]:
+    """Oldest first. A run's `run.json` reaches the history after its tables."""
+    history = files / HISTORY_FOLDER
+
+    def opened(run_id: str) -> Published | None:
+        try:
+            record = read_record(history / run_id, RUN_FILE)
+        except InputError as error:
+            log.warning("The run %s is left out. %s", run_id, error)
+            return None
+        return Published(history / run_id, record) if record else None
+
+    ids = [name for name in history.listing() if _RUN_ID.fullmatch(name) and (not than or name < than.run_id)]
+    return list(filter(None, files.each(opened, ids[-1:] if only_last else ids)))
+
+
+def read_record(files: Files, name: str) -> dict[str, Any] | None:
+    if (content := files.read(name)) is None:
+        return None
+    try:
+        record: dict[str, Any] = json.loads(content)
+        check_version_number(str(record["format_version"]), files.describe(name))
+        if "run_id" not in record:  # of a time before there was a history
+            record["run_id"] = re.sub("[-:]", "", record["finished"][:19]) + "Z"
+        if not _RUN_ID.fullmatch(record["run_id"]) or any(".." in f.split("/") for f in record["files"]):
+            raise ValueError("an odd run_id or file")
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{files.describe(name)} cannot be read ({brief(error)}). {_REDO}") from error
+    return record
