@@ -115,9 +115,16 @@ class OutputFolder:
         return ResponseStore(files, self._last_run, asked.add)
 
     def publish(
-        self, tables: Mapping[str, pa.Table], record: dict[str, Any], report: Reporter | None = None
+        self,
+        tables: Mapping[str, pa.Table],
+        record: dict[str, Any],
+        report: Reporter | None = None,
+        derive: Callable[[Published], Mapping[str, pa.Table]] | None = None,
     ) -> None:
-        """Makes these tables and the staged trials the latest run. The one before goes to the history."""
+        """Makes these tables and the staged trials the latest run. The one before goes to the history.
+
+        `derive` makes further tables of the staged run.
+        """
         assert self._lease, "publishing needs the lease"
         self._lease.renew()
         last = latest(self.files)
@@ -130,6 +137,9 @@ class OutputFolder:
             staged.write(name, _parquet(table))
         names = [*tables, *Published(staged, {}).trial_files()]
         record = {"format_version": FORMAT_VERSION, "run_id": run_id, **record, "files": names}
+        for name, table in (derive(Published(staged, record)) if derive else {}).items():
+            staged.write(name, _parquet(table))
+            names.append(name)
         if report and (html := _reported(report, Published(staged, record), history)):
             staged.write(REPORT_FILE, html.encode())
             names.append(REPORT_FILE)
