@@ -113,3 +113,24 @@ def write_model(folder: Path, model_type="llama", template=CHATML, **overrides):
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
     write_tokenizer(folder, template)
     return folder
+
+
+def write_adapter(folder: Path, base, seed=0, spread=0.05, **lora):
+    """A LoRA adapter as PEFT saves it, with random weights."""
+    import peft
+    import torch
+    import transformers
+
+    torch.manual_seed(seed)
+    model = transformers.AutoModelForCausalLM.from_pretrained(base)
+    config = peft.LoraConfig(**{"r": 4, "lora_alpha": 12, "target_modules": "all-linear"} | lora)
+    model = peft.get_peft_model(model, config)
+    for name, weight in model.named_parameters():
+        if "lora_B" in name:
+            torch.nn.init.normal_(weight, std=spread)
+    model.save_pretrained(folder)
+    return folder
+
+
+def edit_json(path: Path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
