@@ -21,7 +21,7 @@ class ModelError(_Redacted):
     """One model cannot be resolved, rendered or loaded. The others go on."""
 
 
-class StorageError(Exception):
+class StorageError(_Redacted):
     """The output folder cannot be read or written, or has passed to another run. What is stored is kept."""
 
 

@@ -73,6 +73,10 @@ class ModelFiles:
                 lock.record(entry.wanted, self.revision, _matching(folder, patterns), weights=True)
         return folder
 
+    def contents(self) -> list[Path]:
+        """All that a machine needs to load the model."""
+        return list(_matching(self.weights(), _everything(self.code)).values())
+
     def _folder(self, patterns: list[str], *, bars: bool = False) -> Path:
         if self.local:
             return Path(self.name)
@@ -125,6 +129,10 @@ def _metadata(code: bool) -> list[str]:
     return [*_METADATA, "*.py"] if code else _METADATA
 
 
+def _everything(code: bool) -> list[str]:
+    return [*_metadata(code), *chain(*_WEIGHTS)]
+
+
 def _on_hub(wanted: Wanted, code: bool) -> ModelFiles:
     lock = lock_in_force()
     if lock and lock.offline:
@@ -142,7 +150,7 @@ def _matching(folder: Path, patterns: list[str]) -> dict[str, Path]:
 
 
 def _content_hash(folder: Path, code: bool) -> str:
-    files = _matching(folder, [*_metadata(code), *chain(*_WEIGHTS)])
+    files = _matching(folder, _everything(code))
     try:
         return digest([(name, _file_hash(path)) for name, path in files.items()]).hex()
     except OSError as error:
