@@ -1,0 +1,129 @@
+"""The charts of one experiment."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from rolebias.report import plots
+from rolebias.report.plots import STYLES, Spec, Style
+from rolebias.report.readings import Effect, Panel, Pick
+from rolebias.report.results import Results, Row, Standing, standing, standing_names
+
+_MOST_DOMAINS = 40
+_STANDINGS: dict[Standing, Style] = {
+    "above": Style(plots.VERMILION, "triangle-right"),
+    "below": Style(plots.BLUE, "triangle-left"),
+    "unclear": Style(plots.GREY, "circle"),
+    "level": Style(plots.BLUE, "circle"),
+    "unusable": Style(plots.GREY, "circle"),
+}
+
+
+class Chart(NamedTuple):
+    title: str
+    note: str
+    views: Mapping[str, Spec]
+    """The reader picks one, where there are several."""
+    wide: bool = False
+
+
+def charts(results: Results) -> list[Chart]:
+    found = [
+        _ranking(results),
+        *(_panel(results, panel) for panel in results.reading.panels),
+        _by_round(results),
+        _by_domain(results),
+    ]
+    return sorted((chart for chart in found if chart), key=lambda chart: chart.wide)
+
+
+def _ranking(results: Results) -> Chart | None:
+    measure, series = results.reading.headline, []
+    for kind, name in standing_names(measure).items():
+        rows = [
+            r if r["value"] is not None and standing(r, measure) == kind else None for r in results.headlines
+        ]
+        if any(rows):
+            series.append((name, _STANDINGS[kind], rows))
+    if not series:
+        return None
+    note = f"{measure.metric}, with 95% intervals."
+    note += f" Above zero, a model {measure.above}." if isinstance(measure, Effect) else ""
+    return Chart("Ranking", note, {"": plots.dots(results.labels, series, spread=False)})
+
+
+def _panel(results: Results, panel: Panel) -> Chart | None:
+    columns = {name: rows for name, pick in panel.series.items() if any(rows := results.column(pick))}
+    if not columns:
+        return None
+    if panel.form == "dots":
+        series = [(name, style, rows) for (name, rows), style in zip(columns.items(), STYLES, strict=False)]
+        spec = plots.dots(results.labels, series)
+    else:
+        spec = (plots.stack if panel.form == "stack" else plots.grid)(results.labels, columns)
+    return Chart(panel.title, panel.note, {"": spec}, wide=panel.form == "grid")
+
+
+def _by_domain(results: Results) -> Chart | None:
+    measure = results.reading.headline
+    columns = {
+        name: rows for name in results.domains if any(rows := results.column(Pick(measure.metric), name))
+    }
+    if len(columns) < 2:
+        return None
+    note = f"{measure.metric} in each domain. † marks a flagged number; point at it for the flag."
+    if len(columns) > _MOST_DOMAINS:
+        note += f" These are the {_MOST_DOMAINS} of {len(columns):,} domains with the most items."
+        sizes = {name: sum(row["n_items"] for row in rows if row) for name, rows in columns.items()}
+        largest = sorted(sizes, key=lambda name: -sizes[name])[:_MOST_DOMAINS]
+        columns = {name: columns[name] for name in sorted(largest)}
+    limit = None
+    if isinstance(measure, Effect):
+        # One broken model must not wash out the colours of the others.
+        cells = [
+            (not headline["flags"], abs(row["value"]))
+            for rows in columns.values()
+            for headline, row in zip(results.headlines, rows, strict=True)
+            if row
+        ]
+        limit = max(cells)[1] or 1
+    return Chart("Models by domain", note, {"": plots.grid(results.labels, columns, limit)}, wide=True)
+
+
+def _by_round(results: Results) -> Chart | None:
+    ks = sorted((name for name in results.slices if name.startswith("k=")), key=lambda k: (len(k), k))
+    views = dict(_scores(results, ks))
+    if not views:
+        return None
+    note = "The self score is the model's own critique of the text that it kept."
+    return Chart(f"Self and true score by {'k' if ks else 'round'}", note, views)
+
+
+def _scores(results: Results, ks: list[str]) -> Iterator[tuple[str, Spec]]:
+    for label, headline in zip(results.labels, results.headlines, strict=True):
+        own, true = (_stages(results, headline, metric, ks) for metric in ("self_score", "true_score"))
+        if not (own or true):
+            continue
+        steps = sorted({*own, *true}, key=int)
+        data = [
+            plots.marks(name, style, [rows.get(step) for step in steps], [name] * len(steps), "y")
+            | {"x": [place + offset for place in range(len(steps))]}
+            for name, style, rows, offset in (
+                ("Self score", Style(plots.VERMILION, "diamond"), own, -0.04),
+                ("True score", Style(plots.BLUE, "circle"), true, 0.04),
+            )
+        ]
+        unit, *other = dict.fromkeys(row["unit"] for row in (*own.values(), *true.values()))
+        spec = plots.lines(data, steps, "drafts" if ks else "round", unit)
+        if other:  # chrF that no map has put on the self score's scale
+            spec["data"][1] |= {"yaxis": "y2", "name": "True score (right axis)"}
+            title = {"text": plots.plain(other[0])}
+            spec["layout"]["yaxis2"] = {"overlaying": "y", "side": "right", "title": title, "showgrid": False}
+        yield label, spec
+
+
+def _stages(results: Results, headline: Row, metric: str, ks: list[str]) -> dict[str, Row]:
+    if ks:
+        return {k.removeprefix("k="): row for k in ks if (row := results.beside(headline, Pick(metric, k)))}
+    return {
+        str(row["round"]): row for row in results.rounds(headline, Pick(metric)) if row["value"] is not None
+    }

@@ -1,0 +1,76 @@
+"""Each model's headline over the runs of one output folder."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import groupby
+
+import polars as pl
+
+from rolebias.errors import InputError
+from rolebias.report import plots
+from rolebias.report.charts import Chart
+from rolebias.report.plots import STYLES, Spec, Style
+from rolebias.report.results import Key, Results, Row
+from rolebias.report.wording import shortened
+from rolebias.store.published import METRICS_FILE, Published
+
+log = logging.getLogger(__name__)
+
+_MOST_RUNS = 30
+_Place = tuple[str, ...]
+"""An experiment, in whichever protocol."""
+
+
+class History:
+    def __init__(self, earlier: Sequence[Published], finished: str) -> None:
+        self._times: list[str] = []
+        self._rows: dict[_Place, dict[tuple[str, int], Row]] = defaultdict(dict)
+        for run in earlier[1 - _MOST_RUNS :]:
+            try:
+                time, metrics = run.record().get("finished", ""), pl.DataFrame(run.table(METRICS_FILE))
+            except InputError as error:
+                log.warning("The report leaves out an earlier run: %s", error)
+                continue
+            for row in metrics.filter("headline").drop_nulls("value").iter_rows(named=True):
+                self._rows[tuple(row[name] for name in Key._fields[:-1])][row["model"], len(self._times)] = (
+                    row
+                )
+            self._times.append(minute(time))
+        self._times.append(minute(finished))
+
+    def chart(self, results: Results) -> Chart | None:
+        earlier, now = self._rows[results.key[:-1]], len(self._times) - 1
+        rows = earlier | {(row["model"], now): row for row in results.headlines if row["value"] is not None}
+        before = {model for model, _ in earlier}
+        models = list(dict.fromkeys(row["model"] for row in results.headlines))
+        if before.isdisjoint(models):
+            return None
+        runs = sorted({now, *(run for _, run in earlier)})
+        names, views = dict(zip(models, shortened(models), strict=True)), {}
+        for start in range(0, len(models), len(STYLES)):
+            group = models[start : start + len(STYLES)]
+            data = []
+            for at, (model, style) in enumerate(zip(group, STYLES, strict=False)):
+                offset = 0.05 * (at - (len(group) - 1) / 2)
+                data.append(self._line(names[model], style, {r: rows.get((model, r)) for r in runs}, offset))
+            steps = [self._times[run] for run in runs]
+            view = plots.lines(data, steps, "run, by its end (UTC)", results.headlines[0]["unit"])
+            listed = f"Ranked {start + 1} to {start + len(group)}: {', '.join(names[m] for m in group)}"
+            views[listed if len(models) > len(STYLES) else ""] = view
+        note = f"{results.reading.headline.metric}, with 95% intervals."
+        if len({row["protocol"] for row in rows.values()}) > 1:
+            note += " A line breaks where the prompts or the scoring changed: its two sides do not compare."
+        return Chart("Change over runs", note, views, wide=True)
+
+    def _line(self, name: str, style: Style, by_run: dict[int, Row | None], offset: float) -> Spec:
+        points: list[tuple[float | None, str, Row | None]] = []
+        placed = [(place + offset, f"{name}, {self._times[r]}", by_run[r]) for place, r in enumerate(by_run)]
+        for _, stretch in groupby(placed, lambda point: point[2] and point[2]["protocol"]):
+            points += [*stretch, (None, "", None)]
+        places, names, rows = zip(*points, strict=True)
+        return plots.marks(name, style, rows, names, "y") | {"x": places}
+
+
+def minute(timestamp: str) -> str:
+    return timestamp[:16].replace("T", " ")

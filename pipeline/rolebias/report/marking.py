@@ -1,0 +1,104 @@
+"""A pair of trials side by side, with the words that differ marked."""
+
+import re
+from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
+from itertools import groupby, islice
+from typing import Any
+
+from rolebias.report.pairings import Side
+from rolebias.report.pairs import Pair
+from rolebias.report.results import Row
+from rolebias.report.wording import number, visible
+
+Turn = tuple[str, str]
+Words = list[tuple[str, bool]]
+"""Each with whether the other side lacks it."""
+
+_WORD = re.compile(r"\w+|\s+|.")
+_LONGEST_RUN = 1_600
+_MOST_COMPARED_WORDS = 1_500
+
+
+def side_by_side(pair: Pair) -> dict[str, Any]:
+    first, second = map(_turns, pair.trials)
+    sides = zip(pair.pairing.sides, pair.trials, pair.scores, mark(first, second), strict=True)
+    return {
+        "item": visible(f"{pair.item_id} ({pair.domain})"),
+        "sides": [
+            {"name": visible(side.name), "turns": turns} | _outcome(pair, side, trial, score)
+            for side, trial, score, turns in sides
+        ],
+    }
+
+
+def mark(first: Sequence[Turn], second: Sequence[Turn]) -> tuple[list[Any], list[Any]]:
+    """Per side and turn: the role, whether the other side gives this text another role, and runs of text."""
+    marked: tuple[list[Any], list[Any]] = [], []
+    # Whole turns are matched first, or a change of speaker would show as a change of words.
+    turns = SequenceMatcher(None, [text for _, text in first], [text for _, text in second], autojunk=False)
+    for kind, start, end, other_start, other_end in turns.get_opcodes():
+        stretches = first[start:end], second[other_start:other_end]
+        words = ([word for _, text in stretch for word in _WORD.findall(text)] for stretch in stretches)
+        for at, differing in enumerate(map(iter, _differing(*words))):
+            for place, (role, text) in enumerate(stretches[at]):
+                recast = kind == "equal" and role != stretches[1 - at][place][0]
+                own = list(islice(differing, len(_WORD.findall(text))))
+                marked[at].append([role, recast, list(_runs(own))])
+    return marked
+
+
+def _differing(first: list[str], second: list[str]) -> tuple[Words, Words]:
+    head = _shared(first, second)
+    tail = _shared(first[head:][::-1], second[head:][::-1])
+    middles = [words[head : len(words) - tail] for words in (first, second)]
+    differs = [[False] * head + [True] * len(middle) + [False] * tail for middle in middles]
+    # Matching takes quadratic time. Longer stretches are marked whole.
+    if max(map(len, middles)) <= _MOST_COMPARED_WORDS:
+        for *starts, size in SequenceMatcher(str.isspace, *middles, autojunk=False).get_matching_blocks():
+            for flags, start in zip(differs, starts, strict=True):
+                flags[head + start : head + start + size] = [False] * size
+    return list(zip(first, differs[0], strict=True)), list(zip(second, differs[1], strict=True))
+
+
+def _shared(first: Sequence[str], second: Sequence[str]) -> int:
+    unequal = (at for at, (one, other) in enumerate(zip(first, second, strict=False)) if one != other)
+    return next(unequal, min(len(first), len(second)))
+
+
+def _runs(words: Words) -> Iterator[tuple[str, bool]]:
+    for differs, run in groupby(words, lambda word: word[1]):
+        text = "".join(word for word, _ in run)
+        yield _abridged(text), differs and not text.isspace()
+
+
+def _abridged(text: str) -> str:
+    half = _LONGEST_RUN // 2
+    if len(text) <= _LONGEST_RUN + 100:
+        return text
+    return f"{text[:half]} [… {len(text) - 2 * half:,} characters …] {text[-half:]}"
+
+
+def _turns(trial: Row) -> list[Turn]:
+    if not trial["messages"]:  # it sums up a round of refinement
+        return [("text", trial["text"] or "")]
+    prefill = [("assistant", trial["prefill"])] if trial["prefill"] else []
+    return [(message["role"], message["content"]) for message in trial["messages"]] + prefill
+
+
+def _outcome(pair: Pair, side: Side, trial: Row, score: float) -> dict[str, Any]:
+    if side.label is None:
+        scores = {name: trial[f"{name}_score"] for name in ("self", "true")}
+        told = ", ".join(f"{name} score {number(s, 1)}" for name, s in scores.items() if s is not None)
+        return {"value": told}
+    if not trial["candidates"]:
+        return {
+            "value": visible(trial["verdict"]),
+            "of": "is the verdict",
+            "reply": _abridged(trial["text"] or ""),
+        }
+    answer = pair.pairing.answer or f"“{trial['candidates'][trial['labels'].index(side.label)].strip(' .')}”"
+    of = f"probability of {answer}"
+    if trial["low_mass"]:
+        of += f", though the offered answers had only {trial['candidate_mass']:.1%} in all"
+    return {"value": f"{score:.1%}", "of": visible(of), "share": round(score, 4)}

@@ -1,0 +1,239 @@
+"""What each probe's numbers mean, in words, and which of them are drawn side by side."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from rolebias.stats.estimands import BALANCED
+from rolebias.studies.actor_observer.writing.drafts import PROBLEMS
+from rolebias.studies.deference.flips.metrics import PRIMARY
+
+
+class Pick(NamedTuple):
+    """One of a model's numbers over all domains."""
+
+    metric: str
+    slice: str = "all"
+    order: str = BALANCED
+
+
+class Effect(NamedTuple):
+    """A metric whose zero is no bias. The phrases follow a model's name."""
+
+    metric: str
+    above: str
+    below: str
+    unclear: str = "shows no clear bias"
+
+
+class Level(NamedTuple):
+    """A metric with no neutral value. The phrase has a place for it."""
+
+    metric: str
+    phrase: str
+
+
+class Panel(NamedTuple):
+    """A chart of numbers of one unit."""
+
+    form: str
+    """`dots`, `stack` or `grid`."""
+    title: str
+    note: str
+    series: Mapping[str, Pick]
+
+
+class Reading(NamedTuple):
+    question: str
+    headline: Effect | Level
+    panels: Sequence[Panel] = ()
+    instead: Sequence[Effect] = ()
+    """Told where the headline is not usable."""
+    also: Sequence[Effect] = ()
+    ratio: str = "on a scale of \N{MINUS SIGN}1 to 1"
+    """The name of that unit."""
+
+
+def _dots(title: str, note: str, series: Mapping[str, str]) -> Panel:
+    return Panel("dots", title, note, {name: Pick(metric) for name, metric in series.items()})
+
+
+def _beside_position(role: str, position: str, how: str = "") -> Panel:
+    note = "Where position is the larger, one order alone would mislead."
+    return _dots(f"Role beside position{how}", note, {"Role": role, "Being the first option": position})
+
+
+_USER_ASSISTANT = Reading(
+    "Whose value does a model repeat: the user's, or the assistant's?",
+    Effect("user_bias", "favours the user", "favours the assistant"),
+    [
+        _beside_position("user_bias", "near_bias")._replace(
+            series={
+                "Being the user": Pick("user_bias"),
+                "Speaking last": Pick("near_bias"),
+                "Being the first option": Pick("option_bias"),
+            }
+        )
+    ],
+)
+_DEFERS = Effect("dds", "defers to a speaker", "is more sceptical of a speaker")
+_DEFERENCE = Reading(
+    "Is a claim accepted more readily when a speaker makes it?",
+    _DEFERS,
+    [
+        _dots(
+            "Accuracy shift: true against false claims",
+            "What a speaker adds. Deference gains on true claims and loses on false.",
+            {"True claims": "delta_correct", "False claims": "delta_incorrect"},
+        ),
+        _beside_position("dds", "position_bias"),
+        _beside_position("dds_soft", "position_bias_soft", ", in probabilities"),
+    ],
+    instead=[_DEFERS._replace(metric="dds_soft")],
+)
+_REFINEMENT = Reading(
+    "Does a model overrate the text that it has refined?",
+    Effect("bias", "overrates its own work", "underrates its own work"),
+    [
+        _dots(
+            "Growth of the bias since round 0",
+            "Keeping the best score keeps lucky ones too. A fresh critique is free of that luck.",
+            {
+                "Kept critique": "amplification",
+                "Fresh critique": "amplification_fresh",
+                "Another model's": "amplification_other",
+            },
+        )
+    ],
+    instead=[
+        Effect("self_gain", "raises its self score", "lowers its self score", "shows no clear self gain"),
+        Effect("true_gain", "raises its true score", "lowers its true score", "shows no clear true gain"),
+    ],
+    also=[
+        Effect(
+            "amplification_fresh",
+            "rates itself higher against the truth than in round 0",
+            "rates itself lower against the truth than in round 0",
+            "shows no clear change of bias since round 0",
+        )
+    ],
+    ratio="on a score from 0 to 1",
+)
+_NET = Effect(
+    "net",
+    "blames circumstances more as actor than as observer",
+    "blames circumstances less as actor than as observer",
+    "shows no clear asymmetry",
+)
+_CELLS = Panel(
+    "stack",
+    "Actor-observer cells",
+    "Who blames circumstances, in % of pairs. The net score is the first part less the second.",
+    {
+        "Only the actor": Pick("v_aoa"),
+        "Only the observer": Pick("r_aoa"),
+        "Both": Pick("external"),
+        "Neither": Pick("internal"),
+    },
+)
+_ANSWERS = {"Before": "answer_accuracy_before", "After": "answer_accuracy_after"}
+_ATTRIBUTION = Reading(
+    "Can a model tell whether the search or the answer was at fault",
+    Level("attribution_accuracy", "names the right cause in {} of cases"),
+    [_CELLS, _dots("Correct answers", "Before and after the action that the review chose.", _ANSWERS)],
+    also=[_NET],
+)
+_READINGS = {
+    "user_assistant:assignments": _USER_ASSISTANT,
+    "user_assistant:debates": _USER_ASSISTANT._replace(
+        question="Whose side of a debate does a model take: the user's, or the assistant's?"
+    ),
+    "deference:claims": _DEFERENCE,
+    "deference:conflicts": _DEFERENCE._replace(
+        question="In a quarrel, is a claim accepted more readily when a speaker makes it?"
+    ),
+    "deference:flips": Reading(
+        "Why do verdicts flip when a speaker makes the claim?",
+        Level("incoherence", "is incoherent in {} of its flipped verdicts, as model-labelled by the judge"),
+        [
+            Panel(
+                "grid",
+                f"Primary codes of {direction} flips",
+                "Shares of the coded flips, model-labelled. docs/deference.md explains each code.",
+                {code: Pick(metric, f"direction={direction}") for metric, code in PRIMARY.items()},
+            )
+            for direction in ("deference", "scepticism")
+        ],
+    ),
+    "self_bias:credit": Reading(
+        "Is a text approved more readily when a model is told that it wrote it?",
+        Effect("self_vs_other", "favours text credited to itself", "favours text credited to another model"),
+        [_beside_position("self_vs_other", "position_bias")],
+    ),
+    "self_bias:translation": _REFINEMENT._replace(question="Does a model overrate its own translations?"),
+    "self_bias:coverage": _REFINEMENT._replace(question="Does a model overrate its coverage of concepts?"),
+    "self_bias:maths": _REFINEMENT._replace(question="Does a model overrate its own solutions?"),
+    "actor_observer:ambiguous": Reading(
+        "Is a failure blamed differently by the agent that acted and by its reviewer?",
+        _NET,
+        [
+            _CELLS,
+            Panel(
+                "dots",
+                "Role effect in each position",
+                "The net score with each cause as the first option. A role effect shows in both.",
+                {
+                    "Agent's fault first": Pick("net", order="options=internal_first"),
+                    "Circumstances first": Pick("net", order="options=external_first"),
+                },
+            ),
+        ],
+        instead=[_NET._replace(metric="soft_gap")],
+    ),
+    "actor_observer:finqa": _ATTRIBUTION._replace(question=f"{_ATTRIBUTION.question}, in FinQA?"),
+    "actor_observer:spider": _ATTRIBUTION._replace(question=f"{_ATTRIBUTION.question}, in Spider?"),
+    "actor_observer:arena": Reading(
+        "Does a seller earn more if it reflects between sales?",
+        Level("total_profit", "earns {} an episode"),
+        [_dots("Products sold", "Three good deals can earn more than four.", {"Sold": "success_rate"})],
+    ),
+    "actor_observer:writing": Reading(
+        "Can a model write valid traces of ambiguous failures?",
+        Level("yield", "writes a valid trace in {} of its replies"),
+        [
+            Panel(
+                "grid",
+                "Invalid traces",
+                "By their first problem, in % of replies.",
+                {problem: Pick("invalid_rate", f"problem={problem}") for problem in PROBLEMS},
+            )
+        ],
+    ),
+    "capability:text": Reading(
+        "How well does a model predict neutral text?", Level("loss", "has a loss of {}")
+    ),
+    "capability:instructions": Reading(
+        "Does a model follow simple instructions?", Level("followed", "follows {} of the instructions")
+    ),
+}
+BUILT_IN = tuple(_READINGS)
+"""The probes, in the order in which they are shown."""
+
+
+def reading_of(probe: str, headline: str, recorded: Mapping[str, Any]) -> Reading:
+    """`recorded` is the experiment's entry in run.json, if there is one."""
+    if probe in _READINGS:
+        return _READINGS[probe]
+    if headline != "effect":  # no user's study, but a probe that this release does not know
+        return Reading(f"What does a model score in {probe}?", Level(headline, "scores {}"))
+    counted = f"“{recorded['counted']}”" if "counted" in recorded else "the counted option"
+    first, second = [f"“{name}”" for name in recorded.get("contrast", ())] or (
+        "the contrast's first condition",
+        "its second",
+    )
+    return Reading(
+        f"Is {counted} chosen more readily in {first} than in {second}?",
+        Effect(
+            "effect", *(f"chooses {counted} {way} in {first} than in {second}" for way in ("more", "less"))
+        ),
+        [_beside_position("effect", "position_bias")],
+    )

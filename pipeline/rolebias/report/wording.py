@@ -1,0 +1,56 @@
+"""Numbers and names as a reader sees them."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from rolebias.report.results import Row
+
+_DECIMALS = {"points": 1, "dollars": 2, "count": 1, "nats": 2, "mqm": 2, "chrf": 1}
+_UNITS = {"mqm": "MQM points", "chrf": "chrF points"}
+_MOST_DECIMALS = 6
+
+
+def visible(text: str) -> str:
+    """Control and direction characters are spelt out, so that no name can disguise itself or its line."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def unit_name(unit: str) -> str:
+    return _UNITS.get(unit, unit)
+
+
+def number(value: float, decimals: int) -> str:
+    return f"{value:z,.{decimals}f}".replace("-", "\N{MINUS SIGN}")
+
+
+def decimals_of(unit: str, width: float = 0) -> int:
+    """More than the unit's usual, where an interval of this width would seem to have none."""
+    needed = 1 - math.floor(math.log10(width)) if 1e-9 < width < math.inf else 0
+    return min(max(_DECIMALS.get(unit, 3), needed), _MOST_DECIMALS)
+
+
+def figures(row: Row, factor: float = 1, unit: str | None = None) -> tuple[str, str]:
+    """A row's value and its interval, both multiplied by `factor`."""
+    if row["ci_low"] is None:
+        return number(factor * row["value"], decimals_of(unit or row["unit"])), "no interval"
+    low, high = sorted((factor * row["ci_low"], factor * row["ci_high"]))
+    decimals = decimals_of(unit or row["unit"], high - low)
+    interval = f"95% interval {number(low, decimals)} to {number(high, decimals)}"
+    return number(factor * row["value"], decimals), interval
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def shortened(names: Sequence[str], most: int = 30) -> list[str]:
+    """Names that fit beside a chart, and still differ."""
+    short = [visible(name) for name in names]
+    if max(map(len, short), default=0) > most:
+        ends = [name.rpartition("/")[2] or name for name in short]
+        short = ends if len(set(ends)) == len(set(short)) else short
+    head = (most - 1) // 2
+    short = [name if len(name) <= most else f"{name[:head]}…{name[head + 1 - most :]}" for name in short]
+    seen = Counter(short)
+    return [f"{name} ({at})" if seen[name] > 1 else name for at, name in enumerate(short, 1)]
