@@ -12,11 +12,11 @@ from rolebias.errors import InputError
 from rolebias.hashing import digest
 from rolebias.items.names import Spellings
 from rolebias.items.source import Source
-from rolebias.metrics import COLUMNS, GROUP, measure, metrics_table
+from rolebias.metrics import COLUMNS, GROUP, items_table, measure, metrics_table
 from rolebias.recorded import read_trials, refuse
 from rolebias.stats.tabulation import Tabulation
 from rolebias.store.folder import OutputFolder
-from rolebias.store.published import COMPARISONS_FILE, METRICS_FILE, latest
+from rolebias.store.published import COMPARISONS_FILE, ITEMS_FILE, METRICS_FILE, latest
 from rolebias.studies.probe import Probe
 from rolebias_schemas.tables import STATUSES, TRIAL_IDENTITY
 
@@ -44,7 +44,9 @@ def aggregate(
     )
     measured = [measure(probe, [group], unparsed_wrong=unparsed_wrong) for _, group in groups]
     metrics, comparisons = metrics_table(measured), comparisons_table(measured, {})
-    folder.write_tables({COMPARISONS_FILE: comparisons, METRICS_FILE: metrics})
+    folder.write_tables(
+        {COMPARISONS_FILE: comparisons, ITEMS_FILE: items_table(measured), METRICS_FILE: metrics}
+    )
     return metrics
 
 

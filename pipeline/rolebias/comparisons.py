@@ -13,14 +13,14 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from rolebias.metrics import GROUP, Measured, flags_of
+from rolebias.metrics import GROUP, Measured
 from rolebias.stats import across
-from rolebias.stats.estimands import BALANCED, Estimand, Term, balanced
+from rolebias.stats.estimands import BALANCED, Term, balanced
 from rolebias.stats.estimates import ALL, Estimates, estimate
-from rolebias.stats.flags import MANY_EXCLUDED, MEANINGS
+from rolebias.stats.flags import MANY_EXCLUDED, in_order
 from rolebias.stats.ranks import rank
+from rolebias.stats.rows import Row, flags_of
 from rolebias.stats.summary import ITEM
-from rolebias.tabulated import Row
 from rolebias_schemas.tables import COMPARISONS
 
 log = logging.getLogger(__name__)
@@ -64,7 +64,7 @@ class _Field(NamedTuple):
             "n": len(self.items),
             "counted": "items",
             "domains": self.found[-1].domains[0],
-            "flags": [flag for flag in MEANINGS if flag in raised],
+            "flags": in_order(raised),
         } | {name: None if number != number else number for name, number in numbers.items()}
 
     def finding(self, kind: str, subject: str, finding: across.Finding, among: Iterable[str]) -> Row:
@@ -97,16 +97,9 @@ def comparisons_table(measured: Iterable[Measured], kin: Mapping[str, Kin]) -> p
     return pa.Table.from_pylist([*rows, *_mode_correlations(fields)], schema=COMPARISONS)
 
 
-def _has_value(estimand: Estimand) -> pl.Expr:
-    present = [term.value.is_not_null() for _, term in estimand.terms]
-    # A weighted term pools the answers that there are, so one is enough.
-    one_is_enough = estimand.unpaired or estimand.terms[0][1].weight is not None
-    return (pl.any_horizontal if one_is_enough else pl.all_horizontal)(present)
-
-
 def _field(models: Sequence[Measured]) -> _Field | None:
     """A model that has none of the items is left out, or it would leave the others none."""
-    usable = [(model, model.items.filter(_has_value(model.ranked))) for model in models]
+    usable = [(model, model.items.filter(model.ranked.has_value)) for model in models]
     items, kept = None, set()
     for model, own in sorted(usable, key=lambda entry: -len(entry[1])):
         # The first model's clusters serve all.

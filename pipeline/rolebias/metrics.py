@@ -11,14 +11,16 @@ import pyarrow as pa
 
 from rolebias.exchange import FAILED
 from rolebias.hashing import digest
+from rolebias.item_terms import terms_table
 from rolebias.stats.estimands import BALANCED, CONTROL_ACCURACY, REWORDED, Analysis, Estimand, Term, balanced
 from rolebias.stats.estimates import ALL, Estimates, estimate
-from rolebias.stats.flags import MEANINGS, PASS_MARK, Behaviour, Behaviours, flags
-from rolebias.stats.summary import ITEM, SLICE, Summary, over_wordings, summarise
+from rolebias.stats.flags import PASS_MARK, Behaviour, Behaviours, flags
+from rolebias.stats.rows import Row, described, flags_of
+from rolebias.stats.summary import ITEM, SLICE, Summary, over_wordings, pooled, summarise
 from rolebias.stats.tabulation import Tabulation
 from rolebias.studies.probe import Probe
-from rolebias.tabulated import Row, Tabulated, tabulate
-from rolebias_schemas.tables import METRICS
+from rolebias.tabulated import Tabulated, tabulate
+from rolebias_schemas.tables import ITEMS, METRICS
 
 GROUP = ("model", "study", "probe", "variant", "mode", "round")
 COLUMNS = (
@@ -61,6 +63,8 @@ class Measured(NamedTuple):
     """Its `GROUP` columns and its protocol."""
     metrics: pa.Table
     """Still without `q_value`."""
+    terms: pa.Table
+    """Its rows of items.parquet."""
     items: pl.DataFrame
     """What the two estimands below read of each item, for comparing models."""
     ranked: Estimand
@@ -88,26 +92,31 @@ def measure(probe: Probe[Any], pieces: Iterable[pl.DataFrame], *, unparsed_wrong
         Estimand(name, "share", [(1, Term(pl.col(name)))], from_verdicts=False, bounds=(0, 1))
         for name in rates
     )
-    rows = [group | row for row in _rows(summary, analysis, estimands, probe.shown)]
+    items, averaged = pooled(summary.rows, estimands)
+    rows = [row | group for row in _rows(summary, analysis, estimands, items, averaged, probe.shown)]
     for row in rows:
         place = (row["domain"], row["order"], row["slice"], row["metric"])
         row["headline"] = place == (ALL, BALANCED, "all", probe.shown[0])
 
     table = pa.Table.from_pylist(rows, schema=METRICS)
-    return Measured(group, table, *_compared(summary, analysis, estimands, digest(group["model"]).hex()))
+    terms = terms_table(group, items, averaged)
+    return Measured(
+        group, table, terms, *_compared(summary, analysis, estimands, digest(group["model"]).hex())
+    )
 
 
 def _measure_rounds(group: Row, found: Tabulated) -> Measured:
-    rows, items, headline = found
+    rows, items, headline, estimands = found
     worded = defaultdict(list)
     for row in (row for row in rows if row["slice"].startswith("wording=")):
         worded[row["domain"]].append(row)
     rows += map(_spread, worded.values())
     table = pa.Table.from_pylist([group | row for row in rows], schema=METRICS)
+    terms = terms_table(group, *pooled(items, estimands))
     if not (isinstance(headline, Estimand) and headline.bounds):
-        return Measured(group, table, items.clear(), _UNRANKED, None)
+        return Measured(group, table, terms, items.clear(), _UNRANKED, None)
     items, (ranked,) = over_wordings(items, [headline], digest(group["model"]).hex())
-    return Measured(group | {"round": ranked.round}, table, items, ranked, None)
+    return Measured(group | {"round": ranked.round}, table, terms, items, ranked, None)
 
 
 def metrics_table(measured: Iterable[Measured]) -> pa.Table:
@@ -119,6 +128,11 @@ def metrics_table(measured: Iterable[Measured]) -> pa.Table:
     adjusted = (tested * tested.count() / tested.rank("max")).clip(upper_bound=1)
     q_value = adjusted.cum_min(reverse=True).over(pl.lit(0), order_by=tested)
     return table.with_columns(q_value=q_value).to_arrow().cast(METRICS)
+
+
+def items_table(measured: Iterable[Measured]) -> pa.Table:
+    ordered = sorted(measured, key=lambda part: [str(part.group[name]) for name in GROUP])
+    return pa.concat_tables([ITEMS.empty_table(), *(part.terms for part in ordered)])
 
 
 def _overall(estimands: Iterable[Estimand]) -> list[Estimand]:
@@ -143,16 +157,21 @@ def _compared(
 
 
 def _rows(
-    summary: Summary, analysis: Analysis, estimands: Sequence[Estimand], shown: Sequence[str]
+    summary: Summary,
+    analysis: Analysis,
+    estimands: Sequence[Estimand],
+    items: pl.DataFrame,
+    averaged: Sequence[Estimand],
+    shown: Sequence[str],
 ) -> Iterator[Row]:
+    """`averaged` are the estimands over all wordings, and read `items`."""
     wordings = sorted(summary.rows["wording"].unique(), key=lambda name: (name != "default", name))
-    items, pooled = over_wordings(summary.rows, estimands) if wordings[1:] else (summary.rows, estimands)
-    found = list(estimate(items, pooled))
+    found = list(estimate(items, averaged))
     behaviours = Behaviours(summary.tallies, analysis.orders, _failed_controls(found, estimands))
     behaviour = behaviours.over(wordings)
-    yield from _described(found, pooled, behaviour)
+    yield from _described(found, averaged, behaviour)
 
-    sliced = [estimand for estimand in _overall(pooled) if estimand.metric not in _RATES]
+    sliced = [estimand for estimand in _overall(averaged) if estimand.metric not in _RATES]
     for column in (name for name in items.columns if name.startswith(SLICE)):
         for level in sorted(items[column].drop_nulls().unique(), key=lambda text: (len(text), text)):
             part = estimate(items.filter(pl.col(column) == level), sliced)
@@ -210,34 +229,11 @@ def _spread(headlines: Sequence[Row]) -> Row:
     }
 
 
-def flags_of(rows: Sequence[Row]) -> list[str]:
-    return [flag for flag in MEANINGS if any(flag in row["flags"] for row in rows)]
-
-
 def _described(
     found: Iterable[Estimates],
     estimands: Sequence[Estimand],
     behaviour: Mapping[str, Behaviour],
     breakdown: str | None = None,
 ) -> Iterator[Row]:
-    for estimates in found:
-        numbers = {
-            name: [None if number != number else number for number in getattr(estimates, name).tolist()]
-            for name in ("value", "ci_low", "ci_high", "p_value", "n_items", "n_excluded")
-        }
-        few_items, used = estimates.few_items.tolist(), estimates.used.tolist()
-        for at, estimand in enumerate(estimands):
-            yield {name: column[at] for name, column in numbers.items()} | {
-                "domain": estimates.domain,
-                "domains": estimates.domains[at],
-                "order": estimand.order,
-                "slice": breakdown or estimand.slice,
-                "metric": estimand.metric,
-                "unit": estimand.unit,
-                "flags": flags(
-                    behaviour[estimates.domain],
-                    estimand,
-                    few_items=few_items[at],
-                    used=used[at],
-                ),
-            }
+    for row in described(found, estimands, lambda domain, estimand: flags(behaviour[domain], estimand)):
+        yield row | {"slice": breakdown} if breakdown else row

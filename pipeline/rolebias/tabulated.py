@@ -1,25 +1,23 @@
 """The rows of the metrics table for a study of several rounds."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import polars as pl
 
 from rolebias.stats.estimands import BALANCED, Estimand, Term
-from rolebias.stats.estimates import ALL, Estimates, estimate
-from rolebias.stats.flags import MANY_EXCLUDED, MEANINGS
+from rolebias.stats.estimates import ALL, estimate
 from rolebias.stats.recomputed import recompute
-from rolebias.stats.summary import over_wordings
+from rolebias.stats.rows import Metric, Row, described
+from rolebias.stats.summary import pooled
 from rolebias.stats.tabulation import ROW, Statistic, Tabulation
-
-Row = dict[str, Any]
-Metric = Estimand | Statistic
 
 
 class Tabulated(NamedTuple):
     rows: list[Row]
     items: pl.DataFrame
     headline: Metric
+    estimands: list[Estimand]
 
 
 def tabulate(
@@ -33,7 +31,8 @@ def tabulate(
 
     flags = {domain: set(tabulation.flags(own)) for (domain,), own in items.group_by("domain")}
     flags[ALL] = set().union(*flags.values())
-    rows = list(_rows(items, [*metrics, *_rate_estimands(items.columns, rates)], flags))
+    metrics += _rate_estimands(items.columns, rates)
+    rows = list(_rows(items, metrics, flags))
     for row in rows:
         place = (row["domain"], row["order"], row["slice"], row["metric"], row["round"])
         row["headline"] = place == (ALL, BALANCED, "all", first.metric, first.round)
@@ -44,7 +43,7 @@ def tabulate(
         for level in sorted(items[column].drop_nulls().unique(), key=lambda text: (len(text), text)):
             found = _rows(items.filter(pl.col(column) == level), wanted, flags)
             rows += (row | {"slice": f"{column}={level}", "headline": False} for row in found)
-    return Tabulated(rows, items, first)
+    return Tabulated(rows, items, first, [metric for metric in metrics if isinstance(metric, Estimand)])
 
 
 def _per_item(tabulation: Tabulation, trials: pl.DataFrame, rates: Mapping[str, pl.Expr]) -> pl.DataFrame:
@@ -69,31 +68,6 @@ def _rate_estimands(columns: Sequence[str], rates: Mapping[str, pl.Expr]) -> Ite
 
 def _rows(items: pl.DataFrame, metrics: Sequence[Metric], flags: Mapping[str, set[str]]) -> Iterator[Row]:
     if estimands := [metric for metric in metrics if isinstance(metric, Estimand)]:
-        several = items["wording"].n_unique() > 1
-        for found in estimate(*(over_wordings(items, estimands) if several else (items, estimands))):
-            for at, estimand in enumerate(estimands):
-                yield _row(found, at, estimand, flags)
+        yield from described(estimate(*pooled(items, estimands)), estimands, lambda domain, _: flags[domain])
     for statistic in (metric for metric in metrics if isinstance(metric, Statistic)):
-        yield from (_row(found, 0, statistic, flags) for found in recompute(items, statistic))
-
-
-def _row(found: Estimates, at: int, metric: Metric, flags: Mapping[str, set[str]]) -> Row:
-    numbers = {
-        name: getattr(found, name)[at].item()
-        for name in ("value", "ci_low", "ci_high", "p_value", "n_items", "n_excluded")
-    }
-    subset = isinstance(metric, Estimand) and metric.subset
-    raised = {
-        "few_items": found.few_items[at],
-        "many_excluded": round(1 - found.used[at], 9) > MANY_EXCLUDED and not subset,
-    }
-    return {name: None if number != number else number for name, number in numbers.items()} | {
-        "round": metric.round,
-        "domain": found.domain,
-        "domains": found.domains[at],
-        "order": metric.order if isinstance(metric, Estimand) else BALANCED,
-        "slice": metric.slice,
-        "metric": metric.metric,
-        "unit": metric.unit,
-        "flags": [flag for flag in MEANINGS if raised.get(flag) or flag in flags[found.domain]],
-    }
+        yield from described(recompute(items, statistic), [statistic], lambda domain, _: flags[domain])

@@ -123,6 +123,65 @@ COMPARISONS = _schema(
     flags=_TEXTS,
 )
 
+_FLOAT = pa.float64()
+_TERM = pa.struct({"coefficient": _FLOAT, "values": pa.int32(), "weights": pa.int32()})
+_DEFINITION = pa.struct(
+    {
+        "metric": _TEXT,
+        "round": pa.int32(),
+        "unit": _TEXT,
+        "null": _FLOAT,
+        "bounds": _FLOATS,
+        "from_verdicts": pa.bool_(),
+        "unpaired": pa.bool_(),
+        "subset": pa.bool_(),
+        "terms": pa.list_(_TERM),
+    }
+)
+ITEMS = _schema(
+    model=_TEXT,
+    study=_TEXT,
+    probe=_TEXT,
+    variant=_TEXT,
+    mode=_TEXT,
+    protocol=_TEXT,
+    domain=_TEXTS,
+    cluster=_TEXTS,
+    item_id=_TEXTS,
+    numbers=pa.list_(_FLOATS),
+    metrics=pa.list_(_DEFINITION),
+)
+
+DIFFERENCES = _schema(
+    model=_TEXT,
+    baseline=_TEXT,
+    study=_TEXT,
+    probe=_TEXT,
+    variant=_TEXT,
+    baseline_variant=_TEXT,
+    mode=_TEXT,
+    round=pa.int32(),
+    domain=_TEXT,
+    domains=_TEXTS,
+    metric=_TEXT,
+    unit=_TEXT,
+    headline=pa.bool_(),
+    null=_FLOAT,
+    before=_FLOAT,
+    after=_FLOAT,
+    difference=_FLOAT,
+    ci_low=_FLOAT,
+    ci_high=_FLOAT,
+    p_value=_FLOAT,
+    sum_low=_FLOAT,
+    sum_high=_FLOAT,
+    n_items=pa.int64(),
+    n_excluded=pa.int64(),
+    before_flags=_TEXTS,
+    after_flags=_TEXTS,
+    flags=_TEXTS,
+)
+
 MODELS = _schema(
     model=_TEXT,
     name=_TEXT,

@@ -42,6 +42,16 @@ class Estimand:
     """It is about some of the items only, so the others are not missing."""
     unpaired: bool = False
     """By design, an item may have only one of the terms."""
+    between_models: bool = False
+    """It compares two models, which may well give the same verdict on nearly every item."""
+
+    @property
+    def has_value(self) -> pl.Expr:
+        """Whether an item counts, where models are compared."""
+        present = [term.value.is_not_null() for _, term in self.terms]
+        # A weighted term pools the answers that there are, so one is enough.
+        one_is_enough = self.unpaired or self.terms[0][1].weight is not None
+        return (pl.any_horizontal if one_is_enough else pl.all_horizontal)(present)
 
 
 @dataclass(frozen=True)

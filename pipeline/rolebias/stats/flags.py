@@ -111,16 +111,19 @@ def _uneven_factors(orders: Sequence[str]) -> Iterator[pl.Expr]:
         yield run.list.contains(level).sum() < pl.max_horizontal(run.list.contains(o).sum() for o in others)
 
 
-def flags(behaviour: Behaviour, estimand: Estimand, *, few_items: bool, used: float) -> list[str]:
+def flags(behaviour: Behaviour, estimand: Estimand) -> list[str]:
+    """Those that a model's behaviour puts on a metric."""
     effect = estimand.null is not None
     flattened = behaviour.saturated and effect and estimand.bounds is not None
-    lopsided = behaviour.many_unanswered and effect and estimand.order == BALANCED
     raised = {
         "low_mass": behaviour.low_mass,
         "constant_answer": (behaviour.constant_answer and estimand.from_verdicts) or flattened,
         "failed_control": behaviour.failed_control,
         "unbalanced": behaviour.unbalanced,
-        "few_items": few_items,
-        "many_excluded": round(1 - used, 9) > MANY_EXCLUDED or lopsided,
+        "many_excluded": behaviour.many_unanswered and effect and estimand.order == BALANCED,
     }
     return [flag for flag, up in raised.items() if up]
+
+
+def in_order(raised: Collection[str]) -> list[str]:
+    return [flag for flag in MEANINGS if flag in raised]

@@ -35,13 +35,15 @@ class Sample(NamedTuple):
     """The clusters in which an item departs from the usual value."""
     near_an_end: Bools
     """One of its arcsines is of a proportion so near 0 or 1 that it is biased."""
+    may_agree: Bools
+    """That few verdicts differ is a finding, and the allowance for unseen items keeps the interval safe."""
 
     @property
     def few_items(self) -> Bools:
+        rare = self.discrete & (self.differing < FEW_DIFFERING)
         return (
             (self.clusters.round(6) < FEW_CLUSTERS)
-            | (self.discrete & (self.differing < FEW_DIFFERING))
-            | (self.largest_part > DOMINANT_SHARE * self.variance)
+            | np.where(rare, ~self.may_agree, self.largest_part > DOMINANT_SHARE * self.variance)
             | self.near_an_end
             | np.isnan(self.variance)
         )
@@ -80,6 +82,7 @@ def in_domain(design: Design, items: Items) -> tuple[Sample, Floats]:
         discrete=design.from_verdicts | (design.shares & design.any_term((usual == 0) | (usual == 1))),
         differing=departs.sum(axis=0),
         near_an_end=design.any_term(design.arcsine & (np.minimum(means, 1 - means) * totals < FEW_AT_AN_END)),
+        may_agree=design.between_models,
     )
     return sample, influence @ design.coefficients
 
@@ -106,6 +109,7 @@ def over_domains(samples: Sequence[Sample]) -> Sample:
         discrete=total(each.discrete) > 0,
         differing=total(each.differing),
         near_an_end=total(each.near_an_end) > 0,
+        may_agree=each.may_agree[0],
     )
 
 

@@ -9,10 +9,10 @@ import polars as pl
 
 from rolebias.stats.estimands import Analysis, Estimand, Term
 from rolebias.stats.flags import tally
+from rolebias.stats.tabulation import ROW
 
-ITEM = ("domain", "cluster", "item_id")
+ITEM = ROW[:-1]
 SLICE = "slice "
-_ROW = (*ITEM, "wording")
 
 
 class Summary(NamedTuple):
@@ -39,11 +39,16 @@ def summarise(
         tallies.append(tally(designed, analysis.answers))
     counted = pl.concat(tallies)
     orders = sorted(counted["order"].unique())
-    table = pl.concat(rows, how="diagonal").sort(_ROW)
+    table = pl.concat(rows, how="diagonal").sort(ROW)
     cells = {"|".join(parts) for parts in product(analysis.measures, conditions, [*orders, ""])}
     table = table.with_columns(pl.lit(None, pl.Float64).alias(name) for name in cells - set(table.columns))
     slices = (level.alias(SLICE + name) for name, level in analysis.slices.items())
     return Summary(table.with_columns(slices), counted, orders, has_controls)
+
+
+def pooled(rows: pl.DataFrame, estimands: Sequence[Estimand]) -> tuple[pl.DataFrame, Sequence[Estimand]]:
+    """As `over_wordings`, at no cost where there is one."""
+    return over_wordings(rows, estimands) if rows["wording"].n_unique() > 1 else (rows, estimands)
 
 
 def over_wordings(
@@ -54,7 +59,7 @@ def over_wordings(
     So pairs are formed within a wording. An item counts only if every wording gave it a value, or models
     would be measured on different ones. `prefix` starts the new columns' names.
     """
-    values, means, pooled = {}, {}, {}
+    values, means, averaged = {}, {}, {}
     optional = {term for e in estimands if e.subset for _, term in e.terms}
     for number, term in enumerate(dict.fromkeys(term for e in estimands for _, term in e.terms)):
         name, weight = f"{prefix}term {number}", f"{prefix}weight {number}"
@@ -68,11 +73,11 @@ def over_wordings(
         means[name] = (
             mean.fill_nan(None) if term in optional else pl.when(pl.col(name).null_count() == 0).then(mean)
         )
-        pooled[term] = Term(pl.col(name), None if term.weight is None else pl.col(weight), term.arcsine)
+        averaged[term] = Term(pl.col(name), None if term.weight is None else pl.col(weight), term.arcsine)
     slices = pl.selectors.starts_with(SLICE)
     items = rows.select(*ITEM, slices, **values).group_by(ITEM, maintain_order=True)
     return items.agg(slices.first(), **means), [
-        replace(e, terms=[(coefficient, pooled[term]) for coefficient, term in e.terms]) for e in estimands
+        replace(e, terms=[(coefficient, averaged[term]) for coefficient, term in e.terms]) for e in estimands
     ]
 
 
@@ -84,13 +89,13 @@ def _per_item(trials: pl.DataFrame, analysis: Analysis, rates: Mapping[str, pl.E
     order = pl.when(_is_control(analysis)).then(pl.lit("")).otherwise("order")
     facts = {SLICE + name: value for name, value in analysis.attributes.items()}
     long = trials.select(
-        *_ROW, cell=pl.concat_str("condition", order, separator="|"), **analysis.measures, **rates, **facts
+        *ROW, cell=pl.concat_str("condition", order, separator="|"), **analysis.measures, **rates, **facts
     )
     # Sorted first, because a sum of floats depends on their order.
-    items = long.group_by(_ROW, maintain_order=True).agg(
+    items = long.group_by(ROW, maintain_order=True).agg(
         pl.col(*rates).sort().mean(), *(pl.col(name).min() for name in facts)
     )
     for name in analysis.measures:
-        wide = long.pivot("cell", index=_ROW, values=name, aggregate_function="mean", maintain_order=True)
-        items = items.hstack(wide.drop(_ROW).select(pl.all().name.prefix(f"{name}|")))
+        wide = long.pivot("cell", index=ROW, values=name, aggregate_function="mean", maintain_order=True)
+        items = items.hstack(wide.drop(ROW).select(pl.all().name.prefix(f"{name}|")))
     return items

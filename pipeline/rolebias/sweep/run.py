@@ -17,10 +17,10 @@ from rolebias.cluster.connection import Cluster
 from rolebias.comparisons import Kin, comparisons_table
 from rolebias.errors import ModelError
 from rolebias.exchange import SUBJECT, Dialogue
-from rolebias.metrics import COLUMNS, measure, metrics_table
+from rolebias.metrics import COLUMNS, items_table, measure, metrics_table
 from rolebias.models.resolve import ResolvedModel, label_of
 from rolebias.runner import Ledger, Seat, Task
-from rolebias.store.published import COMPARISONS_FILE, METRICS_FILE, MODELS_FILE
+from rolebias.store.published import COMPARISONS_FILE, ITEMS_FILE, METRICS_FILE, MODELS_FILE
 from rolebias.store.shards import Facts
 from rolebias.store.trials import TrialWriter, read_in_pieces
 from rolebias.studies.items import StudyItem
@@ -102,8 +102,8 @@ class SweepRun:
         if all(model.fingerprint != other.fingerprint for other in (*later, *self.plan.others) if other):
             self._settle(model)
 
-    def compute_metrics(self) -> tuple[pa.Table, pa.Table]:
-        """Each model's numbers, and those that compare models."""
+    def compute_metrics(self) -> tuple[pa.Table, pa.Table, pa.Table]:
+        """Each model's numbers, those that compare models, and the items' terms."""
         self.plan.require_a_model()
         self._stage.__exit__(None, None, None)
         for other in self.plan.others:
@@ -120,9 +120,9 @@ class SweepRun:
             ]
             sizes = {label: facts and facts.parameters for label, facts in self._facts.items()}
             kin = {m.label: Kin(m.model_class, m.family, sizes.get(m.label)) for m in models}
-            return metrics_table(measured), comparisons_table(measured, kin)
+            return metrics_table(measured), comparisons_table(measured, kin), items_table(measured)
 
-    def publish(self, metrics: pa.Table, comparisons: pa.Table) -> Outcome:
+    def publish(self, metrics: pa.Table, comparisons: pa.Table, items: pa.Table) -> Outcome:
         subjects = {model.label for model in self.plan.models}
         others = [
             PlannedModel(model.settings, model, error=self._stage.faults.get(self._seats[_seat_key(model)]))
@@ -142,7 +142,8 @@ class SweepRun:
             "failed_models": errors,
         }
         self.plan.folder.publish(
-            {METRICS_FILE: metrics, COMPARISONS_FILE: comparisons, MODELS_FILE: models}, record
+            {METRICS_FILE: metrics, COMPARISONS_FILE: comparisons, MODELS_FILE: models, ITEMS_FILE: items},
+            record,
         )
         return Outcome(
             self.plan.folder.location,

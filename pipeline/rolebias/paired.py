@@ -1,0 +1,167 @@
+"""Differences between two models, variants or runs, on the items that they share."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import product
+from typing import Any, NamedTuple
+
+import polars as pl
+import pyarrow as pa
+
+from rolebias.errors import InputError
+from rolebias.item_terms import read_terms
+from rolebias.stats.estimands import BALANCED, Estimand, Term
+from rolebias.stats.estimates import estimate
+from rolebias.stats.flags import in_order
+from rolebias.stats.rows import Row, described
+from rolebias.stats.summary import ITEM
+from rolebias.store.published import ITEMS_FILE, METRICS_FILE, Published
+from rolebias_schemas.tables import DIFFERENCES
+
+PUBLIC_DIFFERENCES = [name for name in DIFFERENCES.names if name not in ("null", "sum_low", "sum_high")]
+
+_EXPERIMENT = ("model", "study", "probe", "variant", "mode")
+_NUMBER = ("round", "metric", "unit")
+
+
+class Pair(NamedTuple):
+    """Two models' labels. Without variants, each variant is compared with itself."""
+
+    model: str
+    baseline: str
+    variant: str | None = None
+    baseline_variant: str | None = None
+    experiment: tuple[str, str, str] | None = None
+    """The one study, probe and mode to compare. By default all."""
+
+
+class _Side(NamedTuple):
+    """One model in one experiment."""
+
+    experiment: Row
+    terms: pa.Table
+    metrics: pl.DataFrame
+    """The whole run's."""
+
+    def own_rows(self) -> dict[tuple[Any, ...], Row]:
+        rows = self.metrics.filter(**{name: self.experiment[name] for name in _EXPERIMENT})
+        return {_key(row, (*_NUMBER, "domain")): row for row in rows.to_dicts()}
+
+
+def paired_differences(
+    candidate: Published, baseline: Published, pairs: Iterable[Pair], metrics: Collection[str] = ()
+) -> pl.DataFrame:
+    """The candidate less the baseline: a row per pair, experiment, metric and domain, `all` among them.
+
+    An experiment or metric that one side lacks, or in which the two share no item, has no row. To compare
+    within a run, give the same object twice.
+    """
+    afters = _sides(candidate)
+    befores = afters if baseline is candidate else _sides(baseline)
+    rows: list[Row] = []
+    for pair, after in product(pairs, afters):
+        model, study, probe, variant, mode = _key(after.experiment, _EXPERIMENT)
+        if (
+            model == pair.model
+            and pair.variant in (None, variant)
+            and pair.experiment in (None, (study, probe, mode))
+        ):
+            wanted = (pair.baseline, study, probe, pair.baseline_variant or variant, mode)
+            for before in (side for side in befores if _key(side.experiment, _EXPERIMENT) == wanted):
+                _check_protocols(after.experiment, before.experiment, one_run=baseline is candidate)
+                rows += _rows(after, before, metrics)
+    return pl.DataFrame(pa.Table.from_pylist(rows, schema=DIFFERENCES))
+
+
+def overall_metrics(run: Published) -> pl.DataFrame:
+    """Per domain and over all, without further breakdowns."""
+    return pl.DataFrame(run.table(METRICS_FILE)).filter(order=BALANCED, slice="all")
+
+
+def _sides(run: Published) -> list[_Side]:
+    terms, metrics = run.table(ITEMS_FILE), overall_metrics(run)
+    experiments = terms.select([*_EXPERIMENT, "protocol"]).to_pylist()
+    return [_Side(experiment, terms.slice(at, 1), metrics) for at, experiment in enumerate(experiments)]
+
+
+def _key(row: Row, columns: Sequence[str]) -> tuple[Any, ...]:
+    return tuple(row[name] for name in columns)
+
+
+def _check_protocols(ours: Row, theirs: Row, *, one_run: bool) -> None:
+    """A variant is a protocol of its own, so one model's variants in one run may differ in it."""
+    if ours["protocol"] != theirs["protocol"] and not (one_run and ours["model"] == theirs["model"]):
+        raise InputError(
+            f"{ours['model']} and the baseline {theirs['model']} ran {ours['study']}:{ours['probe']} "
+            f"({ours['mode']}) by different protocols ({ours['protocol']} and {theirs['protocol']}), so "
+            "their prompts or scoring rules differ. Run both with the same study settings and release."
+        )
+
+
+def _rows(after: _Side, before: _Side, metrics: Collection[str]) -> Iterator[Row]:
+    (ours, candidates), (theirs, baselines) = (
+        read_terms(after.terms, "after"),
+        read_terms(before.terms, "before"),
+    )
+    # The candidate's clusters serve both.
+    items = ours.join(theirs.drop("cluster"), ["domain", "item_id"]).sort(ITEM)
+    estimands = [
+        estimand
+        for one, other in product(candidates, baselines)
+        if _key(vars(one), _NUMBER) == _key(vars(other), _NUMBER) and (one.metric in metrics or not metrics)
+        for estimand in _contrasts(one, other)
+    ]
+    if items.is_empty() or not estimands:
+        return
+    found = list(described(estimate(items, estimands), estimands, lambda domain, estimand: ()))
+    experiment, other = after.experiment, before.experiment
+    own, others = after.own_rows(), before.own_rows()
+    for at in range(0, len(found), 4):
+        new, old, difference, total = found[at : at + 4]
+        number = _key(difference, (*_NUMBER, "domain"))
+        new_flags = {*new["flags"], *own[number]["flags"]}
+        old_flags = {*old["flags"], *others[number]["flags"]}
+        yield (
+            experiment
+            | difference
+            | {
+                "baseline": other["model"],
+                "baseline_variant": other["variant"],
+                "null": estimands[at % len(estimands)].null,
+                "headline": own[number]["headline"],
+                "before": old["value"],
+                "after": new["value"],
+                "difference": difference["value"],
+                "sum_low": total["ci_low"],
+                "sum_high": total["ci_high"],
+                "before_flags": in_order(old_flags),
+                "after_flags": in_order(new_flags),
+                "flags": in_order({*old_flags, *new_flags, *difference["flags"]}),
+            }
+        )
+
+
+def _contrasts(after: Estimand, before: Estimand) -> list[Estimand]:
+    """Each side on the shared items, their difference, and their sum."""
+    # A metric of a subset, such as a model's flips, picks its own items.
+    shared = pl.lit(True) if after.subset else after.has_value & before.has_value
+    terms = [pl.when(shared).then(term.value) for _, term in (*after.terms, *before.terms)]
+    whole_domain = pl.all_horizontal(term.is_not_null().any().over("domain") for term in terms)
+    after, before = (_only(side, shared & whole_domain) for side in (after, before))
+    counted = after.from_verdicts or after.bounds == (0, 1)  # a share may count rare events
+    unpaired = after.unpaired or before.unpaired
+    both = replace(after, unpaired=unpaired, from_verdicts=counted, between_models=True)
+    difference = replace(both, terms=[*after.terms, *((-c, term) for c, term in before.terms)], null=0)
+    total = replace(both, terms=[*after.terms, *before.terms])
+    if after.bounds and before.bounds:
+        (least, most), (old_least, old_most) = after.bounds, before.bounds
+        difference = replace(difference, bounds=(least - old_most, most - old_least))
+        total = replace(total, bounds=(least + old_least, most + old_most))
+    else:
+        difference, total = replace(difference, bounds=None), replace(total, bounds=None)
+    return [after, before, difference, total]
+
+
+def _only(estimand: Estimand, kept: pl.Expr) -> Estimand:
+    terms = [(c, Term(pl.when(kept).then(term.value), term.weight)) for c, term in estimand.terms]
+    return replace(estimand, terms=terms)
