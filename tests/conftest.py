@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from hypothesis import settings
 
 import tiny
-from helpers import InlinePool
+from inline import InlineRay
 from rolebias.cluster.connection import Cluster
 from rolebias_flows.cli import main
 from rolebias_flows.server import PrefectApi
@@ -24,13 +24,14 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def user_environment(tmp_path_factory):
     """The environment of a user who has set nothing up. Tests never reach a cluster of the developer's."""
-    for name in [name for name in os.environ if name.startswith(("RAY_", "PREFECT_"))]:
+    for name in [name for name in os.environ if name.startswith(("RAY_", "PREFECT_", "AWS_", "ROLEBIAS_"))]:
         del os.environ[name]
     os.environ.setdefault(
         "HF_HOME", str(Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "huggingface"))
     )
     os.environ |= {
         "HF_HUB_OFFLINE": "1",
+        "AWS_EC2_METADATA_DISABLED": "true",
         "XDG_CACHE_HOME": str(tmp_path_factory.mktemp("cache")),
         "PREFECT_HOME": str(tmp_path_factory.mktemp("prefect")),
         "PYTHONPATH": str(Path(__file__).parent),  # so that actors find the scripted engine
@@ -66,10 +67,23 @@ def ray_address():
 
 
 @pytest.fixture
-def cli(prefect_url, tmp_path, monkeypatch):
-    """Runs a command in this process, with models in this process too."""
+def inline(request, monkeypatch):
+    """Models run in this process, unless the test also asks for `ray_cli`."""
+    ray = InlineRay()
+    if "ray_cli" not in request.fixturenames:
+        ray.install(monkeypatch)
+    return ray
+
+
+@pytest.fixture
+def cli(inline, request, tmp_path, monkeypatch):
+    """Runs a command in this process. Flows report to Prefect only if the test asks for `prefect_url`."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("rolebias.sweep.answering.ActorPool", InlinePool)
+    if "prefect_url" not in request.fixturenames:
+        # Reporting costs more than most tests' own work.
+        monkeypatch.setattr(PrefectApi, "__enter__", lambda api: api)
+        monkeypatch.setattr("rolebias_flows.flows._flow", lambda name, stages, api: stages())
+        monkeypatch.setattr("rolebias_flows.flows._task", lambda name, stage: stage())
 
     def invoke(*args, status=0):
         result = CliRunner().invoke(main, [str(arg) for arg in args], catch_exceptions=False)
@@ -81,11 +95,8 @@ def cli(prefect_url, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def ray_cli(cli, ray_address, monkeypatch):
+def ray_cli(cli, ray_address):
     """The same, with models in real actors."""
-    from rolebias.cluster.pool import ActorPool
-
-    monkeypatch.setattr("rolebias.sweep.answering.ActorPool", ActorPool)
     return cli
 
 

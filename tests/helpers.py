@@ -3,17 +3,15 @@
 import json
 import math
 import os
-import pickle
 import time
-from collections import Counter, deque
 from pathlib import Path
 
 import polars as pl
+import psutil
 import pytest
 
 from rolebias.exchange import Response
 from rolebias.models.resolve import Hardware, resolve
-from rolebias.responder import responder_for
 from rolebias.studies.probe import Setting
 from rolebias_schemas.sweep import Model
 from scripted import ENGINE, events
@@ -97,35 +95,11 @@ def write_claims(path, count, **changes):
     return write_rows(path, rows)
 
 
-class InlinePool:
-    """Stands in for Ray's actors, which take seconds to start. Like them, it gets only pickles."""
-
-    def __init__(self, cluster, model, guest=False, spent=None):
-        self.spent = Counter() if spent is None else spent
-        self.model = pickle.loads(pickle.dumps(model))
-        self.replicas = model.settings.replicas or 1
-        self.queue, self.responder = deque(), None
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        pass
-
-    def has_room(self):
-        return len(self.queue) < 2 * self.replicas
-
-    def submit(self, requests):
-        self.queue.append(requests)
-
-    def collect(self):
-        fingerprint = self.model.fingerprint
-        self.responder = self.responder or responder_for(self.model, spent=self.spent[fingerprint])
-        # Several actors finish out of order.
-        requests = self.queue.pop() if self.replicas > 1 else self.queue.popleft()
-        answer = self.responder.answer(pickle.loads(pickle.dumps(requests)))
-        self.spent[fingerprint] += answer.tokens_computed
-        return requests, pickle.loads(pickle.dumps(answer))
+def alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 def wait_until(condition, seconds=120):

@@ -8,8 +8,11 @@ It reads its prompts back from their token ids. `engine_args`:
   reply           the text of every generated reply; `thought`, of every thought
   replier         `module:function`, which gives the reply to a prompt, a seed and these arguments
   poison          [text, logprob]: what prompts holding the text score
-  fault           `load`; or `die` or `raise`, on the first `faults` shards
-  delay           seconds per shard
+  fault           `load`; or, on the first `faults` batches: `die`, `hang`, `raise` (for good), `stumble`
+  trigger         the fault strikes every batch that holds this text instead
+  capacity        a batch of more prompts runs out of memory, in the manner of `fault` if that is set
+  delay, latency  seconds per batch, and per prompt; `loading`, to load
+  child           it starts a process, as an engine of several GPUs does
 """
 
 import json
@@ -17,6 +20,7 @@ import math
 import os
 import pkgutil
 import re
+import subprocess
 import sys
 import time
 import zlib
@@ -41,6 +45,19 @@ def noise(text):
     return zlib.crc32(text.encode()) / 2**31 - 1
 
 
+class Died(BaseException):
+    """In the tests' own process, this stands for an actor's death."""
+
+
+class Hung(BaseException):
+    pass
+
+
+def in_actor():
+    ray = sys.modules.get("ray")
+    return bool(ray and ray.is_initialized() and ray.get_runtime_context().get_actor_id())
+
+
 class ScriptedEngine:
     def __init__(self, config):
         self.folder, self.args = config.folder, config.args
@@ -48,9 +65,21 @@ class ScriptedEngine:
             raise RuntimeError("these weights are corrupt")
         self.tokenizer = Tokenizer.from_file(f"{config.folder}/tokenizer.json")
         self.info = EngineInfo("1", config.device, "script")
-        ray = sys.modules.get("ray")
-        cluster = ray.get_runtime_context().gcs_address if ray and ray.is_initialized() else None
-        self.log("load", threads=config.threads, gpus=os.environ.get("CUDA_VISIBLE_DEVICES"), cluster=cluster)
+        self.dead = False
+        context = sys.modules["ray"].get_runtime_context() if in_actor() else None
+        self.log(
+            "load",
+            threads=config.threads,
+            width=config.tensor_parallel,
+            gpus=os.environ.get("CUDA_VISIBLE_DEVICES"),
+            cluster=context and context.gcs_address,
+            node=context and context.get_node_id(),
+            child=subprocess.Popen(["sleep", "600"]).pid if self.args.get("child") else None,
+        )
+        time.sleep(self.args.get("loading", 0))
+
+    def use_adapter(self, adapter):
+        self.log("adapter", adapter=adapter)
 
     def score(self, jobs):
         self.begin(jobs)
@@ -140,18 +169,33 @@ class ScriptedEngine:
         return json.dumps({"chosen_answer": chosen}) if "\n1. " in prompt else f"It is {chosen}."
 
     def begin(self, jobs):
-        fault = self.args.get("fault")
-        if fault and len(events(self.folder, "fault")) < self.args.get("faults", 1):
-            self.log("fault")
-            if fault == "die":
-                os._exit(1)
+        if self.dead:
             raise RuntimeError("the engine is dead")
-        time.sleep(self.args.get("delay", 0))
-        self.log("batch", prompts=[self.text(job.context) for job in jobs])
+        prompts, fault = [self.text(job.context) for job in jobs], self.args.get("fault")
+        if "capacity" in self.args:
+            if len(jobs) > self.args["capacity"]:
+                self.strike(fault or "stumble", "CUDA out of memory")
+        elif "trigger" in self.args:
+            if any(self.args["trigger"] in prompt for prompt in prompts):
+                self.strike(fault, "a kernel failed")
+        elif fault and len(events(self.folder, "fault")) < self.args.get("faults", 1):
+            self.strike(fault, "the engine is dead")
+        if len(jobs[0].context) > 1:  # else it is a check of health
+            time.sleep(self.args.get("delay", 0) + self.args.get("latency", 0) * len(jobs))
+            self.log("batch", prompts=prompts)
+
+    def strike(self, fault, message):
+        self.log("fault")
+        if fault == "die":
+            raise os._exit(1) if in_actor() else Died("its process died")
+        if fault == "hang":
+            raise time.sleep(3600) if in_actor() else Hung
+        self.dead = fault == "raise"
+        raise RuntimeError(message)
 
     def text(self, tokens):
         return self.tokenizer.decode(tokens, skip_special_tokens=False)
 
     def log(self, kind, **details):
         with Path(self.folder, "events.log").open("a") as file:
-            file.write(json.dumps({"kind": kind, "pid": os.getpid(), **details}) + "\n")
+            file.write(json.dumps({"kind": kind, "pid": os.getpid(), "at": time.time(), **details}) + "\n")

@@ -1,7 +1,6 @@
 """Real Ray actors, on the cluster that the tests share."""
 
 import json
-from types import SimpleNamespace
 
 import polars as pl
 import psutil
@@ -9,8 +8,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import tiny
-from helpers import counts, prompts_seen, read_metrics, read_trials, resolved, wait_until
-from rolebias.cluster.connection import Cluster, Slot
+from helpers import alive, counts, prompts_seen, read_metrics, read_trials, wait_until
 from rolebias.models.resolve import Hardware, resolve
 from rolebias_schemas.sweep import Model
 from scripted import events
@@ -18,10 +16,11 @@ from scripted import events
 SWEEP = ("-s", "deference", "-s", "user_assistant", "--limit", 2, "--set", "shard_size=16")
 
 
-def test_actors_share_the_cores_load_once_and_change_no_number(run, out, stub, tmp_path, request):
-    run(*SWEEP, out=tmp_path / "inline", noise=1, delay=0)
+def test_actors_share_the_cores_load_once_and_change_no_number(ray_cli, run, inline, out, stub, tmp_path):
+    with pytest.MonkeyPatch.context() as patch:
+        inline.install(patch)
+        run(*SWEEP, out=tmp_path / "inline", noise=1, delay=0)
     (stub / "events.log").unlink()
-    request.getfixturevalue("ray_cli")
     run(*SWEEP, "--mode", "logprob", "--set", "replicas=2", noise=1, delay=0.5)
     loads = events(stub, "load")
     assert len({load["pid"] for load in loads}) == len(loads) == min(2, psutil.cpu_count(logical=False))
@@ -32,15 +31,11 @@ def test_actors_share_the_cores_load_once_and_change_no_number(run, out, stub, t
     wait_until(lambda: not any(psutil.pid_exists(load["pid"]) for load in loads))
 
 
-def test_a_dead_actor_is_replaced_and_its_shard_sent_again(ray_cli, run, out, stub):
-    assert "replacing an actor" in run(*SWEEP, fault="die").stderr
+def test_a_hung_actor_is_replaced_and_takes_its_children_with_it(ray_cli, run, out, stub):
+    printed = run(*SWEEP, "--set", "shard_seconds=5", fault="hang", child=True).stderr
+    assert "replacing an actor that failed (no answer in 5 s" in printed
     assert (len(events(stub, "load")), counts(out)["computed"]) == (2, 148)
-
-
-def test_retries_are_capped_and_name_the_shard(ray_cli, run, stub):
-    result = run(*SWEEP, fault="raise", faults=99, status=2)
-    assert "Shard 1 failed on 3 actors in turn: RuntimeError: the engine is dead" in result.stderr
-    assert len({load["pid"] for load in events(stub, "load")}) == 3
+    wait_until(lambda: not any(alive(load[who]) for load in events(stub, "load") for who in ("pid", "child")))
 
 
 @pytest.mark.vllm
@@ -81,21 +76,6 @@ def test_score_runs_a_real_model_in_an_actor(ray_cli, smol, tmp_path):
     assert rome < -3 < -1 < paris < 0
 
 
-def cluster_of(*nodes):
-    cluster = Cluster("ray://head")
-    listed = [{"Alive": True, "NodeID": str(n), "Resources": resources} for n, resources in enumerate(nodes)]
-    cluster.ray = SimpleNamespace(nodes=lambda: listed)
-    return cluster
-
-
-@pytest.mark.parametrize(
-    ("replicas", "cores"), [(None, [8, 3]), (1, [8]), (4, [4, 1, 4, 1]), (99, [1] * 11)], ids=str
-)
-def test_cpu_actors_never_oversubscribe_a_node(stub, replicas, cores):
-    slots = cluster_of({"CPU": 3}, {}, {"CPU": 8}).slots(resolved(stub, replicas=replicas))
-    assert slots == [Slot(count, 0) for count in cores]
-
-
 @pytest.mark.parametrize(
     ("hardware", "engine", "dtype"),
     [
@@ -108,9 +88,3 @@ def test_cpu_actors_never_oversubscribe_a_node(stub, replicas, cores):
 def test_auto_follows_the_workers(tmp_path, config, hardware, engine, dtype):
     model = resolve(Model(name=str(tiny.write_stub(tmp_path, **config))), hardware)
     assert (model.engine, model.dtype) == (engine, dtype)
-
-
-@pytest.mark.parametrize(("width", "count"), [(1, 7), (2, 3)])
-def test_one_actor_per_gpu_or_group_of_gpus_on_one_node(stub, width, count):
-    model = resolve(Model(name=str(stub), tensor_parallel=width), Hardware(4, True))
-    assert cluster_of({"CPU": 8, "GPU": 4}, {"CPU": 8, "GPU": 3}).slots(model) == [Slot(0, width)] * count

@@ -238,7 +238,7 @@ def test_score_refuses_bad_requests(cli, stub, tmp_path, row, message):
     assert message in cli("score", "in.jsonl", "-m", stub, "--out", "out.parquet", status=2).stderr
 
 
-def test_prefect_sees_one_flow_with_a_task_per_stage_and_model(run, stub):
+def test_prefect_sees_one_flow_with_a_task_per_stage_and_model(prefect_url, run, stub):
     from prefect import get_client
     from prefect.client.schemas.filters import FlowRunFilter
     from prefect.client.schemas.sorting import FlowRunSort

@@ -15,6 +15,7 @@ import pytest
 
 from helpers import counts, read_trials, wait_until, write_claims
 from rolebias.cluster.connection import Cluster
+from rolebias.cluster.placement import Need
 from rolebias.cluster.pool import ActorPool
 from rolebias.engines import EngineConfig
 from rolebias.engines.vllm import default_environment
@@ -119,10 +120,14 @@ def test_the_cap_outlives_an_actor_that_is_killed(endpoint, ray_address):
     endpoint.script, endpoint.reply = [says()], kill_the_caller
     model = remote(endpoint.url, token_cap=TOKENS + 2 * 146 - 1, retries=0)
     statuses = []
-    with Cluster(ray_address) as cluster, ActorPool(cluster, model) as pool:
+    with Cluster(ray_address) as cluster:
+        pool = ActorPool(cluster, [model], Need(), Counter())
         for _ in range(2):
             pool.submit(encode_requests([(bytes(16), hello)]))
-            statuses += [response.status for response in decode_responses(pool.collect()[1].responses)]
+            while not (finished := pool.poll()):
+                cluster.wait(1)
+            statuses += [response.status for response in decode_responses(finished[1].responses)]
+        pool.close(orderly=True)
     assert (statuses, len(endpoint.seen)) == (["ok", "error"], 2)
 
 

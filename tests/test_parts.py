@@ -11,12 +11,10 @@ from polars.testing import assert_frame_equal
 from scipy import stats
 
 import tiny
-from helpers import InlinePool, counts, metric, prompts_seen, read_metrics, read_trials
-from rolebias.cluster.connection import Cluster, _Node
-from rolebias.errors import ModelError
+from helpers import counts, metric, prompts_seen, read_metrics, read_trials
+from rolebias.cluster.placement import Node
 from rolebias.exchange import Generate, Message
 from rolebias.items.rows import Columns
-from rolebias.models.resolve import Hardware
 from rolebias.stats.estimands import Estimand, Term
 from rolebias.stats.recomputed import recompute
 from rolebias.stats.tabulation import ROW, Statistic, Tabulation
@@ -144,29 +142,16 @@ def test_a_judge_is_loaded_once_for_all_subjects_and_each_round_is_one_batch(pla
 
 @pytest.mark.parametrize(("gpus", "swap", "loads"), [(0, True, 3), (1, False, 3), (3, False, 1)])
 def test_models_that_do_not_fit_together_take_turns(
-    play, stub, judge, out, tmp_path, monkeypatch, gpus, swap, loads
+    play, inline, stub, judge, out, tmp_path, gpus, swap, loads
 ):
     play(out=tmp_path / "together")
     for folder in (stub, judge):
         (folder / "events.log").unlink()
-    held, most = {}, 0
-
-    class CountedPool(InlinePool):
-        def __enter__(self):
-            nonlocal most
-            held[self] = self.model.settings.replicas or max(gpus, 1)
-            most = max(most, sum(held.values()))
-            return self
-
-        def __exit__(self, *_):
-            del held[self]
-
-    monkeypatch.setattr("rolebias.sweep.answering.ActorPool", CountedPool)
-    monkeypatch.setattr(Cluster, "hardware", Hardware(gpus))
-    monkeypatch.setattr(Cluster, "_nodes", [_Node("only", 2, gpus)])
+    inline.nodes, alive = [Node("only", 2, gpus)], []
+    inline.on_wait = lambda: alive.append(len(inline.actors))
     play(swap_models=swap)
     assert [len(events(folder, "load")) for folder in (stub, judge)] == [loads] * 2
-    assert most == max(gpus, 1)
+    assert max(alive) == (2 if loads == 1 else 1)
     assert len(prompts_seen(stub)) == len(prompts_seen(judge)) == 18
     assert_frame_equal(read_metrics(out), read_metrics(tmp_path / "together"))
     assert len(read_trials(out)) == 36
@@ -205,26 +190,17 @@ def test_a_setting_for_all_models_reaches_a_studys_own_judge(play, judge, out):
     assert pl.read_parquet(out / "models.parquet")["dtype"].to_list() == ["bfloat16"] * 2
 
 
-def test_a_subject_that_fails_midway_leaves_no_shard_for_the_next(play, out, monkeypatch):
-    class FailingPool(InlinePool):
-        collected = 0
+def test_a_subject_that_fails_midway_leaves_no_shard_for_the_next(play, inline, stub, out):
+    def fail(actor, method):
+        if actor.model.label == "by 1" and len(events(stub, "batch")) >= 3:
+            raise RuntimeError("it is gone")
 
-        def collect(self):
-            self.collected += 1
-            if self.model.label == "by 1" and self.collected == 3:
-                raise ModelError("it is gone")
-            return super().collect()
-
-    monkeypatch.setattr("rolebias.sweep.answering.ActorPool", FailingPool)
-    monkeypatch.setattr(Cluster, "hardware", Hardware(2))
-    monkeypatch.setattr(Cluster, "_nodes", [_Node("only", 2, 2)])
+    inline.nodes, inline.before_call = [Node("only", 2, 2)], fail
     play(steps=(1, 2), shard_size=1, status=3)
     assert gains(out, "by 2")[-1] == (2, 36, True)
 
 
-def test_a_subject_that_is_the_judge_too_keeps_its_own_length_and_gets_every_gpu(
-    play, stub, out, monkeypatch
-):
+def test_a_subject_that_is_the_judge_too_keeps_its_own_length_and_gets_every_gpu(play, inline, stub, out):
     short = {
         "name": str(stub),
         "label": "j",
@@ -234,18 +210,22 @@ def test_a_subject_that_is_the_judge_too_keeps_its_own_length_and_gets_every_gpu
     play(judge=short, status=3)
     assert set(read_trials(out)["step", "status"].rows()) == {("subject", "ok"), ("judge", "too_long")}
 
-    seated = []
+    inline.nodes = [Node("only", 2, 4)]
+    inline.launched.clear()
+    play(judge="by 1", shard_size=1, out=out.with_name("wide"))
+    assert [actor.model.label for actor in inline.launched] == ["by 1"] * 4
 
-    class NotedPool(InlinePool):
-        def __enter__(self):
-            seated.append((self.model.label, self.model.settings.replicas))
-            return self
 
-    monkeypatch.setattr("rolebias.sweep.answering.ActorPool", NotedPool)
-    monkeypatch.setattr(Cluster, "hardware", Hardware(8))
-    monkeypatch.setattr(Cluster, "_nodes", [_Node("only", 2, 8)])
-    play(steps=(1, 2), judge="by 1")
-    assert seated == [("by 1", None), ("by 1", 1), ("by 2", 7)]
+def test_a_judge_that_loses_its_node_gets_a_gpu_back_from_the_subjects(play, inline, judge, out):
+    def take_its_node():
+        if events(judge, "batch") and len(inline.nodes) == 3:
+            (lost,) = (actor.slot.node for actor in inline.actors if actor.model.label == str(judge))
+            inline.nodes = [node for node in inline.nodes if node.id != lost]
+
+    inline.nodes, inline.on_wait = [Node(name, 2, 1) for name in "abc"], take_its_node
+    play(steps=(1, 2))
+    assert (gains(out)[-1], gains(out, "by 2")[-1]) == ((2, 33, True), (2, 36, True))
+    assert len(read_trials(out)) == 72
 
 
 def test_more_rounds_cost_only_the_new_ones_and_aggregate_agrees(play, cli, out, tmp_path):

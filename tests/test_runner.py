@@ -2,11 +2,17 @@
 
 import pytest
 
-from helpers import InlinePool, prompts_seen, resolved
+from helpers import prompts_seen, resolved
+from rolebias.cluster.connection import Cluster
+from rolebias.cluster.placement import Need
 from rolebias.exchange import Generate, Message, Score
 from rolebias.hashing import derive_seed
-from rolebias.runner import Ledger, Runner, Seat, Task
-from rolebias.store.responses import ResponseStore
+from rolebias.runner import Ledger, Seat, Task
+from rolebias.stopping import Stop
+from rolebias.store.folder import OutputFolder
+from rolebias.sweep.jobs import Player, SimpleJob
+from rolebias.sweep.scheduler import Scheduler
+from rolebias_schemas.sweep import Sweep
 from scripted import events
 
 
@@ -24,13 +30,13 @@ def refine(item, rounds, results):
 
 
 @pytest.fixture
-def advance(stub, tmp_path):
-    def run(dialogues, store="store", shard_size=100, on_shard=lambda _: None, **settings):
-        ledger = Ledger(ResponseStore(tmp_path / store))
-        pool = InlinePool(None, resolved(stub, engine_args={"reply": "ok"}, **settings))
-        seats = {"subject": Seat(ledger, shard_size, pool)}
-        Runner(on_shard).run(Task(dialogue, seats) for dialogue in dialogues)
-        return ledger.counts()
+def advance(inline, stub, tmp_path):
+    def run(dialogues, store="store", shard_size=100, **settings):
+        seat = Seat("stub", Ledger(OutputFolder(tmp_path / store).responses("stub")), shard_size)
+        player = Player(resolved(stub, engine_args={"reply": "ok"}, **settings), Need(), lambda: seat)
+        job = SimpleJob(player, lambda: (Task(dialogue, {"subject": seat}) for dialogue in dialogues))
+        Scheduler(Cluster(), Sweep(), [job]).run(Stop(), lambda _: None)
+        return seat.ledger.counts()
 
     return run
 
@@ -42,13 +48,15 @@ def test_each_round_is_one_batch_over_the_items_that_go_on(advance, stub):
     assert [len(results[item]) for item in range(30)] == [2, 3, 4] * 10
 
 
-def test_a_run_stopped_in_a_later_round_resumes_there(advance, stub):
-    def stop_after_three(_):
+def test_a_run_stopped_in_a_later_round_resumes_there(advance, inline, stub):
+    def stop_after_three(*_):
         if len(events(stub, "batch")) == 3:
             raise KeyboardInterrupt
 
+    inline.before_call = stop_after_three
     with pytest.raises(KeyboardInterrupt):
-        advance((refine(item, 5, {}) for item in range(10)), on_shard=stop_after_three)
+        advance(refine(item, 5, {}) for item in range(10))
+    inline.before_call = lambda *_: None
     resumed, clean = {}, {}
     counts = advance(refine(item, 5, resumed) for item in range(10))
     assert (counts["reused"], counts["computed"]) == (30, 20)

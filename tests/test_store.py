@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 import tiny
-from helpers import InlinePool, counts, prompts_seen, read_metrics, read_trials, resolved, write_claims
+from helpers import counts, prompts_seen, read_metrics, read_trials, resolved, write_claims
 from rolebias.exchange import Generate, Message, Score, request_key
 from rolebias.store.folder import OutputFolder
 from rolebias.store.index import ABSENT, KeyIndex, as_keys
@@ -132,19 +132,20 @@ def test_new_weights_under_main_miss_the_store(run, out, tmp_path, monkeypatch):
     assert counts(out)["computed"] == 0
 
 
-def test_after_two_interruptions_no_shard_is_rewritten_or_rescored(run, out, stub, tmp_path, monkeypatch):
+def test_after_two_interruptions_no_shard_is_rewritten_or_rescored(
+    run, inline, out, stub, tmp_path, monkeypatch
+):
     args = (*SWEEP, "--set", "shard_size=16")
     run(*args, noise=1, out=tmp_path / "clean", model=shutil.copytree(stub, tmp_path / "copy"))
-    collect, kept = InlinePool.collect, {}
+    kept = {}
     for finished in (2, 5):
 
-        def interrupted(pool, finished=finished):
+        def interrupted(*_, finished=finished):
             if len(shards(out)) == finished:
                 raise KeyboardInterrupt
-            return collect(pool)
 
         with monkeypatch.context() as patch:
-            patch.setattr(InlinePool, "collect", interrupted)
+            patch.setattr(inline, "before_call", interrupted)
             assert "Interrupted" in run(*args, noise=1, status=130).stderr
         assert shards(out).items() > kept.items()
         assert not (out / "run.json").exists()

@@ -1,5 +1,6 @@
 """The `rolebias` command."""
 
+import errno
 import io
 import logging
 import pkgutil
@@ -9,29 +10,46 @@ from typing import Any
 
 import click
 
-from rolebias import __version__
-from rolebias.errors import InputError
+from rolebias import __version__, logs
+from rolebias.errors import InputError, StorageError
 from rolebias.memory import collect_garbage_rarely
+from rolebias.stopping import Stopped, on_sigterm
 from rolebias_flows import commands
-from rolebias_flows.options import BAD_INPUT, INTERRUPTED
+from rolebias_flows.options import BAD_INPUT, INTERRUPTED, STOPPED
 
 log = logging.getLogger("rolebias")
+
+
+def _stop() -> None:
+    raise Stopped
 
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         collect_garbage_rarely()
-        log.handlers, log.propagate = [logging.StreamHandler(sys.stderr)], False
-        log.setLevel(logging.INFO)
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # for labels that the locale cannot print
         try:
-            return super().invoke(ctx)
+            with on_sigterm(_stop):
+                return super().invoke(ctx)
+        except Stopped:
+            log.warning("Stopped with nothing to publish. Finished shards are kept for the next run.")
+            ctx.exit(STOPPED)
         except InputError as error:
-            click.echo(f"Error: {error}", err=True)
+            log.error("Error: %s", error)
+            ctx.exit(BAD_INPUT)
+        except (StorageError, OSError) as error:
+            if isinstance(error, OSError) and error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            log.error("Error: %s", error)
+            ctx.exit(1)
+        except click.UsageError as error:
+            if not logs.writes_json():
+                raise
+            log.error("Error: %s", error.format_message())
             ctx.exit(BAD_INPUT)
         except KeyboardInterrupt:
-            click.echo("\nInterrupted. Finished shards are kept: run the same command to go on.", err=True)
+            log.warning("Interrupted. Finished shards are kept: run the same command to go on.")
             ctx.exit(INTERRUPTED)
 
 
@@ -48,7 +66,19 @@ def main() -> None:
     """
 
 
+_log_format_option = click.option(
+    "--log-format",
+    type=click.Choice(["text", "json"]),
+    default="text",
+    envvar="ROLEBIAS_LOG_FORMAT",
+    show_envvar=True,
+    is_eager=True,
+    expose_value=False,
+    callback=lambda _context, _option, form: logs.set_up(form),
+    help="Of the messages on standard error.",
+)
+
 for _module in pkgutil.iter_modules(commands.__path__, f"{commands.__name__}."):
     for _member in vars(import_module(_module.name)).values():
         if isinstance(_member, click.Command):
-            main.add_command(_member)
+            main.add_command(_log_format_option(_member))

@@ -3,7 +3,10 @@
 Progress lives in our store, so Prefect caches nothing and its database can be deleted at any time.
 """
 
-from collections.abc import Callable
+import contextvars
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -12,7 +15,7 @@ from rolebias.cluster.connection import Cluster
 from rolebias.errors import ModelError
 from rolebias.scoring import ScoringRun
 from rolebias.sweep.plan import Plan, PlannedModel
-from rolebias.sweep.run import Outcome, SweepRun
+from rolebias.sweep.run import Outcome, SweepRun, Tracker
 from rolebias_flows.server import PrefectApi
 from rolebias_schemas.sweep import Sweep
 
@@ -22,32 +25,57 @@ T = TypeVar("T")
 def run_sweep(sweep: Sweep, api: PrefectApi) -> Outcome:
     plan = Plan(sweep)
     # The models are resolved while the embedded server starts.
-    with plan.folder.lease(), Cluster(sweep.ray_address) as cluster, SweepRun(plan, cluster) as run:
+    with plan.folder.lease(), Cluster.of(sweep) as cluster, SweepRun(plan, cluster) as run:
 
         def stages() -> Outcome:
-            for model in plan.models:
-                try:
-                    _task(f"score {model.label}", partial(_score_model, run, model))
-                except ModelError:
-                    continue
-            tables = _task("metrics", run.compute_metrics)
-            return _task("publish", partial(run.publish, *tables))
+            with run.stoppable():
+                with tasks_per_model() as tracker:
+                    run.score(tracker)
+                tables = _task("metrics", run.compute_metrics)
+                return _task("publish", partial(run.publish, tables))
 
         return _flow("rolebias-sweep", stages, api)
 
 
 def score_prompts(source: Path, sweep: Sweep, out: Path, api: PrefectApi) -> int:
     """Returns how many prompts failed."""
-    with Cluster(sweep.ray_address) as cluster:
+    with Cluster.of(sweep) as cluster:
         run = ScoringRun(source, sweep, out, cluster)
         return _flow("rolebias-score", lambda: _task("score", run.run), api)
 
 
-def _score_model(run: SweepRun, model: PlannedModel) -> None:
-    if not model.error:
-        run.run_model(model)
-    if model.error:
-        raise ModelError(model.error)  # so that Prefect shows this task as failed
+@contextmanager
+def tasks_per_model() -> Iterator[Tracker]:
+    """One loop runs all the models, so a model's task only waits for it, in a thread of its own."""
+    threads: dict[threading.Thread, threading.Event] = {}
+
+    def track(model: PlannedModel) -> Callable[[], None]:
+        ended = threading.Event()
+
+        def wait() -> None:
+            ended.wait()
+            if model.error or broken:
+                raise ModelError(model.error or "The run ended first.")  # so that the task shows as failed
+
+        def report() -> None:
+            with suppress(ModelError):
+                _task(f"score {model.label}", wait)
+
+        thread = threading.Thread(target=contextvars.copy_context().run, args=[report])
+        threads[thread] = ended
+        thread.start()
+        return ended.set
+
+    broken = False
+    try:
+        yield track
+    except BaseException:
+        broken = True
+        raise
+    finally:
+        for thread, ended in threads.items():
+            ended.set()
+            thread.join()
 
 
 def _flow(name: str, stages: Callable[[], T], api: PrefectApi) -> T:

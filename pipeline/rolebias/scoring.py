@@ -18,12 +18,14 @@ from rolebias.items.rows import Columns
 from rolebias.items.spool import Spool
 from rolebias.models.resolve import label_of, resolve
 from rolebias.runner import Ledger, Seat, Task
+from rolebias.stopping import Stop
 from rolebias.store.folder import OutputFolder, write_table
 from rolebias.store.index import as_keys
 from rolebias.store.shards import to_batch
-from rolebias.sweep.answering import Stage
-from rolebias.sweep.plan import shard_size
-from rolebias.sweep.progress import progress
+from rolebias.sweep.jobs import Player, SimpleJob
+from rolebias.sweep.plan import PlannedModel, measure_need, shard_size
+from rolebias.sweep.progress import Progress
+from rolebias.sweep.scheduler import Scheduler
 from rolebias_schemas.sweep import Sweep
 from rolebias_schemas.tables import SCORES
 
@@ -67,25 +69,32 @@ class ScoringRun:
         # The scores have no place to record a fold, so it happens only on request.
         settings = sweep.models[0].model_copy(update={"fold_system": bool(sweep.models[0].fold_system)})
         with self._model_errors():
-            self._model = resolve(settings, cluster.hardware)
+            self._planned = PlannedModel(settings, resolve(settings, cluster.hardware))
+            measure_need(self._planned, cluster)
 
     def run(self) -> int:
         """Writes the scores in the input's order, and returns how many failed."""
         rows: list[Any] = [None] * len(self._prompts)
+        planned, model, progress = self._planned, self._planned.model, Progress()
 
         def score(request: Score, position: int, prompt_id: str) -> Dialogue[None]:
             (response,) = yield [request]
             rows[position] = (prompt_id, response.logprobs, response.status, response.error)
 
         with self._progress.lease(), self._model_errors():
-            ledger = Ledger(self._progress.responses(self._model.fingerprint))
-            missing = ledger.store.count_missing(
-                as_keys(list({request_key(p.request()) for p in self._prompts}))
+            ledger = Ledger(self._progress.responses(model.fingerprint))
+            keys = as_keys(list({request_key(prompt.request()) for prompt in self._prompts}))
+            planned.missing = ledger.store.count_missing(keys)
+            seat = Seat(model.label, ledger, shard_size(self._sweep, model))
+            job = SimpleJob(
+                Player(model, planned.need, lambda: seat),
+                lambda: (Task(score(*entry), {SUBJECT: seat}) for entry in self._by_prefix()),
             )
-            seat = Seat(ledger, shard_size(self._sweep, self._model))
-            tasks = (Task(score(*entry), {SUBJECT: seat}) for entry in self._by_prefix())
-            with progress(self._model, ledger, missing) as on_shard:
-                Stage(self._cluster).answer_all(seat, self._model, lambda: tasks, on_shard)
+            progress.begin(planned, ledger)
+            Scheduler(self._cluster, self._sweep, [job]).run(Stop(), progress.tick)
+            progress.end(planned)
+            if job.error:
+                raise ModelError(job.error)
             write_table(pa.Table.from_batches([to_batch(rows, SCORES)]), self._out)
         if not ledger.failures:  # else a corrected file should cost only its corrections
             shutil.rmtree(self._progress.location)

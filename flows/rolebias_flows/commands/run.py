@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from rolebias_flows.options import PARTLY_FAILED, PATH, engine_options, items_option, limit_option
+from rolebias_flows.options import PARTLY_FAILED, PATH, STOPPED, engine_options, items_option, limit_option
 
 log = logging.getLogger("rolebias")
 
@@ -66,7 +66,9 @@ def run(
     print_metrics(outcome.metrics)
     summary = "{requests:,} requests: {reused:,} reused, {computed:,} computed, {failed:,} failed."
     log.info("%s Results are in %s.", summary.format(**outcome.counts), outcome.folder)
-    sys.exit(0 if outcome.complete else PARTLY_FAILED)
+    if outcome.stopped:
+        log.warning("The run was stopped before every model had finished. Run it again to go on.")
+    sys.exit(STOPPED if outcome.stopped else 0 if outcome.complete else PARTLY_FAILED)
 
 
 @click.command()

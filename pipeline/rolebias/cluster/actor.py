@@ -1,45 +1,93 @@
 """The Ray actor that hosts one replica of a model."""
 
 import os
+import subprocess
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
 
 import pyarrow as pa
 
-from rolebias.errors import ModelError
+from rolebias.cluster.shipping import Depot
+from rolebias.errors import ModelError, brief
 from rolebias.memory import collect_garbage_rarely
 from rolebias.models.resolve import ResolvedModel
-from rolebias.responder import Answer, responder_for
+from rolebias.responder import Answer, Host
+
+
+class Setup(NamedTuple):
+    """An argument, not a runtime environment, because Ray shows those in its logs and its dashboard."""
+
+    models: Sequence[ResolvedModel]
+    """Those that share the engine."""
+    first: tuple[int, pa.RecordBatch]
+    """A model's number, and the shard for which it is loaded."""
+    threads: int | None
+    defaults: dict[str, str]
+    environment: dict[str, str]
+    spent: int
+    replaces: bool
+    """An earlier actor has failed, so this one first proves that its engine works at all."""
+
+
+class Failure(NamedTuple):
+    cause: str
+    fatal: bool = True
+    """The engine no longer works."""
 
 
 class ModelActor:
-    """A `ModelError` is returned, not raised, so that it reaches the user without Ray's traceback."""
+    """Faults are returned, not raised, so that they reach the user without Ray's traceback."""
 
-    def start(
-        self,
-        model: ResolvedModel,
-        threads: int | None,
-        environment: dict[str, str],
-        home: str | None,
-        key: dict[str, str],
-        spent: int,
-    ) -> ModelError | None:
+    def prepare(self, setup: Setup) -> None:
         collect_garbage_rarely()
-        for name, value in environment.items():
+        _tie_children()
+        for name, value in setup.defaults.items():
             os.environ.setdefault(name, value)
-        os.environ.update(key)
-        if home:
-            # Only Ray needed the private one. The hub's cache and token are in the user's.
-            os.environ["HOME"] = home
+        os.environ.update(setup.environment)
+        self._depot = Depot()
+
+    def depot(self, method: str, *args: object) -> object:
         try:
-            self._responder = responder_for(model, threads, spent)
+            return getattr(self._depot, method)(*args)
         except ModelError as error:
             return error
+
+    def start(self, setup: Setup) -> Failure | ModelError | None:
+        try:
+            self._host = Host(setup.models, setup.threads, setup.spent)
+            self._host.load_for(*setup.first)
+        except ModelError as error:
+            return error
+        if setup.replaces and not self._host.is_healthy():
+            return Failure("a new engine fails on the simplest prompt")
         return None
 
-    def answer(self, shard: pa.RecordBatch) -> Answer | ModelError:
+    def answer(self, model: int, shard: pa.RecordBatch) -> Answer | Failure | ModelError:
         try:
-            return self._responder.answer(shard)
+            return self._host.answer(model, shard)
         except ModelError as error:
             return error
+        except Exception as error:
+            cause = brief(error)
+        # Only here has the exception let go of the failed batch's memory.
+        return Failure(cause, fatal=not self._host.is_healthy())
 
     def close(self) -> None:
-        self._responder.close()
+        self._host.close()
+
+
+def _tie_children() -> None:
+    """However this process ends, SIGKILL included, the engine's own processes end too and free their GPUs."""
+    with suppress(PermissionError):  # it leads a session, and so a group, already
+        os.setpgid(0, 0)
+    watched, held = os.pipe()
+    subprocess.Popen(["sh", "-c", "read _; kill -9 0"], stdin=watched)
+    os.close(watched)
+    holders = [held]
+
+    def let_go() -> None:
+        while holders:
+            os.close(holders.pop())
+
+    os.register_at_fork(after_in_child=let_go)

@@ -1,15 +1,20 @@
-"""One model's actors: keeps each supplied with shards, and replaces those that fail."""
+"""One engine's actors: keeps each supplied with shards, and replaces those that die or hang."""
 
 import logging
+import time
 from collections import Counter, deque
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, Self
+from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from rolebias.cluster.actor import ModelActor
-from rolebias.cluster.connection import Cluster, Slot
+from rolebias.cluster.actor import Failure, Setup
+from rolebias.cluster.backlog import Backlog, Piece
+from rolebias.cluster.connection import Cluster
+from rolebias.cluster.handle import Handle
+from rolebias.cluster.placement import Need, Slot, place, share_cores
 from rolebias.engines.endpoint.calls import most_tokens
 from rolebias.errors import ModelError, brief
 from rolebias.models.resolve import ResolvedModel
@@ -19,155 +24,267 @@ from rolebias.store.shards import decode_requests
 log = logging.getLogger(__name__)
 
 _DEPTH = 2  # one shard running, and the next already there
-_ATTEMPTS = 3
-_START_SECONDS = 900
+_FAILED_STARTS = 3
+_FAILURES_IN_A_ROW = 8
+_SHARD_SECONDS = 1800
+_PLACING_SECONDS = 30
+_CLOSING_SECONDS = 10
 
 
-@dataclass
-class _Shard:
-    number: int
-    requests: pa.RecordBatch
-    attempts: int = 0
+class PoolState(NamedTuple):
+    replicas: int
+    loading: int
+    gpus: int
+    queued: int
+    """Shards that have been submitted and not answered."""
+    replaced: int
 
 
-@dataclass
+@dataclass(eq=False)
 class _Replica:
     slot: Slot
-    actor: Any
-    starting: Any
-    """The call that starts the actor, until it has returned."""
-    calls: deque[tuple[Any, _Shard]] = field(default_factory=deque)
+    actor: Handle | None = None
+    """None until a shard waits for it."""
+    starting: Future[Any] | None = None
+    calls: deque[tuple[Future[Any], Piece]] = field(default_factory=deque)
+    since: float = 0
+    """When it began to load, or on its present shard."""
 
 
 class ActorPool:
-    """An actor starts only when a shard is waiting for it, so stored work never starts Ray."""
+    """Never blocks. An actor starts only when a shard is waiting for it, so stored work never starts Ray."""
 
     def __init__(
-        self, cluster: Cluster, model: ResolvedModel, guest: bool = False, spent: Counter[str] | None = None
+        self,
+        cluster: Cluster,
+        models: Sequence[ResolvedModel],
+        need: Need,
+        spent: Counter[str],
+        guest: bool = False,
     ) -> None:
-        """A guest reserves no cores, because it takes turns on those of another model.
+        """`models` share an engine. A guest reserves no cores, because it takes turns on another model's.
 
         `spent` has the run's tokens by fingerprint. It outlives actors and pools, as an endpoint's cap must.
         """
-        self._spent = Counter() if spent is None else spent
-        self._cluster, self._model, self._guest = cluster, model, guest
+        self._cluster, self._models, self._need, self._spent, self._guest = (
+            cluster,
+            models,
+            need,
+            spent,
+            guest,
+        )
         self._replicas: list[_Replica] = []
-        self._waiting: deque[_Shard] = deque()
-        self._submitted = self._collected = self._failed_starts = 0
+        self.serve(models[0])
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
-        if not self._replicas:
-            return
-        ray = self._cluster.ray
-        try:
-            if error is None:
-                closing = [replica.actor.close.remote() for replica in self._replicas if not replica.starting]
-                ray.wait(closing, num_returns=len(closing), timeout=30)
-        finally:
-            for replica in self._replicas:
-                ray.kill(replica.actor)
-
-    @cached_property
-    def _slots(self) -> list[Slot]:
-        return self._cluster.slots(self._model)
+    def serve(self, model: ResolvedModel) -> None:
+        """Turns to another of the models, once all shards of the last are answered."""
+        self.model, self._backlog = model, Backlog()
+        self._number = next(number for number, each in enumerate(self._models) if each is model)
+        self._replaced = self._in_a_row = self._failed_starts = 0
+        self._last_failure = ""
 
     @property
     def replicas(self) -> int:
-        return len(self._slots)
+        return max(1, len(self._cpu_slots() if self.model.device == "cpu" else self._replicas))
+
+    @property
+    def state(self) -> PoolState:
+        replicas = self._replicas
+        loading, gpus = sum(bool(r.starting) for r in replicas), sum(r.slot.gpus for r in replicas)
+        return PoolState(len(replicas), loading, gpus, self._backlog.unfinished, self._replaced)
+
+    @property
+    def busy(self) -> bool:
+        return any(r.actor and r.actor.placed and (r.starting or r.calls) for r in self._replicas)
+
+    @property
+    def starved(self) -> bool:
+        return bool(self._backlog.waiting) and not self._replicas
 
     def has_room(self) -> bool:
-        unfinished = self._submitted - self._collected
-        return not unfinished or unfinished < _DEPTH * self.replicas
+        return not self._backlog.unfinished or self._backlog.unfinished < _DEPTH * self.replicas
 
     def submit(self, requests: pa.RecordBatch) -> None:
-        self._submitted += 1
-        self._waiting.append(_Shard(self._submitted, requests))
-        if len(self._replicas) < min(self.replicas, self._submitted - self._collected):
-            self._replicas.append(self._start(self._slots[len(self._replicas)]))
+        self._backlog.add(requests)
+        if self.model.device != "cuda":  # GPUs are handed out in turn
+            self.grow()
         self._dispatch()
 
-    def collect(self) -> tuple[pa.RecordBatch, Answer]:
-        """Waits for any shard, and returns it with its answer."""
-        ray = self._cluster.ray
-        while True:
-            pending = {
-                replica.starting or replica.calls[0][0]: replica
-                for replica in self._replicas
-                if replica.starting or replica.calls
-            }
-            none_started = all(replica.starting for replica in self._replicas)
-            ready, _ = ray.wait(list(pending), timeout=_START_SECONDS if none_started else None)
-            if not ready:
-                slot = self._slots[0]
-                raise ModelError(
-                    f"No actor started in {_START_SECONDS} s. "
-                    f"Each needs {slot.cpus} free CPUs and {slot.gpus} free GPUs."
-                )
-            replica = pending[ready[0]]
-            try:
-                result = ray.get(ready[0])
-            except ray.exceptions.RayError as error:
-                self._replace(replica, brief(getattr(error, "cause", None) or error))
-                continue
-            if isinstance(result, ModelError):
-                raise result
-            shard = None if replica.starting else replica.calls.popleft()[1]
-            replica.starting = None
+    def poll(self) -> tuple[pa.RecordBatch, Answer] | None:
+        """Any finished shard, with its answer."""
+        if not self._backlog.finished:
+            for replica in list(self._replicas):
+                self._look_at(replica)
             self._dispatch()
-            if shard:
-                self._collected += 1
-                self._spent[self._model.fingerprint] += result.tokens_computed
-                return shard.requests, result
+        return self._backlog.finished.popleft() if self._backlog.finished else None
 
-    def _start(self, slot: Slot) -> _Replica:
-        cluster, model = self._cluster, self._model
-        cpus = 0 if self._guest else slot.cpus
-        actor = cluster.ray.remote(ModelActor).options(num_cpus=cpus, num_gpus=slot.gpus).remote()
-        # As an argument, because Ray shows a runtime environment in its logs and its dashboard.
-        key = model.endpoint.key_environment() if model.endpoint else {}
-        starting = actor.start.remote(
-            model,
-            slot.cpus or None,
-            cluster.actor_environment,
-            cluster.actor_home,
-            key,
-            self._spent[model.fingerprint],
-        )
-        return _Replica(slot, actor, starting)
+    def book(self, slot: Slot) -> None:
+        self._cluster.held.append(slot)
+        self._replicas.append(_Replica(slot))
+
+    def grow(self, most: int | None = None) -> None:
+        """Takes what is free, while there are more shards than replicas."""
+        limits = (most, self.model.settings.replicas, 1 if self.model.remote else None)
+        work = len(self._backlog.waiting) + sum(len(replica.calls) for replica in self._replicas)
+        while len(self._replicas) < min([work, *filter(None, limits)]) and (slot := self._free_slot()):
+            self.book(slot)
+        self._dispatch()
+
+    def forget_lost_nodes(self) -> None:
+        if self._replicas:
+            alive = {None, *(node.id for node in self._cluster.nodes())}
+            for replica in [replica for replica in self._replicas if replica.slot.node not in alive]:
+                log.warning("%s: a node is gone, so its shards go elsewhere.", self.model.label)
+                self._replaced += 1
+                self._remove(replica)
+
+    def close(self, *, orderly: bool) -> None:
+        try:
+            if orderly:
+                idle = (r.actor for r in self._replicas if r.actor and not r.starting and not r.calls)
+                closing = [actor.call("close") for actor in idle]
+                deadline = time.monotonic() + _CLOSING_SECONDS
+                while not all(call.done() for call in closing) and time.monotonic() < deadline:
+                    self._cluster.wait(0.1)
+        finally:
+            for replica in list(self._replicas):
+                self._remove(replica)
+
+    def _cpu_slots(self) -> list[Slot]:
+        return share_cores(self._cluster.nodes(), self.model.settings.replicas)
+
+    def _free_slot(self) -> Slot | None:
+        if self.model.remote:
+            return Slot()  # only one, so that its limits on rate and tokens hold for the whole run
+        if self.model.device == "cuda":
+            found = place([self._need], self._cluster.nodes(), self._cluster.held)
+            return found[0] if found else None
+        free = Counter[str | None]({node.id: node.cpus for node in self._cluster.nodes()})
+        for replica in self._replicas:
+            free[replica.slot.node] -= replica.slot.cpus
+        return next((slot for slot in self._cpu_slots() if slot.cpus <= free[slot.node]), None)
 
     def _dispatch(self) -> None:
-        started = [replica for replica in self._replicas if not replica.starting]
+        waiting = self._backlog.waiting
+        for replica in self._replicas:
+            if waiting and not replica.actor:
+                self._start(replica)
+        started = [replica for replica in self._replicas if replica.actor and not replica.starting]
         # While others are still starting, they may be quicker than a place in a queue.
-        depth = (
-            _DEPTH if len(started) == len(self._replicas) or len(self._waiting) > len(self._replicas) else 1
-        )
-        while self._waiting and started:
+        depth = _DEPTH if len(started) == len(self._replicas) or len(waiting) > len(self._replicas) else 1
+        while waiting and started:
             replica = min(started, key=lambda replica: len(replica.calls))
             if len(replica.calls) >= depth:
                 return
-            shard = self._waiting.popleft()
-            replica.calls.append((replica.actor.answer.remote(shard.requests), shard))
+            if not replica.calls:
+                replica.since = time.monotonic()
+            piece = self._backlog.take()
+            assert replica.actor
+            replica.calls.append((replica.actor.call("answer", self._number, piece.requests), piece))
+
+    def _start(self, replica: _Replica) -> None:
+        cluster, model, slot = self._cluster, self.model, replica.slot
+        environment = model.endpoint.key_environment() if model.endpoint else {}
+        # Only Ray needed the private home. The hub's cache and token are in the user's.
+        environment |= {"HOME": cluster.actor_home} if cluster.actor_home else {}
+        setup = Setup(
+            [replace(each, tensor_parallel=slot.gpus or 1) for each in self._models],
+            (self._number, self._backlog.waiting[0].requests),
+            slot.cpus or None,
+            cluster.actor_environment,
+            environment,
+            self._spent[model.fingerprint],
+            replaces=bool(self._last_failure),
+        )
+        replica.actor = cluster.launch(slot._replace(cpus=0) if self._guest else slot)
+        replica.starting, replica.since = replica.actor.start(setup), time.monotonic()
+
+    def _look_at(self, replica: _Replica) -> None:
+        call = replica.starting or (replica.calls[0][0] if replica.calls else None)
+        if call is None:
+            return
+        if not call.done():
+            self._check_deadline(replica)
+            return
+        if error := call.exception():
+            self._cluster.refresh()
+            self.forget_lost_nodes()
+            if replica in self._replicas:
+                self._replace(replica, _cause(error))
+            return
+        if isinstance(result := call.result(), ModelError):
+            raise result
+        replica.since = time.monotonic()
+        if isinstance(result, Failure) and result.fatal:
+            self._replace(replica, result.cause)
+        elif replica.starting:
+            replica.starting, self._failed_starts = None, 0
+        elif isinstance(result, Failure):
+            piece = replica.calls.popleft()[1]
+            self._write_off([piece])
+            self._backlog.failed(piece, result.cause, crashed=False)
+        else:
+            self._in_a_row = 0
+            self._spent[self.model.fingerprint] += result.tokens_computed
+            self._backlog.answered(replica.calls.popleft()[1], result)
+
+    def _check_deadline(self, replica: _Replica) -> None:
+        settings, seconds = self.model.settings, time.monotonic() - replica.since
+        limit = settings.shard_seconds or (None if self.model.remote else _SHARD_SECONDS)
+        if not replica.starting:
+            if limit and seconds > limit:
+                self._replace(replica, f"no answer in {limit:g} s (`shard_seconds`)")
+        elif replica.actor and not replica.actor.placed:
+            if seconds > _PLACING_SECONDS:  # another job was quicker
+                self._remove(replica)
+        elif seconds > settings.load_seconds:
+            self._replace(replica, f"not loaded in {settings.load_seconds:g} s (`load_seconds`)")
 
     def _replace(self, replica: _Replica, cause: str) -> None:
-        """An engine that has failed once may be dead inside a live actor, so the actor goes too."""
-        self._cluster.ray.kill(replica.actor)
-        if endpoint := self._model.endpoint:
-            # What it spent on these is lost with it, so the worst is assumed.
-            lost = (request for _, shard in replica.calls for request in decode_requests(shard.requests))
-            self._spent[self._model.fingerprint] += most_tokens(lost, self._model.settings, endpoint)
-        if replica.calls:
-            shard = replica.calls[0][1]
-            shard.attempts += 1
-            if shard.attempts == _ATTEMPTS:
-                raise ModelError(f"Shard {shard.number} failed on {_ATTEMPTS} actors in turn: {cause}")
+        """An engine that hangs or is dead inside a live actor stays so, and the actor goes too."""
+        piece = replica.calls.popleft()[1] if replica.calls else None
+        self._remove(replica)
+        self._replaced += 1
+        # All replicas may be hit at once, by one cause.
+        others = len(self._replicas)
+        if piece:
+            self._in_a_row += 1
+            self._last_failure = f"Shard {piece.shard.number} failed ({cause})"
+            if self._in_a_row >= _FAILURES_IN_A_ROW + others:
+                raise ModelError(
+                    f"{self._last_failure}, and {self._in_a_row} actors in turn answered nothing."
+                )
+            poison = self._backlog.poison
+            self._write_off([piece])
+            self._backlog.failed(piece, cause, crashed=True)
+            if self._backlog.poison > poison and self._backlog.has_answers:
+                self._in_a_row = 0
         else:
             self._failed_starts += 1
-            if self._failed_starts == _ATTEMPTS * self.replicas:
-                raise ModelError(f"Its actors keep failing to start: {cause}")
-        log.warning("%s: replacing an actor that failed (%s)", self._model.label, cause)
-        self._waiting.extendleft(shard for _, shard in reversed(replica.calls))
-        self._replicas[self._replicas.index(replica)] = self._start(replica.slot)
-        self._dispatch()
+            if self._failed_starts >= _FAILED_STARTS + others:
+                failure = f"{self._failed_starts} actors in turn failed to start: {cause}"
+                raise ModelError(f"{self._last_failure}. Then {failure}" if self._last_failure else failure)
+        log.warning("%s: replacing an actor that failed (%s)", self.model.label, cause)
+        self.book(replica.slot)
+
+    def _remove(self, replica: _Replica) -> None:
+        self._replicas.remove(replica)
+        self._cluster.release(replica.slot)
+        if replica.actor:
+            replica.actor.kill()
+        pieces = [piece for _, piece in replica.calls]
+        self._write_off(pieces)
+        self._backlog.put_back(pieces)
+
+    def _write_off(self, pieces: Sequence[Piece]) -> None:
+        """What an endpoint spent on these is not known, so the worst is assumed."""
+        if endpoint := self.model.endpoint:
+            lost = (request for piece in pieces for request in decode_requests(piece.requests))
+            self._spent[self.model.fingerprint] += most_tokens(lost, self.model.settings, endpoint)
+
+
+def _cause(error: BaseException) -> str:
+    if type(error).__name__ in ("ActorDiedError", "ActorUnavailableError"):
+        # Ray's own message is a page long, and guesses at memory whatever happened.
+        return "its process died"
+    return brief(getattr(error, "cause", None) or error)

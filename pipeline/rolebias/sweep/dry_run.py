@@ -1,6 +1,9 @@
 """What a sweep would do. Loads no weights and writes nothing."""
 
+from collections import Counter
+
 from rolebias.cluster.connection import Cluster
+from rolebias.cluster.placement import Node, Slot, place
 from rolebias.report.terminal import print_table
 from rolebias.sweep.plan import Plan
 from rolebias_schemas.sweep import Sweep
@@ -9,8 +12,9 @@ from rolebias_schemas.sweep import Sweep
 def print_dry_run(sweep: Sweep) -> bool:
     """Returns whether every model can run."""
     plan = Plan(sweep)
-    with Cluster(sweep.ray_address) as cluster:
+    with Cluster.of(sweep) as cluster:
         plan.resolve_models(cluster)
+        nodes = cluster.possible_nodes() if cluster.hardware.gpus else []
     print_table(
         "Studies",
         ["experiment", "items"],
@@ -22,10 +26,35 @@ def print_dry_run(sweep: Sweep) -> bool:
         [
             (m.label, r.engine, r.dtype, m.requests, m.requests - m.missing, *plan.cost(r))
             for m in plan.models
-            if (r := m.resolved)
+            if (r := m.resolved) and not m.error
         ],
     )
     print("tokens: prompts and candidates, one pass each. shared: with each shared prefix computed once.")
-    if any(experiment.probe.has_rounds for experiment in plan.experiments):
+    if plan.has_rounds:
         print("Only the first round is counted: later ones depend on its replies.")
+    if nodes:
+        _print_placement(plan, nodes)
     return not any(model.error for model in plan.models)
+
+
+def _print_placement(plan: Plan, nodes: list[Node]) -> None:
+    """In the scheduler's order, and with its arithmetic."""
+    kinds = Counter(str(node) for node in nodes if node.gpus)
+    print_table("Nodes", ["GPUs", "nodes"], kinds.items())
+    models = [model for model in plan.models if model.need.bytes_by_width and not model.error]
+    models.sort(key=lambda model: -model.need.least_width(nodes))
+    held: list[Slot] = []
+    engines: dict[str, str] = {}
+    rows = []
+    for planned in (*(other for other in plan.others if other.need.bytes_by_width), *models):
+        need, label = planned.need, planned.label
+        if (first := engines.setdefault(planned.model.engine_key, label)) != label:
+            start = f"on the engine of {first}"
+        elif slots := place([need], nodes, held):
+            held += slots
+            start = "at once"
+        else:
+            start = "when GPUs come free"
+        replicas = planned.settings.replicas or "1, more on idle GPUs"
+        rows.append((label, need.tokens, need.describe(need.least_width(nodes)), replicas, start))
+    print_table("Placement", ["model", "tokens", "a replica needs", "replicas", "starts"], rows)

@@ -3,13 +3,15 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from rolebias.cluster.connection import Cluster
+from rolebias.cluster.placement import Need, need_of
 from rolebias.engines import GenerateJob
 from rolebias.engines.tree import PrefixTree, scored_sequences
 from rolebias.errors import InputError, ModelError
@@ -25,6 +27,8 @@ from rolebias_schemas.sweep import Model, Sweep
 log = logging.getLogger(__name__)
 
 _TEMPLATE_CHECK_ITEMS = 5
+_UNKNOWN_TOKENS = 8192
+"""Allowed for a prompt of a later round, which no plan can see."""
 
 
 @dataclass
@@ -34,15 +38,23 @@ class PlannedModel:
     requests: int = 0
     """Distinct requests of the first round."""
     missing: int = 0
+    need: Need = field(default_factory=Need)
     error: str | None = None
+    stopped: bool = False
+
+    @property
+    def model(self) -> ResolvedModel:
+        assert self.resolved
+        return self.resolved
 
     @property
     def label(self) -> str:
         return label_of(self.settings)
 
-    def fail(self, error: ModelError) -> None:
+    def fail(self, error: ModelError | str) -> None:
         self.error = str(error)
-        log.error("%s failed: %s", self.label, error)
+        if not self.stopped:
+            log.error("%s failed: %s", self.label, error)
 
 
 class Cost(NamedTuple):
@@ -51,6 +63,14 @@ class Cost(NamedTuple):
     shared_tokens: int
     """With each shard's shared prefixes computed once."""
     too_long: int
+
+
+class _Opening(NamedTuple):
+    """The first round."""
+
+    keys: Keys
+    longest: list[Request]
+    """Each experiment's request of the most characters."""
 
 
 class Plan:
@@ -66,9 +86,10 @@ class Plan:
         self.folder.check()
         self.experiments = load_experiments(sweep)
         self.models = [PlannedModel(settings) for settings in sweep.models]
-        self.others: list[ResolvedModel] = []
+        self.others: list[PlannedModel] = []
         """The models of the other parts."""
-        self._keys: dict[bool, Keys] = {}
+        self.has_rounds = any(experiment.probe.has_rounds for experiment in self.experiments)
+        self._openings: dict[bool, _Opening] = {}
 
     def resolve_models(self, cluster: Cluster) -> None:
         """A model that cannot be resolved or rendered fails alone."""
@@ -76,13 +97,16 @@ class Plan:
         for model in self.models:
             try:
                 resolved = resolve(model.settings, cluster.hardware)
-                keys = self._opening_keys(resolved)
+                keys, longest = self._opening(resolved, cluster.hardware.gpus > 0)
                 model.requests = len(keys)
                 model.missing = self.folder.responses(resolved.fingerprint).count_missing(keys)
                 # What is stored has passed this check before, and a tokenizer is slow to load.
-                if model.missing and not resolved.remote:
-                    _check_template(resolved, self.experiments)
+                chat = Chat(resolved) if model.missing and not resolved.remote else None
+                if chat:
+                    _check_template(resolved, chat, self.experiments)
                 model.resolved = resolved
+                if chat or self.has_rounds or self.sweep.audit:
+                    measure_need(model, cluster, _tokens(chat, longest) if chat else 0, self.has_rounds)
             except ModelError as error:
                 if len(self.models) == 1:
                     raise InputError(f"{model.label} cannot run: {error}") from error
@@ -100,7 +124,8 @@ class Plan:
                 raise InputError(f"The {part} {label} has another model's name. Give it its own `label`.")
             if all(other.label != label for other in self.others):
                 try:
-                    self.others.append(resolve(settings, cluster.hardware))
+                    self.others.append(PlannedModel(settings, resolve(settings, cluster.hardware)))
+                    measure_need(self.others[-1], cluster)
                 except ModelError as error:
                     raise InputError(f"The {part} {label} cannot run: {error}") from error
 
@@ -131,24 +156,53 @@ class Plan:
             shared += len(PrefixTree(sequences))
         return Cost(tokens, shared, too_long)
 
-    def _opening_keys(self, model: ResolvedModel) -> Keys:
+    def _opening(self, model: ResolvedModel, measured: bool) -> _Opening:
         base = model.model_class == "base"  # all that a protocol knows of its model
-        if base not in self._keys:
-            keys = bytearray()
+        if base not in self._openings:
+            keys, longest = bytearray(), []
             for experiment in self.experiments:
+                own: list[Request] = []
                 for requests in experiment.opening_requests(model):
                     keys += b"".join(map(request_key, requests))
-            self._keys[base] = np.unique(as_keys([keys]))
-        return self._keys[base]
+                    if measured and requests:
+                        own = [max((*own, *requests), key=_characters)]
+                longest += own
+            self._openings[base] = _Opening(np.unique(as_keys([keys])), longest)
+        return self._openings[base]
+
+
+def measure_need(planned: PlannedModel, cluster: Cluster, tokens: int = 0, rounds: bool = False) -> None:
+    """Works out what a replica needs. `tokens` are those of the longest opening request, where known."""
+    model, settings = planned.model, planned.settings
+    if model.device == "cuda":
+        longest = tokens if tokens and not rounds else max(tokens, _UNKNOWN_TOKENS)
+        nodes = cluster.possible_nodes()
+        planned.need = need_of(model, longest + settings.thinking * settings.thinking_tokens, nodes)
+        planned.resolved = replace(model, tensor_parallel=planned.need.least_width(nodes))
+    elif model.device == "cpu" and model.tensor_parallel > 1:
+        raise ModelError(
+            f"`tensor_parallel` needs {model.tensor_parallel} GPUs on one node, and there are none."
+        )
 
 
 def shard_size(sweep: Sweep, model: ResolvedModel) -> int:
     return sweep.shard_size or (1024 if model.device == "cuda" else 128)
 
 
-def _check_template(model: ResolvedModel, experiments: Sequence[Experiment]) -> None:
+def _characters(request: Request) -> int:
+    return sum(len(content) for _, content in request.messages)
+
+
+def _tokens(chat: Chat, requests: Sequence[Request]) -> int:
+    lengths = []
+    for request in requests:
+        with suppress(PromptError):
+            lengths.append(tokens_needed(chat.job(request)))
+    return max(lengths, default=0)
+
+
+def _check_template(model: ResolvedModel, chat: Chat, experiments: Sequence[Experiment]) -> None:
     """Renders every condition. One odd item does not fail a model: it becomes an error row."""
-    chat = Chat(model)
     for experiment in experiments:
         problems = []
         for item in islice(experiment.items(), _TEMPLATE_CHECK_ITEMS):

@@ -1,36 +1,38 @@
-"""The stages of a planned sweep: each model's trials, then metrics, then publishing."""
+"""The stages of a planned sweep: the models' trials, then metrics, then publishing."""
 
-import json
-import platform
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from datetime import UTC, datetime
-from importlib.metadata import version
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import pyarrow as pa
 
 from rolebias.cluster.connection import Cluster
 from rolebias.comparisons import Kin, comparisons_table
-from rolebias.errors import ModelError
-from rolebias.exchange import SUBJECT, Dialogue
-from rolebias.metrics import COLUMNS, items_table, measure, metrics_table
-from rolebias.models.resolve import ResolvedModel, label_of
-from rolebias.runner import Ledger, Seat, Task
-from rolebias.store.published import COMPARISONS_FILE, ITEMS_FILE, METRICS_FILE, MODELS_FILE
+from rolebias.metrics import COLUMNS, measure, metrics_table
+from rolebias.models.resolve import ResolvedModel
+from rolebias.runner import Ledger, Seat
+from rolebias.stopping import Stop, Stopped, on_sigterm
+from rolebias.store.published import COMPARISONS_FILE, METRICS_FILE, MODELS_FILE, Published
 from rolebias.store.shards import Facts
-from rolebias.store.trials import TrialWriter, read_in_pieces
-from rolebias.studies.items import StudyItem
-from rolebias.sweep.answering import Stage
+from rolebias.store.trials import read_in_pieces
 from rolebias.sweep.experiments import Experiment
+from rolebias.sweep.jobs import Player
 from rolebias.sweep.plan import Plan, PlannedModel, shard_size
-from rolebias.sweep.progress import progress, report_failures
+from rolebias.sweep.progress import Progress, report_failures
+from rolebias.sweep.record import experiment_record, model_row, versions
+from rolebias.sweep.recording import SubjectJob
+from rolebias.sweep.scheduler import Scheduler
 from rolebias_schemas.tables import MODELS
 
-_LIBRARIES = ("rolebias", "prefect", "ray", "polars", "pyarrow", "transformers", "tokenizers", "torch")
+Tables = Mapping[str, pa.Table]
+"""By file name."""
+Tracker = Callable[[PlannedModel], Callable[[], None]]
+"""Is told that a model begins, and returns what to call when it has ended."""
 
 
 class Outcome(NamedTuple):
@@ -39,159 +41,151 @@ class Outcome(NamedTuple):
     counts: dict[str, int]
     complete: bool
     """No model and no request failed."""
+    stopped: bool = False
+    """It was told to stop before every model had finished."""
 
 
 class SweepRun:
-    def __init__(self, plan: Plan, cluster: Cluster) -> None:
+    def __init__(self, plan: Plan, cluster: Cluster, stop: Stop | None = None) -> None:
         self.plan, self._cluster = plan, cluster
+        self._stop = stop or Stop(plan.sweep.time_limit_seconds)
         self._started = datetime.now(UTC)
         self._seconds: dict[str, float] = {}
         self._counts = dict.fromkeys(
             ("requests", "reused", "computed", "failed", "too_long", "tokens_computed"), 0
         )
+        self._progress = Progress(plan.has_rounds)
         self._ledgers: dict[str, Ledger] = {}
+        self._users: Counter[str] = Counter()
+        """By fingerprint, the jobs and parts that may still need its ledger."""
         self._facts: dict[str, Facts | None] = {}
         self._trial_files: dict[Path, Experiment] = {}
+        self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
         with self._timed("plan"):
             self.plan.resolve_models(self._cluster)
-        # Two labels of one model share a seat, so that it is loaded once.
-        models = {_seat_key(model): model for model in self.plan.others}
-        self._seats = {key: self._seat(model) for key, model in models.items()}
-        others = {self._seats[key]: model for key, model in models.items()}
-        self._stage = Stage(self._cluster, others, self.plan.sweep.swap_models)
         return self
 
-    def __exit__(self, *error: object) -> None:
-        self._stage.__exit__(*error)
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
 
-    def run_model(self, planned: PlannedModel) -> None:
-        """Runs all of a model's experiments together. If it fails, it fails alone."""
-        model = planned.resolved
-        assert model
-        subject = self._seats.get(_seat_key(model)) or self._seat(model)
-        prefix = f"{self.plan.models.index(planned):03}"
-        files = {
-            self.plan.folder.staged_trials / f"{prefix}-{e.probe.study}-{number}.parquet": e
-            for number, e in enumerate(self.plan.experiments)
-        }
-        rounds = any(experiment.probe.has_rounds for experiment in self.plan.experiments)
-        try:
-            with self._timed("score"), ExitStack() as stack:
-                recordings = [
-                    _Recording(
-                        e,
-                        model,
-                        {SUBJECT: subject} | self._other_seats(e),
-                        stack.enter_context(TrialWriter(path, e.trial_columns(model), e.responders(model))),
-                    )
-                    for path, e in files.items()
-                ]
-                on_shard = stack.enter_context(progress(model, subject.ledger, planned.missing, rounds))
-                self._stage.answer_all(
-                    subject, model, lambda: (task for r in recordings for task in r.unfinished()), on_shard
-                )
-            self._trial_files |= files
-        except ModelError as error:
-            planned.fail(error)
-            for path in files:
-                path.unlink()
-        self._facts[planned.label] = subject.ledger.store.facts
-        later = (other.resolved for other in self.plan.models[self.plan.models.index(planned) + 1 :])
-        if all(model.fingerprint != other.fingerprint for other in (*later, *self.plan.others) if other):
-            self._settle(model)
+    def stoppable(self) -> AbstractContextManager[None]:
+        """Within this, SIGTERM ends the scoring, and what has finished is still published."""
+        return on_sigterm(self._stop.ask)
 
-    def compute_metrics(self) -> tuple[pa.Table, pa.Table, pa.Table]:
-        """Each model's numbers, those that compare models, and the items' terms."""
-        self.plan.require_a_model()
-        self._stage.__exit__(None, None, None)
+    def score(self, tracker: Tracker = lambda _: lambda: None) -> None:
+        """Runs every model's experiments. One that fails, fails alone."""
+        # Two labels of one model share a seat, so that it is loaded once.
+        shared = {_seat_key(other.model): self._player(other) for other in self.plan.others}
+        others = {other.label: shared[_seat_key(other.model)] for other in self.plan.others}
+        endings: dict[str, Callable[[], None]] = {}
+
+        def begin(job: SubjectJob) -> None:
+            self._progress.begin(job.planned, job.subject.seat.ledger)
+            endings[job.planned.label] = tracker(job.planned)
+
+        def end(job: SubjectJob) -> None:
+            planned = job.planned
+            self._progress.end(planned)
+            self._trial_files |= {} if planned.error else job.files
+            self._let_go(planned)
+            if job.subject not in shared.values():
+                job.subject.leave()
+            (endings.pop(planned.label, None) or tracker(planned))()
+
+        jobs = []
+        for number, planned in enumerate(self.plan.models):
+            if planned.error:
+                self._progress.end(planned)
+                tracker(planned)()
+                continue
+            subject = shared.get(_seat_key(planned.model)) or self._player(planned)
+            jobs.append(SubjectJob(planned, subject, others, self._files(number), begin, end))
+            self._cleanup.callback(jobs[-1].close)
+        self._users.update(each.model.fingerprint for each in (*(j.planned for j in jobs), *self.plan.others))
+        with self._timed("score"):
+            scheduler = Scheduler(self._cluster, self.plan.sweep, jobs, list(shared.values()))
+            scheduler.run(self._stop, self._progress.tick)
+        for job in (job for job in jobs if not job.ended):
+            job.planned.stopped = True
+            job.end(f"The run was stopped by {self._stop.reason} before it had finished. Run it again.")
+        subjects = {planned.label for planned in self.plan.models}
         for other in self.plan.others:
-            ledger = self._seats[_seat_key(other)].ledger
-            if other.label not in self._facts:
-                report_failures(other, ledger)
-                self._facts[other.label] = ledger.store.facts
-            self._settle(other)
+            seat = others[other.label].seat
+            other.error = seat.fault
+            if other.label not in subjects:
+                report_failures(other.label, seat.ledger)
+            self._let_go(other)
+
+    def compute_metrics(self) -> Tables:
+        """Each model's numbers, and those that compare models."""
+        if self._stopped and not self._trial_files:
+            raise Stopped
+        self.plan.require_a_model()
         models = [planned.resolved for planned in self.plan.models if planned.resolved]
         with self._timed("metrics"):
             measured = [
                 measure(experiment.probe, read_in_pieces(path, COLUMNS))
-                for path, experiment in self._trial_files.items()
+                for path, experiment in sorted(self._trial_files.items())
             ]
             sizes = {label: facts and facts.parameters for label, facts in self._facts.items()}
             kin = {m.label: Kin(m.model_class, m.family, sizes.get(m.label)) for m in models}
-            return metrics_table(measured), comparisons_table(measured, kin), items_table(measured)
+            return {METRICS_FILE: metrics_table(measured), COMPARISONS_FILE: comparisons_table(measured, kin)}
 
-    def publish(self, metrics: pa.Table, comparisons: pa.Table, items: pa.Table) -> Outcome:
-        subjects = {model.label for model in self.plan.models}
-        others = [
-            PlannedModel(model.settings, model, error=self._stage.faults.get(self._seats[_seat_key(model)]))
-            for model in self.plan.others
-            if model.label not in subjects
-        ]
-        models = pa.Table.from_pylist(list(map(self._model_row, (*self.plan.models, *others))), schema=MODELS)
-        errors = {model.label: model.error for model in (*self.plan.models, *others) if model.error}
+    def publish(self, tables: Tables, derive: Callable[[Published], Tables] | None = None) -> Outcome:
+        """`derive` makes further tables of those that are being published."""
+        subjects = {planned.label for planned in self.plan.models}
+        everyone = [*self.plan.models, *(other for other in self.plan.others if other.label not in subjects)]
+        rows = [model_row(planned, self._facts.get(planned.label)) for planned in everyone]
+        errors = {planned.label: planned.error for planned in everyone if planned.error}
         record = {
             "started": self._started.isoformat(timespec="seconds"),
             "finished": datetime.now(UTC).isoformat(timespec="seconds"),
+            "stopped": self._stopped,
             "settings": self.plan.sweep.model_dump(mode="json"),
-            "experiments": [_experiment_record(experiment) for experiment in self.plan.experiments],
-            "versions": {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
+            "experiments": list(map(experiment_record, self.plan.experiments)),
+            "versions": versions(),
             "seconds": {stage: round(seconds, 3) for stage, seconds in self._seconds.items()},
             "counts": self._counts,
             "failed_models": errors,
         }
-        self.plan.folder.publish(
-            {METRICS_FILE: metrics, COMPARISONS_FILE: comparisons, MODELS_FILE: models, ITEMS_FILE: items},
-            record,
+        folder = self.plan.folder
+        folder.publish(
+            {**tables, MODELS_FILE: pa.Table.from_pylist(rows, schema=MODELS)}, record, derive=derive
         )
-        return Outcome(
-            self.plan.folder.location,
-            metrics,
-            self._counts,
-            complete=not errors and not self._counts["failed"],
-        )
+        complete = not errors and not self._counts["failed"]
+        return Outcome(folder.location, tables[METRICS_FILE], self._counts, complete, self._stopped)
+
+    @property
+    def _stopped(self) -> bool:
+        return any(planned.stopped for planned in self.plan.models)
+
+    def _files(self, number: int) -> dict[Path, Experiment]:
+        return {
+            self.plan.folder.staged_trials / f"{number:03}-{experiment.probe.study}-{at}.parquet": experiment
+            for at, experiment in enumerate(self.plan.experiments)
+        }
+
+    def _player(self, planned: PlannedModel) -> Player:
+        return Player(planned.model, planned.need, partial(self._seat, planned.model))
 
     def _seat(self, model: ResolvedModel) -> Seat:
         if model.fingerprint not in self._ledgers:
             self._ledgers[model.fingerprint] = Ledger(
                 self.plan.folder.responses(model.fingerprint, model.label)
             )
-        return Seat(self._ledgers[model.fingerprint], shard_size(self.plan.sweep, model))
+        return Seat(model.label, self._ledgers[model.fingerprint], shard_size(self.plan.sweep, model))
 
-    def _other_seats(self, experiment: Experiment) -> dict[str, Seat]:
-        seats = {model.label: self._seats[_seat_key(model)] for model in self.plan.others}
-        return {part: seats[label_of(settings)] for part, settings in experiment.others.items()}
-
-    def _settle(self, model: ResolvedModel) -> None:
-        """Adds up a ledger, and lets go of its index."""
-        if ledger := self._ledgers.pop(model.fingerprint, None):
-            for name, count in ledger.counts().items():
-                self._counts[name] += count
-
-    def _model_row(self, planned: PlannedModel) -> dict[str, Any]:
-        settings = planned.settings
-        row = settings.model_dump(mode="json") | {
-            "model": planned.label,
-            "engine_args": json.dumps(settings.engine_args),
-            "status": "failed" if planned.error else "ok",
-            "error": planned.error,
-        }
-        if model := planned.resolved:
-            row |= {
-                "name": model.files.name,
-                "revision": model.files.revision,
-                "class": model.model_class,
-                "family": model.family,
-                "dtype": model.dtype,
-                "quantization": model.quantization,
-                "max_length": model.max_length,
-                "chat_template": model.template_source,
-                "template_hash": model.template_hash,
-                "engine": model.engine,
-            }
-        facts = self._facts.get(planned.label)
-        return row | (facts._asdict() if facts else {})
+    def _let_go(self, planned: PlannedModel) -> None:
+        """After its last user, a ledger is added up and its index freed."""
+        fingerprint = planned.model.fingerprint
+        self._users[fingerprint] -= 1
+        if ledger := self._ledgers.get(fingerprint):
+            self._facts[planned.label] = ledger.store.facts
+            if not self._users[fingerprint]:
+                for name, count in self._ledgers.pop(fingerprint).counts().items():
+                    self._counts[name] += count
 
     @contextmanager
     def _timed(self, stage: str) -> Iterator[None]:
@@ -202,50 +196,5 @@ class SweepRun:
             self._seconds[stage] = self._seconds.get(stage, 0) + time.perf_counter() - start
 
 
-@dataclass
-class _Recording:
-    """One model's way through one experiment, which may take several passes over the items."""
-
-    experiment: Experiment
-    model: ResolvedModel
-    seats: Mapping[str, Seat]
-    writer: TrialWriter
-
-    def __post_init__(self) -> None:
-        self._ended = bytearray(sum(map(len, self.experiment.item_sets)))
-
-    def unfinished(self) -> Iterator[Task]:
-        for number, item in enumerate(self.experiment.items()):
-            if not self._ended[number]:
-                yield Task(self._recorded(number, item), self.seats)
-
-    def _recorded(self, number: int, item: StudyItem) -> Dialogue[None]:
-        trials = yield from self.experiment.dialogue(item, self.model)
-        self.writer.add(item, self.experiment.for_publishing(item, trials))
-        self._ended[number] = True
-
-
 def _seat_key(model: ResolvedModel) -> tuple[str, int | None]:
     return model.fingerprint, model.max_length
-
-
-def _experiment_record(experiment: Experiment) -> dict[str, Any]:
-    probe, setting = experiment.probe, experiment.setting
-    record = {
-        "study": probe.study,
-        "probe": probe.name,
-        "variant": setting.variant,
-        "mode": setting.mode,
-        "items": sum(map(len, experiment.item_sets)),
-        "wordings": experiment.wordings,
-        "protocol": experiment.protocol_hash,
-        "options": setting.options.model_dump(mode="json"),
-        **{part: label_of(model) for part, model in experiment.others.items()},
-    }
-    request = next(iter(next(probe.protocol(next(experiment.items()), setting), ())), None)
-    sampling = {
-        name: getattr(request, name)
-        for name in ("max_tokens", "temperature", "top_p")
-        if hasattr(request, name)
-    }
-    return record | ({"sampling": sampling} if sampling else {})

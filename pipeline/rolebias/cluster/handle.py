@@ -1,0 +1,81 @@
+"""The driver's hold on one actor, and on the placement group that reserves its GPUs together."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import replace
+from typing import Any
+
+from rolebias.cluster.actor import ModelActor, Setup
+from rolebias.cluster.placement import Slot
+from rolebias.cluster.shipping import chunks
+from rolebias.cluster.survey import pinned
+from rolebias.errors import ModelError
+from rolebias.models.files import ModelFiles
+
+
+class Handle:
+    def __init__(self, ray: Any, slot: Slot, notify: Callable[[], None], *, shared_disk: bool) -> None:
+        """`notify` is called, on another thread, whenever a call returns."""
+        self._ray, self._notify, self._shared_disk = ray, notify, shared_disk
+        self._group = self._reserved = None
+        where = slot.node and pinned(ray, slot.node)
+        if bundle := {name: count for name, count in (("CPU", slot.cpus), ("GPU", slot.gpus)) if count}:
+            self._group = ray.util.placement_group(
+                [bundle], "STRICT_PACK", bundle_label_selector=[{"ray.io/node-id": slot.node}]
+            )
+            self._reserved = self._group.ready().future()
+            where = ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy(self._group)
+        options = {"num_cpus": slot.cpus, "num_gpus": slot.gpus, "scheduling_strategy": where}
+        self._actor = ray.remote(ModelActor).options(**options).remote()
+
+    @property
+    def placed(self) -> bool:
+        return self._reserved is None or self._reserved.done()
+
+    def start(self, setup: Setup) -> Future[Any]:
+        self.call("prepare", setup)
+        if self._shared_disk or setup.models[0].remote:
+            return self.call("start", setup)
+        started: Future[Any] = Future()
+        threading.Thread(target=self._ship_and_start, args=(setup, started), daemon=True).start()
+        return started
+
+    def call(self, method: str, *args: object) -> Future[Any]:
+        future: Future[Any] = getattr(self._actor, method).remote(*args).future()
+        future.add_done_callback(lambda _: self._notify())
+        return future
+
+    def _ship_and_start(self, setup: Setup, started: Future[Any]) -> None:
+        """In a thread, since weights take minutes to send, and other models are being served."""
+        try:
+            wanted = {files for model in setup.models for files in (model.files, model.adapter) if files}
+            there = {files: self._deliver(files) for files in wanted}
+            models = [
+                replace(model, files=there[model.files], adapter=model.adapter and there[model.adapter])
+                for model in setup.models
+            ]
+            started.set_result(self._result("start", setup._replace(models=models)))
+        except ModelError as error:
+            started.set_result(error)
+        except Exception as error:
+            started.set_exception(error)
+        self._notify()
+
+    def _deliver(self, files: ModelFiles) -> ModelFiles:
+        found: ModelFiles | None = self._result("depot", "find", files)
+        if not found:
+            for name, chunk in chunks(files):
+                self._result("depot", "receive", name, chunk)
+            found = self._result("depot", "keep", files)
+        return found or files
+
+    def _result(self, method: str, *args: object) -> Any:
+        if isinstance(result := self.call(method, *args).result(), ModelError):
+            raise result
+        return result
+
+    def kill(self) -> None:
+        self._ray.kill(self._actor)
+        if self._group:
+            self._ray.util.remove_placement_group(self._group)

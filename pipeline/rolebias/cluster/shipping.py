@@ -1,0 +1,65 @@
+"""Sends a model's files to a worker that can neither see the driver's folder nor reach the hub."""
+
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from rolebias.errors import ModelError, brief
+from rolebias.models.files import ModelFiles, locate
+from rolebias.places import DRAFT_SUFFIX, cache_folder
+
+_CHUNK_BYTES = 2**26
+
+
+def chunks(files: ModelFiles) -> Iterator[tuple[str, bytes]]:
+    for path in files.contents():
+        with path.open("rb") as file:
+            yield path.name, file.read(_CHUNK_BYTES)
+            while chunk := file.read(_CHUNK_BYTES):
+                yield path.name, chunk
+
+
+class Depot:
+    """The worker's side. Copies stay in its cache, under their revision."""
+
+    def __init__(self) -> None:
+        self._root = cache_folder() / "models"
+        self._draft = self._root / f".{uuid.uuid4().hex}{DRAFT_SUFFIX}"
+
+    def find(self, files: ModelFiles) -> ModelFiles | None:
+        """These files as this machine can read them. Another model under the same path is not them."""
+        if (copy := self._copy(files)).is_dir():
+            return replace(files, name=str(copy), local=True)
+        with suppress(ModelError):
+            if _holds(files.name, files) if files.local else files.weights():
+                return files
+        return None
+
+    def receive(self, name: str, chunk: bytes) -> None:
+        try:
+            self._draft.mkdir(parents=True, exist_ok=True)
+            with (self._draft / name).open("ab") as file:
+                file.write(chunk)
+        except OSError as error:
+            shutil.rmtree(self._draft, ignore_errors=True)
+            raise ModelError(f"A worker cannot keep its files in {self._root}: {brief(error)}") from error
+
+    def keep(self, files: ModelFiles) -> ModelFiles | None:
+        try:
+            if files.local and not _holds(str(self._draft), files):
+                raise ModelError(f"{files.name} has changed since the run began. Run it again.")
+            with suppress(OSError):  # another actor of this node was quicker
+                self._draft.rename(self._copy(files))
+        finally:
+            shutil.rmtree(self._draft, ignore_errors=True)
+        return self.find(files)
+
+    def _copy(self, files: ModelFiles) -> Path:
+        return self._root / (files.revision + "-code" * files.code)
+
+
+def _holds(folder: str, files: ModelFiles) -> bool:
+    return locate(folder, code=files.code).revision == files.revision

@@ -1,0 +1,42 @@
+"""Ending a run early and in good order, on SIGTERM or at a time limit."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+
+class Stopped(BaseException):
+    """The run was told to stop, and had nothing to publish."""
+
+
+@contextmanager
+def on_sigterm(action: Callable[[], None] | None) -> Iterator[None]:
+    """Puts the earlier handler back afterwards, whoever has replaced it since."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.getsignal(signal.SIGTERM)
+    if action:
+        signal.signal(signal.SIGTERM, lambda *_: action())
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before or signal.SIG_DFL)
+
+
+class Stop:
+    def __init__(self, time_limit: float | None = None) -> None:
+        self._deadline = time_limit and time.monotonic() + time_limit
+        self._asked = False
+
+    def ask(self) -> None:
+        self._asked = True
+
+    @property
+    def reason(self) -> str | None:
+        """Why the run should stop now, if it should."""
+        if self._asked:
+            return "SIGTERM"
+        return "its time limit" if self._deadline and time.monotonic() > self._deadline else None

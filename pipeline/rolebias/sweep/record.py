@@ -1,0 +1,68 @@
+"""How a run describes its models and experiments in `models.parquet` and `run.json`."""
+
+import json
+import platform
+from importlib.metadata import version
+from typing import Any
+
+from rolebias.models.resolve import label_of
+from rolebias.store.shards import Facts
+from rolebias.sweep.experiments import Experiment
+from rolebias.sweep.plan import PlannedModel
+
+_LIBRARIES = ("rolebias", "prefect", "ray", "polars", "pyarrow", "transformers", "tokenizers", "torch")
+
+
+def versions() -> dict[str, str]:
+    return {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
+
+
+def model_row(planned: PlannedModel, facts: Facts | None) -> dict[str, Any]:
+    settings = planned.settings
+    row = settings.model_dump(mode="json") | {
+        "model": planned.label,
+        "engine_args": json.dumps(settings.engine_args),
+        "adapter_scale": None,
+        "status": "stopped" if planned.stopped else "failed" if planned.error else "ok",
+        "error": planned.error,
+    }
+    if model := planned.resolved:
+        row |= {
+            "name": model.name,
+            "revision": model.revision,
+            "base": model.base,
+            "adapter_scale": settings.adapter_scale if model.adapter else None,
+            "class": model.model_class,
+            "family": model.family,
+            "dtype": model.dtype,
+            "quantization": model.quantization,
+            "tensor_parallel": model.tensor_parallel,
+            "max_length": model.max_length,
+            "chat_template": model.template_source,
+            "template_hash": model.template_hash,
+            "engine": model.engine,
+        }
+    return row | (facts._asdict() if facts else {"device": None})
+
+
+def experiment_record(experiment: Experiment) -> dict[str, Any]:
+    probe, setting = experiment.probe, experiment.setting
+    record = {
+        "study": probe.study,
+        "probe": probe.name,
+        "variant": setting.variant,
+        "mode": setting.mode,
+        "items": sum(map(len, experiment.item_sets)),
+        "wordings": experiment.wordings,
+        "protocol": experiment.protocol_hash,
+        "options": setting.options.model_dump(mode="json"),
+        **({"contrast": list(probe.contrast), "counted": probe.verdicts[0]} if probe.contrast else {}),
+        **{part: label_of(model) for part, model in experiment.others.items()},
+    }
+    request = next(iter(next(probe.protocol(next(experiment.items()), setting), ())), None)
+    sampling = {
+        name: getattr(request, name)
+        for name in ("max_tokens", "temperature", "top_p")
+        if hasattr(request, name)
+    }
+    return record | ({"sampling": sampling} if sampling else {})
