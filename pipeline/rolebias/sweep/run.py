@@ -13,11 +13,12 @@ import pyarrow as pa
 
 from rolebias.cluster.connection import Cluster
 from rolebias.comparisons import Kin, comparisons_table
-from rolebias.metrics import COLUMNS, measure, metrics_table
+from rolebias.metrics import COLUMNS, items_table, measure, metrics_table
 from rolebias.models.resolve import ResolvedModel
+from rolebias.report.page import render_report
 from rolebias.runner import Ledger, Seat
 from rolebias.stopping import Stop, Stopped, on_sigterm
-from rolebias.store.published import COMPARISONS_FILE, METRICS_FILE, MODELS_FILE, Published
+from rolebias.store.published import COMPARISONS_FILE, ITEMS_FILE, METRICS_FILE, MODELS_FILE, Published
 from rolebias.store.shards import Facts
 from rolebias.store.trials import read_in_pieces
 from rolebias.sweep.experiments import Experiment
@@ -119,7 +120,7 @@ class SweepRun:
             self._let_go(other)
 
     def compute_metrics(self) -> Tables:
-        """Each model's numbers, and those that compare models."""
+        """Each model's numbers, those that compare models, and the items' terms."""
         if self._stopped and not self._trial_files:
             raise Stopped
         self.plan.require_a_model()
@@ -131,7 +132,11 @@ class SweepRun:
             ]
             sizes = {label: facts and facts.parameters for label, facts in self._facts.items()}
             kin = {m.label: Kin(m.model_class, m.family, sizes.get(m.label)) for m in models}
-            return {METRICS_FILE: metrics_table(measured), COMPARISONS_FILE: comparisons_table(measured, kin)}
+            return {
+                METRICS_FILE: metrics_table(measured),
+                COMPARISONS_FILE: comparisons_table(measured, kin),
+                ITEMS_FILE: items_table(measured),
+            }
 
     def publish(self, tables: Tables, derive: Callable[[Published], Tables] | None = None) -> Outcome:
         """`derive` makes further tables of those that are being published."""
@@ -152,7 +157,7 @@ class SweepRun:
         }
         folder = self.plan.folder
         folder.publish(
-            {**tables, MODELS_FILE: pa.Table.from_pylist(rows, schema=MODELS)}, record, derive=derive
+            {**tables, MODELS_FILE: pa.Table.from_pylist(rows, schema=MODELS)}, record, render_report, derive
         )
         complete = not errors and not self._counts["failed"]
         return Outcome(folder.location, tables[METRICS_FILE], self._counts, complete, self._stopped)
