@@ -226,7 +226,9 @@ def test_one_run_at_a_time_holds_a_folder(run, out):
     run(*SWEEP)
 
 
-def test_a_users_own_files_are_never_replaced(run, out):
+def test_a_users_own_files_are_never_replaced(run, cli, out, tmp_path):
+    (tmp_path / "items.parquet").write_text("mine")
+    assert "would replace it" in cli("aggregate", "deference", "items.parquet", "--out", ".", status=2).stderr
     (out / "trials").mkdir(parents=True)
     (out / "trials" / "notes.txt").write_text("mine")
     assert "would replace it" in run(*SWEEP, status=2).stderr

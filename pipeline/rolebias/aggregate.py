@@ -16,7 +16,7 @@ from rolebias.metrics import COLUMNS, GROUP, items_table, measure, metrics_table
 from rolebias.recorded import read_trials, refuse
 from rolebias.stats.tabulation import Tabulation
 from rolebias.store.folder import OutputFolder
-from rolebias.store.published import COMPARISONS_FILE, ITEMS_FILE, METRICS_FILE, latest
+from rolebias.store.published import COMPARISONS_FILE, ITEMS_FILE, METRICS_FILE, REPORT_FILE, RUN_FILE, latest
 from rolebias.studies.probe import Probe
 from rolebias_schemas.tables import STATUSES, TRIAL_IDENTITY
 
@@ -31,10 +31,15 @@ def aggregate(
             f"{probe.study} has no right answers, so none can be wrong. Leave out --unparsed wrong."
         )
     folder = OutputFolder(out)
-    if latest(folder.files):
+    if folder.files.exists(RUN_FILE) or latest(folder.files):
         raise InputError(
             f"{folder.location} holds a run, whose metrics this would replace. Give --out another folder."
         )
+    if not folder.files.exists(COMPARISONS_FILE):  # which is written first
+        for name in filter(folder.files.exists, (METRICS_FILE, ITEMS_FILE, REPORT_FILE)):
+            raise InputError(
+                f"{folder.location} holds {name}, and this would replace it. Give --out another folder."
+            )
     trials = _complete(probe, read_trials(probe, Source.of(source)))
     # Sorted, because a cell's mean depends on the order of its trials in the last digit.
     groups = (

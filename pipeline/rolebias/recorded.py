@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated, Any
 
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pyarrow.fs import FileType
 from pydantic import TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
@@ -16,6 +18,8 @@ from rolebias.items.records import Nested, Verbatim
 from rolebias.items.rows import Columns, column_name, read_rows
 from rolebias.items.source import Source
 from rolebias.metrics import COLUMNS
+from rolebias.store.files import Files
+from rolebias.store.folder import OutputFolder
 from rolebias.store.published import TRIALS_FOLDER
 from rolebias.store.versions import check_version
 from rolebias.studies.probe import Probe
@@ -40,20 +44,9 @@ _LISTS = {"labels": _TEXTS, "logprobs": _TEXTS, "attributes": _ENTRIES, "values"
 
 def read_trials(probe: Probe[Any], source: Source) -> pl.DataFrame:
     """This probe's rows, with every column that metrics read, and `where` for messages."""
-    files = [source]
-    if not source.hub and (folder := source.path).is_dir():
-        folder = folder / TRIALS_FOLDER if (folder / TRIALS_FOLDER).is_dir() else folder
-        files = [replace(source, location=str(path)) for path in sorted(folder.rglob("*.parquet"))]
-        if not files:
-            raise InputError(f"{folder} has no Parquet files. Give a file of trials, or a run's folder.")
     columns = Columns(("model", "domain", "item_id", *probe.trial_columns), _READ)
-    frames = []
-    for file in files:
-        at_once = file.path.suffix.lower() == ".parquet" and file.path.is_file() and file.sheet is None
-        frame = (
-            _read_parquet(file.path, columns.mapped(file.columns)) if at_once else _read_text(file, columns)
-        )
-        frames.append(frame.select("where", *(_typed(frame, name, file) for name in _READ)))
+    read = _read_downloaded if _on_s3(source) else _read_file
+    frames = [read(file, columns) for file in _files_of(source)]
     trials = pl.concat(frames).filter(
         pl.col("study").fill_null(probe.study) == probe.study,
         pl.col("probe").fill_null(probe.name) == probe.name,
@@ -67,6 +60,45 @@ def refuse(trials: pl.DataFrame, bad: pl.Expr | pl.Series, name: str, problem: s
     if rows := trials.filter(bad).select("where", name).head(1).rows():
         where, value = rows[0]
         raise InputError(f"{where}: {name}{f' {value!r}' if value else ''} {problem}.")
+
+
+def _on_s3(source: Source) -> bool:
+    return str(source).lower().startswith("s3://")
+
+
+def _files_of(source: Source) -> list[Source]:
+    if not _on_s3(source) and (source.hub or not source.path.is_dir()):
+        return [source]
+    folder = OutputFolder(str(source))
+    files = folder.files
+    if files.info().is_file:
+        return [source]
+    if folder.has_store():  # whose trials are of one run even while the next is published
+        names = folder.published().trial_files()
+    else:
+        files = files / TRIALS_FOLDER if files.info(TRIALS_FOLDER).type == FileType.Directory else files
+        names = [name for name in files.listing(deep=True) if name.endswith(".parquet")]
+    if not names:
+        raise InputError(f"{files.location} has no Parquet files. Give a file of trials, or a run's folder.")
+    return [replace(source, location=files.describe(name)) for name in names]
+
+
+def _read_file(file: Source, columns: Columns) -> pl.DataFrame:
+    at_once = file.path.suffix.lower() == ".parquet" and file.path.is_file() and file.sheet is None
+    frame = _read_parquet(file.path, columns.mapped(file.columns)) if at_once else _read_text(file, columns)
+    return frame.select("where", *(_typed(frame, name, file) for name in _READ))
+
+
+def _read_downloaded(file: Source, columns: Columns) -> pl.DataFrame:
+    """Messages name the URL, and not the copy."""
+    with TemporaryDirectory() as scratch:
+        copy = Path(scratch, file.path.name)
+        Files.at(str(file)).download("", copy)
+        try:
+            frame = _read_file(replace(file, location=str(copy)), columns)
+        except InputError as error:
+            raise InputError(str(error).replace(str(copy), str(file))) from error
+    return frame.with_columns(where=pl.lit(str(file)) + pl.col("where").str.strip_prefix(str(copy)))
 
 
 def _read_parquet(path: Path, columns: Columns) -> pl.DataFrame:

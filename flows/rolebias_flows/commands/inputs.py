@@ -48,7 +48,7 @@ def print_items(
 @click.command()
 @click.argument("study")
 @click.argument("trials")
-@click.option("--out", required=True, metavar="DIR", help="Gets metrics.parquet.")
+@click.option("--out", required=True, metavar="DIR", help="Gets the tables and report.html.")
 @click.option(
     "--unparsed",
     type=click.Choice(["exclude", "wrong"]),
@@ -63,6 +63,7 @@ def aggregate(
     """Computes metrics from trials recorded here or by another tool.
 
     TRIALS is a Parquet, CSV, JSON Lines or xlsx file, or a folder of Parquet files.
+    It and DIR may be s3:// URLs.
 
     \b
     Example:
@@ -70,7 +71,9 @@ def aggregate(
     """
     from rolebias.aggregate import aggregate
     from rolebias.items.source import Source
+    from rolebias.report.page import render_report
     from rolebias.report.terminal import print_metrics
+    from rolebias.store.folder import OutputFolder
     from rolebias.studies import find_probe
 
     headings = {name: heading for name, _, heading in (column.partition("=") for column in columns)}
@@ -78,3 +81,5 @@ def aggregate(
         raise InputError("--column names a field twice. Keep one.")
     source = Source(trials, sheet=sheet, columns=headings)
     print_metrics(aggregate(find_probe(study), source, out, unparsed_wrong=unparsed == "wrong"))
+    folder = OutputFolder(out)
+    folder.write_report(render_report(folder.published(), []))

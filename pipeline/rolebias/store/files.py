@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -76,13 +77,23 @@ class Files:
         with reporting("read", self.describe(name)):
             try:
                 with self.system.open_input_file(self.path(name)) as file:
-                    return bytes(file.read())
+                    content = bytes(file.read())
             except (FileNotFoundError, NotADirectoryError):
                 return None
-            except OSError:
-                if self.exists(name):
-                    raise
-                return None  # removed while it was open
+            except OSError as error:
+                if (
+                    "RESOURCE_NOT_FOUND" in str(error)
+                    or "NO_SUCH_KEY" in str(error)
+                    or error.errno == errno.ESTALE
+                ):
+                    return None  # removed while it was open
+                raise
+        # S3 is asked for the size first, so a file that was replaced just then comes cut short.
+        return content if self.local or self.info(name).size == len(content) else self.read(name)
+
+    def download(self, name: str, to: Path) -> None:
+        with self.open(name) as file, to.open("wb") as copy:
+            shutil.copyfileobj(file, copy, 2**23)
 
     def write(self, name: str, content: bytes | pa.Buffer = b"") -> None:
         with self._changing(name):

@@ -66,18 +66,20 @@ class OutputFolder:
         self._staging = Path(f"{self._stagings}-{uuid.uuid4().hex[:12]}")
         self.staged_trials = self._staging / TRIALS_FOLDER
 
+    def has_store(self) -> bool:
+        return self.files.exists(_MARK)
+
     def check(self) -> None:
         """Refuses a folder in which publishing would replace files that are not ours."""
         with self._as_input_error():
             if self.files.info().is_file:
                 raise InputError(f"{self.location} is a file. Give --out a folder.")
-            if not self.files.exists(_MARK):
-                for name in filter(self.files.exists, _REPLACED):
-                    if not self.files.exists(_MARK):  # else a run has started meanwhile
-                        raise InputError(
-                            f"{self.location} holds {name} but no store of an earlier run, "
-                            "and a run would replace it. Give --out another folder."
-                        )
+            # In this order, since a run may start meanwhile.
+            if (name := next(filter(self.files.exists, _REPLACED), None)) and not self.has_store():
+                raise InputError(
+                    f"{self.location} holds {name} but no store of an earlier run, "
+                    "and a run would replace it. Give --out another folder."
+                )
             if (run := latest(self.files)) and run.content(METRICS_FILE) is not None:
                 run.table(METRICS_FILE)  # refuses a later format
 
@@ -87,7 +89,7 @@ class OutputFolder:
         self.check()
         with ExitStack() as stack:
             with self._as_input_error():
-                if not self.files.exists(_MARK):
+                if not self.has_store():
                     self.files.write(_MARK)
                 self._lease = stack.enter_context(Lease(self._unguarded / _CLAIMS, self.location))
             stack.callback(setattr, self, "_lease", None)

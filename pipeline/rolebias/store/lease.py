@@ -44,6 +44,10 @@ class _Run(NamedTuple):
     def __str__(self) -> str:
         return f"process {self.pid} on {self.host}"
 
+    def beat_lately(self) -> bool:
+        """By this machine's clock against the store's, so never a reason to take the lease."""
+        return self.beat is not None and time.time() - self.beat / 1e9 < EXPIRY_SECONDS
+
     def alive(self) -> bool | None:
         """None where only its beat can tell."""
         if self.machine != _machine():
@@ -68,10 +72,8 @@ class Lease:
     def holder(self) -> str | None:
         """For people: it cannot wait for a beat, so it trusts the clocks to within the expiry."""
         for run in self._runs():
-            if run.claimed and run.beat is not None:
-                recent = time.time() - run.beat / 1e9 < EXPIRY_SECONDS
-                if recent if (alive := run.alive()) is None else alive:
-                    return str(run)
+            if run.claimed and run.beat_lately() and run.alive() is not False:
+                return str(run)
         return None
 
     def __enter__(self) -> Self:
@@ -89,11 +91,13 @@ class Lease:
         self._heart.start()
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         self._ending.set()
         self._heart.join()
         with suppress(StorageError):  # it will expire
             self._withdraw()
+        if self._lost and isinstance(error, OSError | StorageError):
+            self.renew()  # names the true cause: the other run has cleared this one's staging
 
     def check(self) -> None:
         """Raises unless the lease is good for half its expiry. Makes no request while the beat goes on."""
@@ -135,16 +139,18 @@ class Lease:
         """Takes a step towards removing a dead run, and refuses to go on beside a live one."""
         alive, now = rival.alive(), time.monotonic()
         holds = rival.claimed and rival.beat is not None
-        if holds and alive is None and rival.name not in watched:
-            log.info("Waiting up to %g seconds to see whether %s still runs.", EXPIRY_SECONDS, rival)
+        new = rival.name not in watched
         beat, since = watched.setdefault(rival.name, (rival.beat, now))
         if beat != rival.beat:
             watched[rival.name] = rival.beat, (since := now)
-        if holds and (alive or (alive is None and beat != rival.beat)):
+        # A live process may have ended its run, and failed to withdraw.
+        if holds and alive is not False and (beat != rival.beat or (alive and rival.beat_lately())):
             raise InputError(
                 f"Another run ({rival}) is using {self._folder}. Wait for it, or give --out another folder."
             )
         if alive is not False and now - since < EXPIRY_SECONDS:
+            if holds and new:
+                log.info("Waiting up to %g seconds to see whether %s still runs.", EXPIRY_SECONDS, rival)
             return False
         self._claims.remove(f"{rival.name}.{'claim' if rival.claimed else 'beat'}")
         return True
@@ -166,8 +172,8 @@ def _machine() -> str:
     try:
         space = Path("/proc/sys/kernel/random/boot_id").read_text(), os.readlink("/proc/self/ns/pid")
     except OSError:
-        space = socket.gethostname(), ""
-    return digest(*space, os.getuid()).hex()[:16]
+        space = "", ""
+    return digest(socket.gethostname(), *space, os.getuid()).hex()[:16]
 
 
 def _born(process: psutil.Process) -> int:

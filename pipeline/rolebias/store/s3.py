@@ -6,6 +6,7 @@ import re
 from pyarrow import fs
 
 from rolebias.errors import InputError
+from rolebias.redaction import redact
 
 _CONNECT_SECONDS, _SILENCE_SECONDS, _ATTEMPTS = 10, 30, 5
 _KEYS = "Check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and the bucket's policy"
@@ -64,10 +65,7 @@ def connect(root: str) -> fs.FileSystem:
 
 def explain(error: OSError) -> tuple[str, str]:
     """The cause, and the fix."""
-    cause = " ".join(str(error).split()).rpartition("AWS Error ")[2]
-    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"):
-        if value := os.environ.get(name):  # a server may quote what it was sent
-            cause = re.sub(rf"(?<!\w){re.escape(value)}(?!\w)", f"${name}", cause)
+    cause = redact(" ".join(str(error).split()).rpartition("AWS Error ")[2])
     return cause[:400], _FIXES.get(cause.partition(" ")[0], "Check the server")
 
 

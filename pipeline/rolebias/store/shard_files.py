@@ -19,7 +19,7 @@ _FETCHED_WHOLE = 2**18
 
 
 class ShardFile(NamedTuple):
-    """Named `NUMBER-RANDOM[-RUN].arrow`. Of two answers to one request, that with the lower number counts."""
+    """Named `NUMBER-RANDOM[-RUN].arrow`. Of two answers to one request, that in the earlier name counts."""
 
     name: str
     size: int
@@ -43,13 +43,20 @@ def list_shards(files: Files) -> list[ShardFile]:
 
 
 def write_shard(
-    files: Files, rows: pa.Table, facts: Facts | None, number: int, after_run: str = ""
+    files: Files,
+    rows: pa.Table,
+    facts: Facts | None,
+    number: int,
+    after_run: str = "",
+    *,
+    merged: bool = False,
 ) -> ShardFile:
     metadata = SHARD.metadata | {_FACTS_KEY: json.dumps(facts and facts._asdict())}
     options, sink = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False), pa.BufferOutputStream()
     with pa.ipc.new_file(sink, SHARD.with_metadata(metadata), options=options) as writer:
         writer.write_table(rows)
-    name = "-".join(filter(None, (f"{number:020}", uuid.uuid4().hex[:8], after_run))) + ".arrow"
+    tag = ("m" if merged else "s") + uuid.uuid4().hex[:8]  # a merged shard sorts first among its number
+    name = "-".join(filter(None, (f"{number:020}", tag, after_run))) + ".arrow"
     content = sink.getvalue()
     files.write(name, content)
     return ShardFile(name, content.size)
@@ -69,7 +76,7 @@ def read_shard(files: Files, shard: ShardFile, columns: Sequence[str] = SHARD.na
             options = pa.ipc.IpcReadOptions(included_fields=wanted, use_threads=False)
             return pa.ipc.open_file(source, options=options).read_all()
         except (OSError, pa.ArrowException) as error:
-            if getattr(error, "errno", None) or "AWS Error" in str(error):
+            if isinstance(error, MemoryError) or getattr(error, "errno", None) or "AWS Error" in str(error):
                 raise
             return None
 

@@ -1,0 +1,34 @@
+"""Makes an output folder's store smaller."""
+
+import click
+
+
+@click.command()
+@click.argument("folder", metavar="DIR")
+@click.option(
+    "--keep",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Keep the responses of the latest N runs. Default: of all runs in the history.",
+)
+@click.option("--dry-run", is_flag=True, help="Print what would change, and change nothing.")
+def compact(folder: str, keep: int | None, dry_run: bool) -> None:
+    """Merges small shards, and drops the responses that no kept run uses.
+
+    Published tables and the history stay. So does what an interrupted run has stored since the latest
+    run, and all of a model that the latest run did not finish.
+
+    \b
+    Example:
+      rolebias compact runs/nightly --keep 7
+    """
+    from rolebias.store.compaction import compact
+    from rolebias.store.folder import OutputFolder
+
+    counts = compact(OutputFolder(folder), keep, dry_run=dry_run)
+    kept, dropped, about = ("Would keep", "drop", "about ") if dry_run else ("Kept", "dropped", "")
+    click.echo(
+        f"{kept} {counts['kept']:,} responses and {dropped} {counts['dropped']:,}. "
+        f"Shards: {counts['files_before']:,} to {counts['files_after']:,}. "
+        f"Size: {counts['bytes_before'] / 1e6:,.2f} MB to {about}{counts['bytes_after'] / 1e6:,.2f} MB."
+    )
