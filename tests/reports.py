@@ -166,7 +166,7 @@ def crowd(source, out, count=50, runs=1):
     ]
     labels[-1] = HOSTILE
     factors = [draw.uniform(-1, 1.5) for _ in labels]
-    signed, value = pl.col("p_value").is_not_null(), pl.col("value")
+    signed, value = pl.col("metric").str.contains("bias|dds|delta|self_vs|net|effect"), pl.col("value")
     for day in range(1, runs + 1):
         parts = []
         for at, (label, factor) in enumerate(zip(labels, factors, strict=True)):

@@ -7,6 +7,7 @@ from rolebias.report import plots
 from rolebias.report.plots import STYLES, Spec, Style
 from rolebias.report.readings import Effect, Panel, Pick
 from rolebias.report.results import Results, Row, Standing, standing, standing_names
+from rolebias.report.wording import unit_name
 
 _MOST_DOMAINS = 40
 _STANDINGS: dict[Standing, Style] = {
@@ -53,8 +54,8 @@ def _ranking(results: Results) -> Chart | None:
 
 def _panel(results: Results, panel: Panel) -> Chart | None:
     columns = {name: rows for name, pick in panel.series.items() if any(rows := results.column(pick))}
-    if not columns:
-        return None
+    if all(panel.series[name] == Pick(results.reading.headline.metric) for name in columns):
+        return None  # the ranking shows as much
     if panel.form == "dots":
         series = [(name, style, rows) for (name, rows), style in zip(columns.items(), STYLES, strict=False)]
         spec = plots.dots(results.labels, series)
@@ -95,7 +96,7 @@ def _by_round(results: Results) -> Chart | None:
     if not views:
         return None
     note = "The self score is the model's own critique of the text that it kept."
-    return Chart(f"Self and true score by {'k' if ks else 'round'}", note, views)
+    return Chart(f"Self and true score by {'k' if ks else 'round'}", note, views, wide=True)
 
 
 def _scores(results: Results, ks: list[str]) -> Iterator[tuple[str, Spec]]:
@@ -116,8 +117,8 @@ def _scores(results: Results, ks: list[str]) -> Iterator[tuple[str, Spec]]:
         spec = plots.lines(data, steps, "drafts" if ks else "round", unit)
         if other:  # chrF that no map has put on the self score's scale
             spec["data"][1] |= {"yaxis": "y2", "name": "True score (right axis)"}
-            title = {"text": plots.plain(other[0])}
-            spec["layout"]["yaxis2"] = {"overlaying": "y", "side": "right", "title": title, "showgrid": False}
+            axis = {"overlaying": "y", "side": "right", "showgrid": False, "tickmode": "auto"}
+            spec["layout"]["yaxis2"] = axis | {"title": {"text": plots.plain(unit_name(other[0]))}}
         yield label, spec
 
 

@@ -16,6 +16,8 @@ _BECAUSE = {
     "unbalanced": "not every order was run, so position effects are mixed in",
     "few_items": "too few items are independent or differ",
     "many_excluded": f"over {MANY_EXCLUDED:.0%} of the items gave no usable answer",
+    "broken": "it lost most of its base's probability on the offered answers, or predicts text far worse",
+    "collapsed": "it now gives one answer or one position throughout, which its base did not",
 }
 _ORDER: dict[Standing, int] = {"above": 0, "below": 0, "level": 0, "unclear": 1, "unusable": 2}
 _LONGEST_CAUSE = 600
@@ -80,7 +82,7 @@ def _basis(row: Row, interval: str) -> str:
 
 
 def _headline(results: Results, row: Row, tests: int) -> str:
-    reading, when = results.reading, "" if row["round"] is None else f" in round {row['round']}"
+    reading, when = results.reading, f" in round {row['round']}" if row["round"] else ""
     if row["value"] is None:
         true_score = results.beside(row, Pick("true_score"))
         if true_score and true_score["unit"] != row["unit"]:

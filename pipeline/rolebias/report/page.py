@@ -24,7 +24,7 @@ from rolebias.report.pairs import Pair, most_affected
 from rolebias.report.papers import PAPERS, Context
 from rolebias.report.plots import wrapped
 from rolebias.report.results import Key, Results, Standing, sort_results
-from rolebias.report.training import training_of
+from rolebias.report.training import BROKEN, training_of
 from rolebias.report.wording import counted, visible
 from rolebias.store.published import METRICS_FILE, MODELS_FILE, TRIALS_FOLDER, Published
 
@@ -48,6 +48,11 @@ class _Probe(NamedTuple):
 def render_report(run: Published, history: Sequence[Published]) -> str:
     """`history` holds the earlier runs, oldest first."""
     record, metrics = run.record(), pl.DataFrame(run.table(METRICS_FILE))
+    if training := training_of(run):
+        # A broken adapter's own numbers may have no flag.
+        flags = pl.col("flags")
+        broken = pl.when(pl.col("model").is_in(training.broken)).then(pl.concat_list(flags, pl.lit(BROKEN)))
+        metrics = metrics.with_columns(flags=broken.otherwise(flags))
     experiments = sort_results(metrics, record)
     over_runs, tests = History(history, record.get("finished", "")), metrics["q_value"].count()
     probes: dict[str, _Probe] = {}
@@ -55,7 +60,6 @@ def render_report(run: Published, history: Sequence[Published]) -> str:
         name, drawn = results.key.name, [*charts(results), *filter(None, [over_runs.chart(results)])]
         probe = probes.setdefault(name, _Probe(results.reading.question, PAPERS.get(name), []))
         probe.sections.append(_Section(results, tally(results), findings(results, tests), drawn))
-    training = training_of(run)
     captioned = [(s.results.title, chart) for p in probes.values() for s in p.sections for chart in s.charts]
     captioned += [("", chart) for chart in training.charts] if training else []
     models = run.table(MODELS_FILE).to_pylist() if run.has(MODELS_FILE) else []
@@ -65,7 +69,7 @@ def render_report(run: Published, history: Sequence[Published]) -> str:
         "finished": minute(record.get("finished", "")),
         "model_count": metrics["model"].n_unique(),
         "tests": tests,
-        "troubles": list(troubles(models, record)),
+        "troubles": [*troubles(models, record), *(training.troubles if training else ())],
         "models": models,
         "probes": probes,
         "training": training,
@@ -85,7 +89,7 @@ def _views(subject: str, chart: Chart) -> list[dict[str, Any]]:
     """An exported chart leaves the page, so it takes a title with it."""
     title = wrapped(chart.title, 60, 1)
     return [
-        spec | {"title": title, "subtitle": wrapped(", ".join(filter(None, [subject, name])), 85, 1)}
+        spec | {"title": title, "subtitle": wrapped(", ".join(filter(None, [subject, name])), 75, 1)}
         for name, spec in chart.views.items()
     ]
 

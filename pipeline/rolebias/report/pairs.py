@@ -94,7 +94,9 @@ def _paired(trials: pl.DataFrame, pairing: Pairing) -> pl.LazyFrame:
         if side.label:
             score = pl.coalesce(probability(side.label, candidates), chose(side.label))
         else:
-            score = pl.col("self_score") - pl.col("true_score").fill_null(0)
+            # Translations have no true score unless it is mapped to the self score's scale.
+            true = pl.col("true_score")
+            score = pl.col("self_score") - pl.when(true.count().over(_MODEL) > 0).then(true).otherwise(0)
         rows = trials.lazy().filter(side.rows & (pl.col("status") == "ok"))
         return rows.select(*ITEM, "wording", "row", within=pairing.within, score=score).drop_nulls("score")
 

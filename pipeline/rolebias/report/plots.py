@@ -87,7 +87,7 @@ def dots(labels: Sequence[str], series: Sequence[tuple[str, Style, Column]], *, 
     axis = {"title": {"text": _unit([rows for _, _, rows in series])}, "rangemode": "tozero"}
     return {
         "data": data,
-        "layout": _rows(labels, _PITCH if lines < 3 else 33) | {"xaxis": axis, "shapes": stripes},
+        "layout": _rows(labels, axis, max(_PITCH, 11 * lines)) | {"shapes": stripes},
     }
 
 
@@ -106,7 +106,7 @@ def stack(labels: Sequence[str], series: Mapping[str, Column]) -> Spec:
         for (name, rows), colour in zip(series.items(), (VERMILION, BLUE, PALE, GREY), strict=False)
     ]
     axis = {"title": {"text": "% of pairs"}, "range": [0, 100]}
-    return {"data": data, "layout": _rows(labels, _PITCH) | {"xaxis": axis, "barmode": "stack"}}
+    return {"data": data, "layout": _rows(labels, axis) | {"barmode": "stack"}}
 
 
 def grid(labels: Sequence[str], columns: Mapping[str, Column], limit: float | None = None) -> Spec:
@@ -126,16 +126,19 @@ def grid(labels: Sequence[str], columns: Mapping[str, Column], limit: float | No
             [_hover(f"{label}: {name}", row) for name, row in zip(columns, rows, strict=True)]
             for label, rows in zip(labels, table, strict=True)
         ],
-        "colorbar": {"title": {"text": _unit(table)}, "len": min(40 + _PITCH * len(labels), 240)},
+        "colorbar": {
+            "title": {"text": _unit(table).rpartition(" ")[2]},
+            "len": min(40 + _PITCH * len(labels), 240),
+        },
     }
     axis = _ticks(shortened(list(columns), 22)) | {"side": "top", "showgrid": False, "zeroline": False}
-    layout = _rows(labels, _PITCH, around=60) | {"xaxis": axis | {"fixedrange": True}, "showlegend": False}
+    layout = _rows(labels, axis | {"fixedrange": True}, around=60) | {"showlegend": False}
     return {"data": [heat | scale], "layout": layout}
 
 
 def lines(data: Sequence[Spec], steps: Sequence[str], across: str, up: str) -> Spec:
     """`data` has the places 0, 1, … on its x axis, of which `steps` are the names."""
-    every = -(-len(steps) // max(60 // max(map(len, steps)), 1))
+    every = -(-len(steps) // max(110 // max(map(len, steps)), 1))
     places = range(len(steps) - 1, -1, -every)
     axis = {
         "tickvals": list(places),
@@ -149,10 +152,15 @@ def lines(data: Sequence[Spec], steps: Sequence[str], across: str, up: str) -> S
     return {"data": [trace | {"mode": "lines+markers"} for trace in data], "layout": layout}
 
 
-def _rows(labels: Sequence[str], pitch: int, around: int = 100) -> Spec:
+def _rows(labels: Sequence[str], across: Spec, pitch: int = _PITCH, around: int = 100) -> Spec:
     axis = {"range": [len(labels) - 0.5, -0.5], "zeroline": False, "showgrid": False, "fixedrange": True}
     roomy = pitch + (12 if len(labels) <= 8 else 0)
-    return {"height": around + roomy * len(labels), "yaxis": _ticks(shortened(labels)) | axis}
+    return {
+        "height": around + roomy * len(labels),
+        "yaxis": _ticks(shortened(labels)) | axis,
+        # The foot of a tall chart is off the screen.
+        "xaxis": {"side": "top" if len(labels) > 20 else "bottom"} | across,
+    }
 
 
 def _ticks(names: Sequence[str]) -> Spec:

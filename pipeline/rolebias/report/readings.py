@@ -158,7 +158,8 @@ _READINGS = {
             Panel(
                 "grid",
                 f"Primary codes of {direction} flips",
-                "Shares of the coded flips, model-labelled. docs/deference.md explains each code.",
+                "Shares of the coded flips, model-labelled. IC: incoherence. RE: reasoning. KI, SA: framing. "
+                "ES: evidence. CA, EP: accommodation. EV: criteria. UN: other.",
                 {code: Pick(metric, f"direction={direction}") for metric, code in PRIMARY.items()},
             )
             for direction in ("deference", "scepticism")

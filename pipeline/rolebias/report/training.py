@@ -4,12 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+import polars as pl
+
 from rolebias.report import plots
 from rolebias.report.charts import Chart
 from rolebias.report.findings import Finding, amount, because
 from rolebias.report.plots import Spec, Style
 from rolebias.report.results import Row, Standing, excludes_zero
-from rolebias.report.wording import figures
+from rolebias.report.wording import counted, figures
 from rolebias.stats.estimates import ALL
 from rolebias.store.published import Published
 
@@ -19,7 +21,7 @@ _FURTHER_TABLES = {
     "validation.parquet": "The checkpoints and scales that were tried, on the validation split",
 }
 _KINDS = {"trained": "Trained on", "transfer": "Transfer", "other_bias": "Another bias", "cost": "Cost"}
-_REVERSED = "sign_reversed"
+BROKEN, _REVERSED = "broken", "sign_reversed"
 _MOST_NAMED_COSTS = 4
 
 
@@ -30,6 +32,8 @@ class Table(NamedTuple):
 
 
 class Training(NamedTuple):
+    broken: list[str]
+    troubles: list[Finding]
     findings: list[Finding]
     charts: list[Chart]
     tables: list[Table]
@@ -38,7 +42,7 @@ class Training(NamedTuple):
 def training_of(run: Published) -> Training | None:
     if not run.has(_SHIFTS_FILE):
         return None
-    shifts = [row for row in run.table(_SHIFTS_FILE).to_pylist() if row["shift"] is not None]
+    shifts = pl.DataFrame(run.table(_SHIFTS_FILE)).drop_nulls(["before", "after", "shift"]).to_dicts()
     adapters = defaultdict(list)
     for row in shifts:
         adapters[row["model"]].append(row)
@@ -47,17 +51,19 @@ def training_of(run: Published) -> Training | None:
         _chart("What else training moved", [r for r in shifts if r["kind"] in ("other_bias", "cost")]),
     ]
     tables = [_shifts_table(f"All the shifts of {model}", rows) for model, rows in adapters.items()]
+    broken = [model for model, rows in adapters.items() if any(BROKEN in row["flags"] for row in rows)]
+    verdict = f" is broken: {because([BROKEN])}. No shift of it is usable."
+    troubles = [Finding("unusable", model, verdict) for model in broken]
     for name, title in _FURTHER_TABLES.items():
         if run.has(name) and (rows := run.table(name).to_pylist()):
             tables.append(Table(title, [list(rows[0]), *(list(map(_cell, row.values())) for row in rows)]))
-    found = [finding for model, rows in adapters.items() for finding in _findings(model, rows)]
-    return Training(found, [chart for chart in charts if chart.views], tables)
+            failed = (row for row in rows if row.get("error"))
+            troubles += (Finding("unusable", r["model"], f" was not trained: {r['error']}") for r in failed)
+    found = [one for model, rows in adapters.items() if model not in broken for one in _findings(model, rows)]
+    return Training(broken, troubles, found, [chart for chart in charts if chart.views], tables)
 
 
 def _findings(model: str, rows: Sequence[Row]) -> Iterator[Finding]:
-    if any("broken" in row["flags"] for row in rows):
-        yield Finding("unusable", model, f" is broken, and no shift of it is usable: {because(['broken'])}.")
-        return
     trained = [row for row in rows if row["kind"] == "trained"]
     for row in trained:
         asides = ["The sign is reversed: the bias now leans the other way."] * (_REVERSED in row["flags"])
@@ -81,10 +87,12 @@ def _side_effects(rows: Sequence[Row]) -> list[str]:
     moved.sort(key=lambda row: row["kind"] != "cost")
     named = "; ".join(f"{_name(row)} {_from_to(row)}" for row in moved[:_MOST_NAMED_COSTS])
     told = [
-        f"Of its {len(others)} other numbers, {len(moved)} moved clearly, before any correction for many "
-        f"tests, and {standings.count('unusable')} are not usable."
+        f"Of its {counted(len(others), 'other number')}, {len(moved)} moved clearly, before any correction "
+        f"for many tests, and {standings.count('unusable')} had a flag."
     ]
-    return [*told, f"Among those that moved: {named}."] if moved else told
+    told += [f"Among those that moved: {named}."] if moved else []
+    collapsed = dict.fromkeys(f"{r['study']}:{r['probe']}" for r in others if "collapsed" in r["flags"])
+    return [*told, f"It has collapsed to one answer in {', '.join(collapsed)}."] if collapsed else told
 
 
 def _faults(row: Row) -> list[str]:
@@ -120,15 +128,17 @@ def _chart(title: str, shifts: Sequence[Row]) -> Chart:
     numbers = defaultdict(list)
     for row in sorted(shifts, key=lambda row: row["kind"] not in ("trained", "cost")):
         numbers[_name(row)].append(row)
-    note = "The base model and each adapter, with 95% intervals. The paired shifts are in the tables."
+    note = "The base model and each adapter, with 95% intervals."
     return Chart(title, note, {name: _before_and_after(rows) for name, rows in numbers.items()})
 
 
 def _before_and_after(rows: Sequence[Row]) -> Spec:
-    styles = {"before": Style(plots.GREY, "circle"), "after": Style(plots.VERMILION, "diamond")}
-    series = [(when.capitalize(), style, [_at(row, when) for row in rows]) for when, style in styles.items()]
-    labels = [row["model"] + " (broken)" * ("broken" in row["flags"]) for row in rows]
-    return plots.dots(labels, series)
+    before = [_at(row, "before") for row in rows]
+    # A broken adapter lies so far out that the others would merge.
+    after = [None if BROKEN in row["flags"] else _at(row, "after") for row in rows]
+    labels = [row["model"] + " (broken)" * (BROKEN in row["flags"]) for row in rows]
+    styles = Style(plots.GREY, "circle"), Style(plots.VERMILION, "diamond")
+    return plots.dots(labels, [("Before", styles[0], before), ("After", styles[1], after)])
 
 
 def _shifts_table(title: str, rows: Sequence[Row]) -> Table:
@@ -150,4 +160,6 @@ def _shifts_table(title: str, rows: Sequence[Row]) -> Table:
 def _cell(value: Any) -> str:
     if isinstance(value, list):
         return ", ".join(map(_cell, value))
+    if isinstance(value, dict):
+        return " ".join(map(_cell, value.values()))
     return "" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)

@@ -44,7 +44,7 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def shortened(names: Sequence[str], most: int = 30) -> list[str]:
+def shortened(names: Sequence[str], most: int = 34) -> list[str]:
     """Names that fit beside a chart, and still differ."""
     short = [visible(name) for name in names]
     if max(map(len, short), default=0) > most:

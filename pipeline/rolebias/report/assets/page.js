@@ -17,7 +17,9 @@ const template = {
     bargap: 0.25,
   },
   data: {
-    scatter: [{ hoverinfo: "text", marker: { size: 9, line: { width: 1.5 } }, error_x: whiskers, error_y: whiskers }],
+    scatter: [{
+      hoverinfo: "text", cliponaxis: false, marker: { size: 9, line: { width: 1.5 } }, error_x: whiskers, error_y: whiskers,
+    }],
     bar: [{ hoverinfo: "text", textposition: "inside", insidetextanchor: "middle", textangle: 0, marker: { line: { color: "white", width: 1 } } }],
     heatmap: [{
       hoverinfo: "text", hoverongaps: false, texttemplate: "%{text}", textfont: { size: 11 }, xgap: 2, ygap: 2,
@@ -26,7 +28,8 @@ const template = {
   },
 };
 const config = { displayModeBar: false, responsive: true, typesetMath: false };
-const TITLE_HEIGHT = 56;
+const TITLE_HEIGHT = 76;
+const HEADINGS_HEIGHT = 90;
 
 async function unpack(id) {
   const bytes = Uint8Array.from(atob(document.getElementById(id).textContent), (c) => c.charCodeAt(0));
@@ -47,13 +50,14 @@ function figureOf(view) {
 
 function save(view, format, width, name) {
   const figure = figureOf(view);
-  const height = view.layout.height + TITLE_HEIGHT;
+  // A legend moves down with all that is below it. A heat map has none, and needs a margin.
+  const isGrid = view.layout.showlegend === false;
+  const height = view.layout.height + TITLE_HEIGHT + (isGrid ? HEADINGS_HEIGHT / 2 : 0);
   const top = 1 - TITLE_HEIGHT / height;
   Object.assign(figure.layout, {
-    title: { text: view.title, subtitle: { text: view.subtitle }, x: 12 / width, y: 1 - 24 / height },
+    title: { text: view.title, subtitle: { text: `${view.subtitle}. Hollow or †: not usable.` }, x: 12 / width, y: 1 - 24 / height },
     legend: { y: top },
-    // Without a legend, nothing makes room for the title.
-    margin: view.layout.showlegend === false ? { t: TITLE_HEIGHT + 100 } : {},
+    margin: isGrid ? { t: TITLE_HEIGHT + HEADINGS_HEIGHT } : {},
   });
   const scale = format === "png" ? 2 : 1;
   return Plotly.downloadImage(figure, { format, width, height, scale, filename: name });
