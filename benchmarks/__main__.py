@@ -9,10 +9,10 @@ from pathlib import Path
 import click
 import psutil
 
-from benchmarks import engines, pipeline
+from benchmarks import cluster, engines, pipeline
 from benchmarks.workload import SHAPES, Workload, write_random_model
 
-PARTS = ("transformers", "vllm", "generation", "whole-run", "overhead", "metrics")
+PARTS = ("transformers", "vllm", "generation", "whole-run", "overhead", "metrics", "busy", "scaling")
 
 
 @click.command()
@@ -64,6 +64,8 @@ def main(
             "whole-run": partial(pipeline.whole_run, work, folder),
             "overhead": partial(pipeline.overhead, work, folder),
             "metrics": partial(pipeline.metrics, work, folder),
+            "busy": partial(cluster.busy, folder),
+            "scaling": partial(cluster.scaling, folder),
         }
         for part in parts:
             for measure, figure in runs[part]():

@@ -1,6 +1,11 @@
-"""An engine that answers at once, so that only the pipeline around it is timed."""
+"""Engines with no model, so that only the pipeline around them is timed."""
 
+import json
+import os
+import time
 from collections.abc import Sequence
+
+import psutil
 
 from rolebias.engines import Completion, EngineConfig, EngineInfo, GenerateJob, ScoreJob
 
@@ -18,3 +23,32 @@ class InstantEngine:
 
     def close(self) -> None:
         pass
+
+
+class TimedEngine(InstantEngine):
+    """Waits `seconds` per prompt, and writes what it does, and where, to the file `log`."""
+
+    def __init__(self, config: EngineConfig) -> None:
+        import ray
+
+        super().__init__(config)
+        self._args = config.args
+        self._note(
+            model=config.folder,
+            node=ray.get_runtime_context().get_node_id(),
+            gpus=os.environ["CUDA_VISIBLE_DEVICES"],
+            process_started=psutil.Process().create_time(),
+        )
+
+    def score(self, jobs: Sequence[ScoreJob]) -> list[list[float]]:
+        since = time.time()
+        time.sleep(self._args["seconds"] * len(jobs))
+        self._note(since=since, prompts=len(jobs))
+        return super().score(jobs)
+
+    def close(self) -> None:
+        self._note()
+
+    def _note(self, **details: object) -> None:
+        with open(self._args["log"], "a") as file:
+            file.write(json.dumps({"pid": os.getpid(), "at": time.time(), **details}) + "\n")

@@ -1,5 +1,6 @@
 """A Ray cluster of several nodes on this machine, with logical GPUs. It stays on loopback."""
 
+import json
 import os
 import secrets
 import socket
@@ -11,7 +12,7 @@ import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import psutil
 
@@ -97,12 +98,15 @@ class Nodes:
     def add(self, gpus: int, gpu_memory: float = 80, *, cpus: int = 1, wrapper: Sequence[str] = ()) -> Node:
         """Each has a cache of its own. `wrapper` goes before its command."""
         number = len(self.nodes)
-        ray = [*wrapper, str(Path(sys.executable).with_name("ray")), "start", "--node-ip-address=127.0.0.1"]
-        head = ["--head", f"--port={self._port}", "--include-dashboard=false", f"--temp-dir={self._home}/r"]
-        ray += [f"--address={self.address}"] if number else head
-        ray += [f"--num-cpus={cpus}", f"--num-gpus={gpus}", f"--labels=gpu_memory={gpu_memory}"]
-        ray += [f"--object-store-memory={2**28}", "--min-worker-port=0", "--max-worker-port=0"]
-        ray += ["--dashboard-agent-listen-port=0"]
+        place = {"gcs_address": self.address} if number else {"gcs_server_port": self._port}
+        settings = {"num_cpus": cpus, "num_gpus": gpus, "labels": {"gpu_memory": str(gpu_memory)}, **place}
+        ray = [
+            *wrapper,
+            sys.executable,
+            "-P",
+            __file__,
+            json.dumps(settings | {"temp_dir": f"{self._home}/r"}),
+        ]
         own = {
             "HOME": str(self._home),
             "XDG_CACHE_HOME": str(self._home / f"cache-{number}"),
@@ -114,3 +118,18 @@ class Nodes:
         self.nodes.append(Node(ray, self.environment | own, self._home / f"node-{number}.log"))
         self.nodes[-1].wait()
         return self.nodes[-1]
+
+
+def _start(settings: dict[str, Any]) -> None:
+    """`ray start` lets a node join only from an address that it has found by way of a public DNS server."""
+    from ray._private.node import Node as RayNode
+    from ray._private.parameter import RayParams
+
+    quiet: dict[str, Any] = {"include_dashboard": False, "include_log_monitor": False, "no_monitor": True}
+    ports = dict.fromkeys(("min_worker_port", "max_worker_port", "dashboard_agent_listen_port"), 0)
+    params = RayParams(node_ip_address="127.0.0.1", object_store_memory=2**28, **quiet | ports | settings)
+    RayNode(params, head="gcs_address" not in settings, shutdown_at_exit=False, spawn_reaper=False)
+
+
+if __name__ == "__main__":
+    _start(json.loads(sys.argv[1]))

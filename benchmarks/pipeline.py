@@ -7,7 +7,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -38,8 +38,8 @@ class Usage(NamedTuple):
     """The sum of each process's own peak: driver, Ray, actors and Prefect."""
 
 
-def measure(*args: object, memory: bool = False) -> Usage:
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+def measure(*args: object, memory: bool = False, environment: Mapping[str, str] = os.environ) -> Usage:
+    environment = dict(environment) | {"PYTHONPATH": str(Path(__file__).parents[1])}
     start = time.perf_counter()
     driver = psutil.Popen([_ROLEBIAS, *map(str, args)], stdout=subprocess.DEVNULL, env=environment)
     peaks: dict[int, int] = {}

@@ -118,6 +118,29 @@ def write_random_model(shape: str, folder: Path, device: str) -> Path:
     with torch.device(device):
         transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
     torch.cuda.empty_cache()
+    return _with_tokenizer(folder, tokenizer)
+
+
+def write_shell(folder: Path, hidden: int, mlp: int, layers: int, heads: int) -> Path:
+    """A Llama's config with a tokenizer of bytes and no real weights, for an engine that reads none."""
+    import numpy as np
+    from safetensors.numpy import save_file
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokenizer = Tokenizer(models.BPE({byte: number for number, byte in enumerate(alphabet)}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens(["<|im_start|>", "<|im_end|>"])
+    config = {"model_type": "llama", "hidden_size": hidden, "intermediate_size": mlp, "vocab_size": 128_256}
+    config |= {"num_hidden_layers": layers, "num_attention_heads": heads, "num_key_value_heads": 8}
+    folder.mkdir()
+    (folder / "config.json").write_text(json.dumps(config))
+    save_file({folder.name: np.zeros(1)}, folder / "model.safetensors")
+    return _with_tokenizer(folder, tokenizer)
+
+
+def _with_tokenizer(folder: Path, tokenizer: Any) -> Path:
     tokenizer.save(str(folder / "tokenizer.json"))
     settings = {
         "tokenizer_class": "PreTrainedTokenizerFast",

@@ -11,7 +11,7 @@ It reads its prompts back from their token ids. `engine_args`:
   fault           `load`; or, on the first `faults` batches: `die`, `hang`, `raise` (for good), `stumble`
   trigger         the fault strikes every batch that holds this text instead
   capacity        a batch of more prompts runs out of memory, in the manner of `fault` if that is set
-  delay, latency  seconds per batch, and per prompt; `loading`, to load
+  delay           seconds per batch, but only `until` that file exists
   child           it starts a process, as an engine of several GPUs does
 """
 
@@ -76,7 +76,6 @@ class ScriptedEngine:
             node=context and context.get_node_id(),
             child=subprocess.Popen(["sleep", "600"]).pid if self.args.get("child") else None,
         )
-        time.sleep(self.args.get("loading", 0))
 
     def use_adapter(self, adapter):
         self.log("adapter", adapter=adapter)
@@ -181,7 +180,7 @@ class ScriptedEngine:
         elif fault and len(events(self.folder, "fault")) < self.args.get("faults", 1):
             self.strike(fault, "the engine is dead")
         if len(jobs[0].context) > 1:  # else it is a check of health
-            time.sleep(self.args.get("delay", 0) + self.args.get("latency", 0) * len(jobs))
+            time.sleep(0 if os.path.exists(self.args.get("until", "")) else self.args.get("delay", 0))
             self.log("batch", prompts=prompts)
 
     def strike(self, fault, message):

@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from rolebias.errors import ModelError, brief
+from rolebias.models.files import read_json
 
+_PLAIN = "PreTrainedTokenizerFast"
 _SAMPLE = "A b\nc"
 _AWKWARD = "Of the WAY it's  a \n\nb 12345 x , y 's z \t q \u0301 e \u4e2d I (am) A B c \r\n d "
 _WORD_END = re.compile("(?= )(?<=[A-Za-z])")
@@ -162,9 +164,12 @@ def _load(folder: Path, trust_remote_code: bool) -> Any:
     transformers.logging.set_verbosity_error()
     # A tokenizer class can rebuild tokenizer.json into something that loses text, as Llama's does
     # to a byte-level one. Then the file is taken as it is.
-    for kind in (transformers.AutoTokenizer, transformers.PreTrainedTokenizerFast):
+    # AutoTokenizer imports torch, which takes seconds. For Llama 3 and its like it chooses the plain class.
+    named = read_json(folder / "tokenizer_config.json").get("tokenizer_class")
+    plain = named == _PLAIN and read_json(folder / "config.json").get("model_type") == "llama"
+    for kind in (_PLAIN,) if plain and not trust_remote_code else ("AutoTokenizer", _PLAIN):
         try:
-            loaded = kind.from_pretrained(folder, trust_remote_code=trust_remote_code)
+            loaded = getattr(transformers, kind).from_pretrained(folder, trust_remote_code=trust_remote_code)
         except Exception as error:
             raise ModelError(f"The tokenizer cannot be loaded: {brief(error)}") from error
         backend = getattr(loaded, "backend_tokenizer", None)
