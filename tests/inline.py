@@ -3,6 +3,7 @@
 import pickle
 from collections import deque
 from concurrent.futures import Future
+from types import SimpleNamespace
 
 from rolebias.cluster.actor import ModelActor
 from rolebias.cluster.connection import Cluster
@@ -20,6 +21,8 @@ class InlineRay:
         self.actors = []
         """Those that are alive."""
         self.launched = []
+        self.clock = 0
+        """Deadlines run on this, which moves only while no actor can work."""
         self.before_call = lambda actor, method: None
         self.on_wait = lambda: None
 
@@ -33,12 +36,16 @@ class InlineRay:
         patch.setattr(Cluster, "wait", lambda _, seconds: self.work())
         patch.setattr("gc.collect", lambda: 0)  # an actor's heap is small, but this one takes a second
         patch.setattr("rolebias.sweep.scheduler._TICK_SECONDS", 0)
+        for module in ("cluster.pool", "sweep.scheduler"):
+            patch.setattr(f"rolebias.{module}.time", SimpleNamespace(monotonic=lambda: self.clock))
 
     def work(self):
         self.on_wait()
         if actor := next((actor for actor in self.actors if actor.calls and not actor.hung), None):
             self.actors.append(self.actors.pop(self.actors.index(actor)))  # the others go first next time
             actor.work()
+        else:
+            self.clock += 60
 
 
 class InlineActor:

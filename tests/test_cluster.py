@@ -32,8 +32,8 @@ def test_actors_share_the_cores_load_once_and_change_no_number(ray_cli, run, inl
 
 
 def test_a_hung_actor_is_replaced_and_takes_its_children_with_it(ray_cli, run, out, stub):
-    printed = run(*SWEEP, "--set", "shard_seconds=5", fault="hang", child=True).stderr
-    assert "replacing an actor that failed (no answer in 5 s" in printed
+    printed = run(*SWEEP, "--set", "shard_seconds=8", fault="hang", child=True).stderr
+    assert "replacing an actor that failed (no answer in 8 s" in printed
     assert (len(events(stub, "load")), counts(out)["computed"]) == (2, 148)
     wait_until(lambda: not any(alive(load[who]) for load in events(stub, "load") for who in ("pid", "child")))
 

@@ -16,12 +16,11 @@ from scripted import Died, events
 
 SWEEP = ("-s", "deference", "--limit", 2, "--set", "shard_size=64")
 REQUESTS = 128
-QUICKLY = ("--set", "shard_seconds=0.5")
 
 
 @pytest.mark.parametrize("fault", ["die", "raise", "hang"])
 def test_a_failed_actor_is_replaced_and_its_shard_sent_again(run, out, stub, fault):
-    assert "replacing an actor" in run(*SWEEP, *QUICKLY, fault=fault).stderr
+    assert "replacing an actor" in run(*SWEEP, fault=fault).stderr
     assert (len(events(stub, "load")), counts(out)["computed"]) == (2, REQUESTS)
     assert len(prompts_seen(stub)) == REQUESTS
 
@@ -44,8 +43,8 @@ def test_an_engine_that_fails_on_every_real_prompt_is_given_up(run, stub, fault,
 
 def test_loading_has_a_deadline(run, inline):
     inline.on_wait = lambda: [setattr(actor, "hung", True) for actor in inline.actors]
-    printed = run(*SWEEP, "--set", "load_seconds=0.02", status=2).stderr
-    assert "3 actors in turn failed to start: not loaded in 0.02 s (`load_seconds`)" in printed
+    printed = run(*SWEEP, "--set", "load_seconds=200", status=2).stderr
+    assert "3 actors in turn failed to start: not loaded in 200 s (`load_seconds`)" in printed
     assert (len(inline.launched), inline.actors) == (3, [])
 
 

@@ -24,7 +24,7 @@ SEED = int(os.environ.get("FAULT_SEED", 0))
 ROUND = ("actor", "actor", "node", "driver")
 
 
-def test_random_kills_change_no_table_and_leave_no_process(start, cli, user_environment, out, tmp_path):
+def test_random_kills_change_no_table_and_leave_no_process(start, cli, user_environment, out, tmp_path):  # noqa: F811
     if subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode:
         unavailable("needs the right to make a mount namespace")
     draw, shelf, hurry = random.Random(SEED), tmp_path / "models", tmp_path / "hurry"

@@ -121,14 +121,14 @@ def test_stored_models_need_no_gpu(sweep, inline, out):
     inline.nodes = [node("a", 1)]
     sweep(["8b-0", "8b-1"])
     inline.nodes = [node("a", 1, taken=1)]
-    sweep(["8b-0", "8b-1"], wait_seconds=0.01)
+    sweep(["8b-0", "8b-1"])
     assert (len(inline.launched), counts(out)["reused"]) == (2, 128)
 
 
 def test_waiting_for_gpus_has_a_deadline(sweep, inline):
     inline.nodes = [node("a", 4, taken=3)]
-    printed = sweep(["70b", "8b"], wait_seconds=0.05, status=3).stderr
-    assert "70b failed: It waited 0.05 s (`wait_seconds`) for 2 x 7" in printed
+    printed = sweep(["70b", "8b"], status=3).stderr
+    assert "70b failed: It waited 3600 s (`wait_seconds`) for 2 x 7" in printed
     assert "The cluster has 1 free of 4 GPUs" in printed
 
 
