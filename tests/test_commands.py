@@ -43,7 +43,7 @@ def test_results_go_to_standard_output_and_progress_to_standard_error(run, cli, 
     result = run("-s", "user_assistant", "--limit", 2, role=0.25)
     assert " user_bias 0.250 " in " ".join(result.stdout.split())
     assert "few_items: too few independent items" in result.stdout
-    assert "20/20 [00:0" in result.stderr
+    assert "finished 20 requests" in result.stderr
     assert "requests/s" in result.stderr
     assert cli("show", out).stdout == result.stdout
     detail = cli("show", out, "--metric", "user_bias", "--by", "domain", "--by", "order").stdout

@@ -14,8 +14,10 @@ from typing import TypeVar
 from rolebias.cluster.connection import Cluster
 from rolebias.errors import ModelError
 from rolebias.scoring import ScoringRun
+from rolebias.sweep.fetch import staged_only
 from rolebias.sweep.plan import Plan, PlannedModel
 from rolebias.sweep.run import Outcome, SweepRun, Tracker
+from rolebias.sweep.status import noting_early_failure
 from rolebias_flows.server import PrefectApi
 from rolebias_schemas.sweep import Sweep
 
@@ -23,9 +25,13 @@ T = TypeVar("T")
 
 
 def run_sweep(sweep: Sweep, api: PrefectApi) -> Outcome:
-    plan = Plan(sweep)
+    with noting_early_failure(sweep), staged_only(sweep):
+        return _run_plan(Plan(sweep), api)
+
+
+def _run_plan(plan: Plan, api: PrefectApi) -> Outcome:
     # The models are resolved while the embedded server starts.
-    with plan.folder.lease(), Cluster.of(sweep) as cluster, SweepRun(plan, cluster) as run:
+    with plan.folder.lease(), Cluster.of(plan.sweep) as cluster, SweepRun(plan, cluster) as run:
 
         def stages() -> Outcome:
             with run.stoppable():

@@ -75,7 +75,7 @@ class ScoringRun:
     def run(self) -> int:
         """Writes the scores in the input's order, and returns how many failed."""
         rows: list[Any] = [None] * len(self._prompts)
-        planned, model, progress = self._planned, self._planned.model, Progress()
+        planned, model = self._planned, self._planned.model
 
         def score(request: Score, position: int, prompt_id: str) -> Dialogue[None]:
             (response,) = yield [request]
@@ -90,9 +90,12 @@ class ScoringRun:
                 Player(model, planned.need, lambda: seat),
                 lambda: (Task(score(*entry), {SUBJECT: seat}) for entry in self._by_prefix()),
             )
-            progress.begin(planned, ledger)
-            Scheduler(self._cluster, self._sweep, [job]).run(Stop(), progress.tick)
-            progress.end(planned)
+            with Progress([planned]) as progress:
+                progress.stage("score")
+                progress.begin(planned, ledger)
+                Scheduler(self._cluster, self._sweep, [job]).run(Stop(), progress.tick)
+                planned.error = job.error
+                progress.end(planned)
             if job.error:
                 raise ModelError(job.error)
             write_table(pa.Table.from_batches([to_batch(rows, SCORES)]), self._out)

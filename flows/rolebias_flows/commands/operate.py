@@ -1,15 +1,19 @@
 """The commands of whoever looks after unattended runs."""
 
+import json
 import logging
+import os
 import sys
 from pathlib import Path
 from typing import Any
 
 import click
 
+from rolebias.errors import InputError
 from rolebias_flows.options import BAD_INPUT, PARTLY_FAILED, PATH, set_option
 
 log = logging.getLogger("rolebias")
+_json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 
 
 @click.command()
@@ -47,3 +51,70 @@ def fetch(sweep_file: Path | None, assignments: tuple[str, ...], **options: Any)
     for name, cause in failures.items():
         log.error("Cannot stage %s: %s", name, cause)
     sys.exit(0 if not failures else PARTLY_FAILED if rows else BAD_INPUT)
+
+
+@click.command()
+@click.argument("folder", metavar="DIR")
+@_json_option
+def status(folder: str, as_json: bool) -> None:
+    """Shows how the latest run in an output folder goes, or how it ended.
+
+    \b
+    Example:
+      rolebias status runs/nightly
+    """
+    from rolebias.store.folder import OutputFolder
+    from rolebias.sweep.display import print_status
+    from rolebias.sweep.status import read_status
+
+    run = read_status(OutputFolder(folder))
+    if as_json:
+        print(run.model_dump_json(indent=2))
+    else:
+        print_status(run)
+
+
+@click.command()
+@click.argument("sweep_file", metavar="[SWEEP.yaml]", type=PATH, required=False)
+@click.option("--ray-address", metavar="ADDRESS", help="An existing cluster. Default: as for `run`.")
+@set_option
+@_json_option
+def doctor(sweep_file: Path | None, assignments: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    """Says what this machine or cluster can run, and what is missing.
+
+    With a sweep file, it also checks the output folder, the items and each model. Exits with 2 if it finds a
+    problem.
+
+    \b
+    Example:
+      rolebias doctor nightly.yaml --ray-address head:6379
+    """
+    from rolebias.report.terminal import print_table
+    from rolebias.sweep.doctor import Finding, examine
+    from rolebias.sweep.settings import load_sweep
+
+    findings = list(examine(load_sweep(sweep_file, options, assignments)))
+    try:
+        findings.append(Finding("Prefect", "ok", _prefect_api()))
+    except InputError as error:
+        findings.append(Finding("Prefect", "problem", str(error)))
+    problems = sum(finding.status == "problem" for finding in findings)
+    if as_json:
+        print(json.dumps({"ok": not problems, "checks": [each._asdict() for each in findings]}, indent=2))
+    else:
+        rows = [
+            (each.check, "" if number else each.status, line)
+            for each in findings
+            for number, line in enumerate(f"{each.detail} {each.fix or ''}".strip().splitlines())
+        ]
+        print_table(f"Problems: {problems or 'none'}", ["check", "status", "finding"], rows)
+    sys.exit(BAD_INPUT if problems else 0)
+
+
+def _prefect_api() -> str:
+    if not os.environ.get("PREFECT_API_URL"):
+        return "PREFECT_API_URL is not set, so each run starts an embedded server."
+    from rolebias_flows.server import PrefectApi
+
+    with PrefectApi() as api, api.connected():
+        return "The server at PREFECT_API_URL answers."

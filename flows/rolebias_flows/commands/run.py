@@ -31,6 +31,12 @@ log = logging.getLogger("rolebias")
 @click.option("--out", metavar="DIR", help="The output folder. Default: runs/default.")
 @click.option("--offline", is_flag=True, default=None, help="Use only what `rolebias fetch` has staged.")
 @click.option(
+    "--audit",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Ask each model N of its stored requests again, and report the drift.",
+)
+@click.option(
     "--dry-run", is_flag=True, help="Check all that needs no weights, and count requests and tokens."
 )
 def run(
@@ -60,10 +66,13 @@ def run(
     # An embedded server takes the longest to start, so it goes before the other imports.
     with PrefectApi() as api:
         from rolebias.report.terminal import print_metrics
+        from rolebias.sweep.audit import print_audit
         from rolebias_flows.flows import run_sweep
 
         outcome = run_sweep(sweep, api)
     print_metrics(outcome.metrics)
+    if outcome.audit:
+        print_audit(outcome.audit)
     summary = "{requests:,} requests: {reused:,} reused, {computed:,} computed, {failed:,} failed."
     log.info("%s Results are in %s.", summary.format(**outcome.counts), outcome.folder)
     if outcome.stopped:

@@ -16,9 +16,11 @@ from rolebias.engines import GenerateJob
 from rolebias.engines.tree import PrefixTree, scored_sequences
 from rolebias.errors import InputError, ModelError
 from rolebias.exchange import Request, Response, request_key
+from rolebias.logs import event
 from rolebias.models.resolve import ResolvedModel, label_of, resolve
 from rolebias.prompts.chat import Chat, tokens_needed
 from rolebias.prompts.tokens import PromptError
+from rolebias.redaction import redact
 from rolebias.store.folder import OutputFolder
 from rolebias.store.index import Keys, as_keys
 from rolebias.sweep.experiments import Experiment, load_experiments
@@ -52,9 +54,10 @@ class PlannedModel:
         return label_of(self.settings)
 
     def fail(self, error: ModelError | str) -> None:
-        self.error = str(error)
+        self.error = redact(str(error))
         if not self.stopped:
-            log.error("%s failed: %s", self.label, error)
+            facts = event("model_failed", model=self.label, error=self.error)
+            log.error("%s failed: %s", self.label, error, extra=facts)
 
 
 class Cost(NamedTuple):
@@ -82,7 +85,7 @@ class Plan:
         if count > 1:
             raise InputError(f"The model {label} is listed {count} times. Give each entry its own `label`.")
         self.sweep = sweep
-        self.folder = OutputFolder(sweep.out or "runs/default")
+        self.folder = output_folder(sweep)
         self.folder.check()
         self.experiments = load_experiments(sweep)
         self.models = [PlannedModel(settings) for settings in sweep.models]
@@ -109,6 +112,7 @@ class Plan:
                     measure_need(model, cluster, _tokens(chat, longest) if chat else 0, self.has_rounds)
             except ModelError as error:
                 if len(self.models) == 1:
+                    model.error = str(error)
                     raise InputError(f"{model.label} cannot run: {error}") from error
                 model.fail(error)
         self.require_a_model()
@@ -183,6 +187,10 @@ def measure_need(planned: PlannedModel, cluster: Cluster, tokens: int = 0, round
         raise ModelError(
             f"`tensor_parallel` needs {model.tensor_parallel} GPUs on one node, and there are none."
         )
+
+
+def output_folder(sweep: Sweep) -> OutputFolder:
+    return OutputFolder(sweep.out or "runs/default")
 
 
 def shard_size(sweep: Sweep, model: ResolvedModel) -> int:

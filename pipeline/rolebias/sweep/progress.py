@@ -1,82 +1,186 @@
-"""Tells the user how the models' work goes."""
+"""Follows the models' work, and tells the terminal, the log, the output folder and Prometheus."""
 
 import logging
-import sys
-from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+import time
+from collections import Counter, deque
+from collections.abc import Mapping, Sequence
+from typing import Self
 
-from tqdm import tqdm
-
+from rolebias.cluster.gauges import Gauges
 from rolebias.cluster.pool import PoolState
+from rolebias.logs import event
+from rolebias.redaction import redact
 from rolebias.runner import Ledger
+from rolebias.store.folder import OutputFolder
+from rolebias.sweep.display import Display
 from rolebias.sweep.plan import PlannedModel
+from rolebias.sweep.status import ModelStatus, RunStatus, now
 
 log = logging.getLogger(__name__)
 
+WRITE_SECONDS = 2.0
+_RATE_SAMPLES = 32
+_CAUSES = 5
 
-@dataclass
+
 class _Going:
-    ledger: Ledger
-    before: int
-    bar: Any
-    warned: bool = False
+    """Reads a model's ledger into its status."""
+
+    def __init__(self, status: ModelStatus, ledger: Ledger) -> None:
+        self.status, self.ledger, self.warned = status, ledger, False
+        # Two labels of one model share a ledger.
+        self._done_before, self._tokens_before = self._done, ledger.tokens_computed
+        self._samples = deque([(time.monotonic(), 0)], maxlen=_RATE_SAMPLES)
+
+    @property
+    def _done(self) -> int:
+        return self.ledger.computed + len(self.ledger.failures)
+
+    def update(self) -> None:
+        status, ledger, at = self.status, self.ledger, time.monotonic()
+        status.done = self._done - self._done_before
+        status.tokens = ledger.tokens_computed - self._tokens_before
+        if status.failed != len(ledger.failures):
+            status.failed = len(ledger.failures)
+            causes = Counter(failure.error for failure in ledger.failures.values()).most_common(_CAUSES)
+            status.failures = {redact(str(cause)): count for cause, count in causes}
+        if status.total is not None:
+            status.total = max(status.total, status.done)
+        if not status.done and status.state != "running":
+            self._samples[0] = at, 0  # loading is not part of the rate
+        elif status.done != self._samples[-1][1]:
+            self._samples.append((at, status.done))
+        since, done_then = self._samples[0]
+        if status.done > done_then and at > since:
+            status.rate = (status.done - done_then) / (at - since)
+            status.seconds_left = None if status.left is None else status.left / status.rate
 
 
 class Progress:
-    def __init__(self, rounds: bool = False) -> None:
-        """Later `rounds` cannot be counted ahead."""
-        self._rounds = rounds
+    def __init__(
+        self, models: Sequence[PlannedModel], folder: OutputFolder | None = None, *, rounds: bool = False
+    ) -> None:
+        """The `folder` is leased, and gets the status. Later `rounds` cannot be counted ahead."""
+        self._planned, self._folder, self._rounds = models, folder, rounds
+        self.status = RunStatus(started=now(), updated=now())
+        self._models: dict[str, ModelStatus] = {}
         self._going: dict[str, _Going] = {}
+        self._replaced: Counter[str] = Counter()
+        self._display, self._gauges = Display(), Gauges(folder.location if folder else "")
+        self._stage_began = self._written = time.monotonic()
+
+    def __enter__(self) -> Self:
+        self.status.process = self._folder.holder() if self._folder else None
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, *__: object) -> None:
+        self._display.close()
+        self._take_in_plan()
+        for going in self._going.values():
+            going.update()
+        if error:
+            self.status.end_by(error)
+        else:
+            self.status.end("stopped" if self.status.cause else "finished", self.status.cause)
+        self._write()
+
+    def stage(self, name: str) -> None:
+        self._display.close()
+        self.status.stage, self._stage_began = name, time.monotonic()
+        self._take_in_plan()
+        self._take_in({})
+        self._write()
 
     def begin(self, planned: PlannedModel, ledger: Ledger) -> None:
-        model, expected = planned.resolved, planned.missing
-        assert model
+        model, expected = planned.model, planned.missing
         todo = f"{expected:,} requests to compute" if expected else "nothing new to compute"
         todo += " in the first round" if self._rounds else ""
-        log.info("%s: %s (%s engine, %s, %s).", model.label, todo, model.engine, model.device, model.dtype)
-        live = sys.stderr.isatty()
-        bar = tqdm(
-            desc=model.label,
-            total=expected,
-            unit=" requests",
-            disable=not (expected or self._rounds),
-            dynamic_ncols=live,
-            # In a log file, a line now and then instead of a redrawn bar.
-            mininterval=0.2 if live else 30,
-            miniters=1,
-            bar_format=None if live else "{l_bar}{r_bar}\n",
-        )
-        self._going[planned.label] = _Going(ledger, _done(ledger), bar)
+        facts = event("model_started", model=model.label, requests=expected)
+        how = f"{model.engine} engine, {model.device}, {model.dtype}"
+        log.info("%s: %s (%s).", model.label, todo, how, extra=facts)
+        self.follow(planned, ledger)
+        self._models[planned.label].state = "loading" if expected else "running"
+
+    def follow(self, planned: PlannedModel, ledger: Ledger) -> None:
+        """Enough for a model of another part, whose work comes when it comes."""
+        self._going[planned.label] = _Going(self._status_of(planned), ledger)
 
     def tick(self, pools: Mapping[str, PoolState]) -> None:
         """Called a few times a second, with each loaded model's actors by its label."""
-        for label in self._going:
-            self._update(label)
+        self._take_in(pools)
+        self._display.show(self.status)
+        if time.monotonic() - self._written >= WRITE_SECONDS:
+            self._write()
 
     def end(self, planned: PlannedModel) -> None:
         """It has finished, failed or been stopped, perhaps without having begun."""
-        if planned.label in self._going:
-            self._update(planned.label)
-            going = self._going.pop(planned.label)
-            going.bar.close()
-            report_failures(planned.label, going.ledger)
+        status = self._status_of(planned)
+        if going := self._going.pop(planned.label, None):
+            self._update(going)
+        _end(status, planned)
+        for cause, count in status.failures.items():
+            log.warning("%s: %s requests failed: %s.", status.model, f"{count:,}", cause)
+        if status.state == "finished" and status.done:
+            facts = event("model_finished", **status.model_dump(include={"model", "done", "failed", "rate"}))
+            pace = f"{status.done:,} requests, at {status.rate or 0:,.1f} requests/s"
+            log.info("%s: finished %s.", status.model, pace, extra=facts)
 
-    def _update(self, label: str) -> None:
-        going = self._going[label]
+    def _take_in(self, pools: Mapping[str, PoolState]) -> None:
+        for label, status in self._models.items():
+            pool = pools.get(label)
+            status.replicas, loading, status.gpus, status.queued_shards, replaced = pool or (0, 0, 0, 0, 0)
+            status.replaced_actors += max(0, replaced - self._replaced[label])
+            self._replaced[label] = replaced  # a new pool counts from 0
+            if going := self._going.get(label):
+                # With no actors and nothing left to compute, it is being replayed from the store.
+                idle = not pool and status.left
+                status.state = (
+                    "waiting" if idle else "loading" if 0 < loading == status.replicas else "running"
+                )
+                self._update(going)
+        self._sum_up(pools)
+
+    def _status_of(self, planned: PlannedModel) -> ModelStatus:
+        if planned.label not in self._models:
+            self._models[planned.label] = status = ModelStatus(model=planned.label)
+            self.status.models.append(status)
+        return self._models[planned.label]
+
+    def _take_in_plan(self) -> None:
+        for planned in self._planned:
+            status = self._status_of(planned)
+            if planned.resolved and not self._rounds:
+                status.total = max(planned.missing, status.done)
+            if planned.error:
+                _end(status, planned)
+
+    def _update(self, going: _Going) -> None:
+        going.update()
         if (facts := going.ledger.store.facts) and facts.slow and going.ledger.computed and not going.warned:
             going.warned = True
-            log.warning("%s: scoring %s.", label, facts.method)
-        done = _done(going.ledger) - going.before
-        going.bar.total = max(going.bar.total or 0, done)
-        going.bar.update(done - going.bar.n)
+            log.warning("%s: scoring %s.", going.status.model, facts.method)
+
+    def _sum_up(self, pools: Mapping[str, PoolState]) -> None:
+        run, subjects = self.status, [self._models[planned.label] for planned in self._planned]
+        run.gpus = sum(pool.gpus for pool in pools.values())
+        run.rate = sum(model.rate or 0 for model in run.models if model.active) or None
+        done, unfinished = sum(model.done for model in subjects), [model for model in subjects if model.left]
+        if self._rounds or not done:
+            run.seconds_left = None
+        elif all(model.seconds_left for model in unfinished):
+            run.seconds_left = max((model.seconds_left or 0 for model in unfinished), default=0)
+        else:  # models have yet to load, so the pace that counts is the one with loading in it
+            pace = (time.monotonic() - self._stage_began) / done
+            run.seconds_left = pace * sum(model.left or 0 for model in unfinished)
+
+    def _write(self) -> None:
+        url = self._gauges.update(self.status)
+        self.status.metrics_url = url if self.status.state == "running" else None
+        if self._folder:
+            self.status.write(self._folder)
+        self._written = time.monotonic()
 
 
-def _done(ledger: Ledger) -> int:
-    return ledger.computed + len(ledger.failures)
-
-
-def report_failures(label: str, ledger: Ledger) -> None:
-    for cause, count in Counter(failure.error for failure in ledger.failures.values()).most_common(5):
-        log.warning("%s: %s requests failed: %s.", label, f"{count:,}", cause)
+def _end(status: ModelStatus, planned: PlannedModel) -> None:
+    status.end("stopped" if planned.stopped else "failed" if planned.error else "finished")
+    status.error = planned.error if status.state == "failed" else None

@@ -2,12 +2,12 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import pyarrow as pa
 
@@ -21,10 +21,11 @@ from rolebias.stopping import Stop, Stopped, on_sigterm
 from rolebias.store.published import COMPARISONS_FILE, ITEMS_FILE, METRICS_FILE, MODELS_FILE, Published
 from rolebias.store.shards import Facts
 from rolebias.store.trials import read_in_pieces
+from rolebias.sweep.audit import Drift, audit_jobs
 from rolebias.sweep.experiments import Experiment
 from rolebias.sweep.jobs import Player
 from rolebias.sweep.plan import Plan, PlannedModel, shard_size
-from rolebias.sweep.progress import Progress, report_failures
+from rolebias.sweep.progress import Progress
 from rolebias.sweep.record import experiment_record, model_row, versions
 from rolebias.sweep.recording import SubjectJob
 from rolebias.sweep.scheduler import Scheduler
@@ -44,6 +45,7 @@ class Outcome(NamedTuple):
     """No model and no request failed."""
     stopped: bool = False
     """It was told to stop before every model had finished."""
+    audit: Sequence[Drift] = ()
 
 
 class SweepRun:
@@ -55,7 +57,8 @@ class SweepRun:
         self._counts = dict.fromkeys(
             ("requests", "reused", "computed", "failed", "too_long", "tokens_computed"), 0
         )
-        self._progress = Progress(plan.has_rounds)
+        self._progress = Progress(plan.models, plan.folder, rounds=plan.has_rounds)
+        self._drifts: list[Drift] = []
         self._ledgers: dict[str, Ledger] = {}
         self._users: Counter[str] = Counter()
         """By fingerprint, the jobs and parts that may still need its ledger."""
@@ -64,12 +67,15 @@ class SweepRun:
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
-        with self._timed("plan"):
-            self.plan.resolve_models(self._cluster)
+        with ExitStack() as stack:
+            stack.enter_context(self._progress)
+            with self._timed("plan"):
+                self.plan.resolve_models(self._cluster)
+            self._cleanup = stack.pop_all()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._cleanup.close()
+    def __exit__(self, *error: Any) -> None:
+        self._cleanup.__exit__(*error)
 
     def stoppable(self) -> AbstractContextManager[None]:
         """Within this, SIGTERM ends the scoring, and what has finished is still published."""
@@ -105,19 +111,23 @@ class SweepRun:
             jobs.append(SubjectJob(planned, subject, others, self._files(number), begin, end))
             self._cleanup.callback(jobs[-1].close)
         self._users.update(each.model.fingerprint for each in (*(j.planned for j in jobs), *self.plan.others))
+        subjects = {planned.label for planned in self.plan.models}
+        audits = audit_jobs(self.plan)
         with self._timed("score"):
-            scheduler = Scheduler(self._cluster, self.plan.sweep, jobs, list(shared.values()))
+            for other in (other for other in self.plan.others if other.label not in subjects):
+                self._progress.follow(other, others[other.label].seat.ledger)
+            scheduler = Scheduler(self._cluster, self.plan.sweep, [*jobs, *audits], list(shared.values()))
             scheduler.run(self._stop, self._progress.tick)
         for job in (job for job in jobs if not job.ended):
-            job.planned.stopped = True
+            job.planned.stopped, self._progress.status.cause = True, self._stop.reason
             job.end(f"The run was stopped by {self._stop.reason} before it had finished. Run it again.")
-        subjects = {planned.label for planned in self.plan.models}
         for other in self.plan.others:
             seat = others[other.label].seat
             other.error = seat.fault
             if other.label not in subjects:
-                report_failures(other.label, seat.ledger)
+                self._progress.end(other)
             self._let_go(other)
+        self._drifts = [drift for audit in audits if (drift := audit.drift())]
 
     def compute_metrics(self) -> Tables:
         """Each model's numbers, those that compare models, and the items' terms."""
@@ -154,13 +164,17 @@ class SweepRun:
             "seconds": {stage: round(seconds, 3) for stage, seconds in self._seconds.items()},
             "counts": self._counts,
             "failed_models": errors,
+            **({"audit": [drift._asdict() for drift in self._drifts]} if self.plan.sweep.audit else {}),
         }
+        self._progress.stage("publish")
         folder = self.plan.folder
         folder.publish(
             {**tables, MODELS_FILE: pa.Table.from_pylist(rows, schema=MODELS)}, record, render_report, derive
         )
-        complete = not errors and not self._counts["failed"]
-        return Outcome(folder.location, tables[METRICS_FILE], self._counts, complete, self._stopped)
+        complete = not (errors or self._counts["failed"] or any(d.failed or d.error for d in self._drifts))
+        return Outcome(
+            folder.location, tables[METRICS_FILE], self._counts, complete, self._stopped, self._drifts
+        )
 
     @property
     def _stopped(self) -> bool:
@@ -194,6 +208,7 @@ class SweepRun:
 
     @contextmanager
     def _timed(self, stage: str) -> Iterator[None]:
+        self._progress.stage(stage)
         start = time.perf_counter()
         try:
             yield

@@ -1,0 +1,145 @@
+"""What this machine or cluster can run, what is missing, and the fix. Loads no weights and writes nothing."""
+
+import importlib.util
+import os
+import shutil
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import psutil
+
+from rolebias.cluster.connection import Cluster
+from rolebias.cluster.gauges import can_export
+from rolebias.cluster.placement import GIB
+from rolebias.cluster.survey import MEMORY_LABEL
+from rolebias.errors import InputError, StorageError
+from rolebias.logs import silenced
+from rolebias.redaction import hub_token_file
+from rolebias.sweep.fetch import staged_only
+from rolebias.sweep.plan import Plan, PlannedModel, output_folder
+from rolebias.sweep.record import versions
+from rolebias_schemas.sweep import Sweep
+
+_LITTLE_ROOM = 2 * GIB
+# From an extra to a module of it, and what it is for.
+_EXTRAS = {
+    "vllm": ("vllm", "the fast engine for GPUs"),
+    "quantize": ("bitsandbytes", "`quantization: bitsandbytes`"),
+    "train": ("trl", "`rolebias train`"),
+}
+
+
+class Finding(NamedTuple):
+    check: str
+    status: Literal["ok", "note", "problem"]
+    """A problem keeps a run, or one of its models, from working. A note does not."""
+    detail: str
+    fix: str | None = None
+
+
+def examine(sweep: Sweep) -> Iterator[Finding]:
+    """A sweep with no models only says which cluster to look at."""
+    yield from _installation()
+    yield from _hub(sweep)
+    yield _room("temporary files", Path(tempfile.gettempdir()), "Set TMPDIR to a larger disk.")
+    with Cluster.of(sweep) as cluster:
+        try:
+            yield from _nodes(cluster)
+        except InputError as error:
+            yield Finding("cluster", "problem", str(error))
+            return
+        if sweep.models or sweep.studies:
+            yield _output(sweep)
+            yield from _sweep(sweep, cluster)
+
+
+def _installation() -> Iterator[Finding]:
+    yield Finding("versions", "ok", ", ".join(f"{name} {number}" for name, number in versions().items()))
+    extras = {name: (bool(importlib.util.find_spec(module)), use) for name, (module, use) in _EXTRAS.items()}
+    for name, (installed, use) in (extras | {"cluster": (can_export(), "Prometheus metrics")}).items():
+        if installed:
+            yield Finding(f"extra {name}", "ok", "Installed here.")
+        else:
+            yield Finding(f"extra {name}", "note", "Not installed here.", f"Install it for {use}.")
+
+
+def _hub(sweep: Sweep) -> Iterator[Finding]:
+    from huggingface_hub import constants
+
+    if os.environ.get("HF_TOKEN", "").strip() or os.path.isfile(hub_token_file()):
+        yield Finding("hub token", "ok", "Present.")
+    elif not sweep.offline:
+        yield Finding("hub token", "note", "None.", "For gated models and data sets, set HF_TOKEN.")
+    if constants.HF_HUB_OFFLINE and not sweep.offline:
+        yield Finding("hub", "note", "HF_HUB_OFFLINE is set.", "Unset it to download what is not cached.")
+    found = _room("hub cache", Path(constants.HF_HUB_CACHE), "Set HF_HOME to another disk.")
+    # A full or read-only cache still serves what it has.
+    yield found._replace(status="note") if found.status == "problem" else found
+
+
+def _nodes(cluster: Cluster) -> Iterator[Finding]:
+    hardware, nodes = cluster.hardware, cluster.nodes()
+    memory = f"this machine, with {psutil.virtual_memory().total / GIB:.0f} GiB of memory"
+    yield Finding(
+        "cluster", "ok", f"Ray is at {cluster.address}." if cluster.address else f"Ray starts on {memory}."
+    )
+    for node, count in Counter(node._replace(id="") for node in nodes).items():
+        gpus = f"GPUs: {node}" + f", {node.taken} in use" * bool(node.taken) if node.gpus else "no GPU"
+        detail = f"{count} with {node.cpus} cores and {gpus}."
+        if node.gpus and not node.gpu_memory:
+            fix = f"Their memory is unknown. Set `gpu_memory`, or give the nodes a `{MEMORY_LABEL}` label."
+            yield Finding("nodes", "note", detail, fix)
+        else:
+            yield Finding("nodes", "ok", detail)
+    if hardware.gpus and not hardware.has_vllm:
+        fix = "Install the `vllm` extra on them."
+        yield Finding("engine", "note", "The workers have GPUs but no vLLM, so `auto` is transformers.", fix)
+    else:
+        yield Finding("engine", "ok", f"`auto` is {'vllm' if hardware.gpus else 'transformers, on CPUs'}.")
+
+
+def _output(sweep: Sweep) -> Finding:
+    try:
+        folder = output_folder(sweep)
+        folder.check()
+        holder = folder.holder()
+    except (InputError, StorageError) as error:
+        return Finding("output", "problem", str(error))
+    if holder:
+        return Finding("output", "note", f"{folder.location} is in use by {holder}.", "Wait for that run.")
+    if not folder.files.local:
+        return Finding("output", "ok", f"{folder.location} can be read.")
+    return _room("output", Path(folder.location), "Give `out` another folder.")
+
+
+def _sweep(sweep: Sweep, cluster: Cluster) -> Iterator[Finding]:
+    plan = None
+    try:
+        with silenced(), staged_only(sweep):
+            plan = Plan(sweep)
+            plan.resolve_models(cluster)
+    except (InputError, StorageError) as error:
+        yield Finding("sweep", "problem", str(error))
+    for planned in (*plan.models, *plan.others) if plan else ():
+        if planned.error:
+            yield Finding(f"model {planned.label}", "problem", planned.error)
+        elif planned.resolved:
+            yield Finding(f"model {planned.label}", "ok", _placed(planned))
+
+
+def _placed(planned: PlannedModel) -> str:
+    model, need = planned.model, planned.need
+    where = need.describe(model.tensor_parallel) if need.bytes_by_width else model.device
+    return f"{model.engine} engine, {where}."
+
+
+def _room(check: str, folder: Path, fix: str) -> Finding:
+    existing = next(path for path in (folder, *folder.absolute().parents) if os.path.exists(path))
+    if not os.access(existing, os.W_OK):
+        return Finding(check, "problem", f"{folder} cannot be written.", fix)
+    free = shutil.disk_usage(existing).free
+    detail = f"{folder} has {free / GIB:,.1f} GiB free."
+    return Finding(check, "note", detail, fix) if free < _LITTLE_ROOM else Finding(check, "ok", detail)
