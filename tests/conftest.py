@@ -82,8 +82,8 @@ def cli(inline, request, tmp_path, monkeypatch):
     if "prefect_url" not in request.fixturenames:
         # Reporting costs more than most tests' own work.
         monkeypatch.setattr(PrefectApi, "__enter__", lambda api: api)
-        monkeypatch.setattr("rolebias_flows.flows._flow", lambda name, stages, api: stages())
-        monkeypatch.setattr("rolebias_flows.flows._task", lambda name, stage: stage())
+        monkeypatch.setattr("rolebias_flows.flows.as_flow", lambda name, stages, api: stages())
+        monkeypatch.setattr("rolebias_flows.flows.as_task", lambda name, stage: stage())
 
     def invoke(*args, status=0):
         result = CliRunner().invoke(main, [str(arg) for arg in args], catch_exceptions=False)

@@ -254,7 +254,8 @@ def test_prefect_sees_one_flow_with_a_task_per_stage_and_model(prefect_url, run,
             return {task.name.rpartition("-")[0]: task.state_name for task in tasks if not task.cache_key}
 
         expected = dict.fromkeys((f"score {stub}", "metrics", "publish"), "Completed")
-        assert flow_run.state.is_completed()
+        assert flow_run.state.is_failed()
+        assert "acme/missing" in flow_run.state.message
         wait_until(lambda: states() == expected | {"score acme/missing": "Failed"})
 
 

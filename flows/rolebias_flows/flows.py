@@ -18,15 +18,39 @@ from rolebias.sweep.fetch import staged_only
 from rolebias.sweep.plan import Plan, PlannedModel
 from rolebias.sweep.run import Outcome, SweepRun, Tracker
 from rolebias.sweep.status import noting_early_failure
+from rolebias_flows.failures import Failure, reporting_failure, shortfall
+from rolebias_flows.headline import publish_headline
 from rolebias_flows.server import PrefectApi
 from rolebias_schemas.sweep import Sweep
 
+SWEEP_FLOW = "rolebias-sweep"
 T = TypeVar("T")
 
 
+class Incomplete(Exception):
+    """A run has published, but not everything. Its flow ends with this, and so shows as failed."""
+
+    def __init__(self, failure: Failure, outcome: Outcome) -> None:
+        super().__init__(str(failure))
+        self.outcome = outcome
+
+
 def run_sweep(sweep: Sweep, api: PrefectApi) -> Outcome:
-    with noting_early_failure(sweep), staged_only(sweep):
-        return _run_plan(Plan(sweep), api)
+    return attempt_sweep(sweep, api)[0]
+
+
+def attempt_sweep(sweep: Sweep, api: PrefectApi) -> tuple[Outcome, Failure | None]:
+    """With what it left undone. The webhook hears of that, and of any error."""
+    with reporting_failure(sweep.out) as watch, noting_early_failure(sweep), staged_only(sweep):
+        watch.plan = Plan(sweep)
+        outcome = _run_plan(watch.plan, api)
+        watch.failure = shortfall(watch.plan, outcome)
+    return outcome, watch.failure
+
+
+def summary(outcome: Outcome) -> str:
+    counts = "{requests:,} requests: {reused:,} reused, {computed:,} computed, {failed:,} failed."
+    return f"{counts.format(**outcome.counts)} Results are in {outcome.folder}."
 
 
 def _run_plan(plan: Plan, api: PrefectApi) -> Outcome:
@@ -37,17 +61,25 @@ def _run_plan(plan: Plan, api: PrefectApi) -> Outcome:
             with run.stoppable():
                 with tasks_per_model() as tracker:
                     run.score(tracker)
-                tables = _task("metrics", run.compute_metrics)
-                return _task("publish", partial(run.publish, tables))
+                tables = as_task("metrics", run.compute_metrics)
+                outcome = as_task("publish", partial(run.publish, tables))
+                if api.standing:
+                    publish_headline(outcome.metrics, outcome.folder)
+            if failure := shortfall(plan, outcome):
+                raise Incomplete(failure, outcome)
+            return outcome
 
-        return _flow("rolebias-sweep", stages, api)
+        try:
+            return as_flow(SWEEP_FLOW, stages, api)
+        except Incomplete as error:
+            return error.outcome
 
 
 def score_prompts(source: Path, sweep: Sweep, out: Path, api: PrefectApi) -> int:
     """Returns how many prompts failed."""
     with Cluster.of(sweep) as cluster:
         run = ScoringRun(source, sweep, out, cluster)
-        return _flow("rolebias-score", lambda: _task("score", run.run), api)
+        return as_flow("rolebias-score", lambda: as_task("score", run.run), api)
 
 
 @contextmanager
@@ -65,7 +97,7 @@ def tasks_per_model() -> Iterator[Tracker]:
 
         def report() -> None:
             with suppress(ModelError):
-                _task(f"score {model.label}", wait)
+                as_task(f"score {model.label}", wait)
 
         thread = threading.Thread(target=contextvars.copy_context().run, args=[report])
         threads[thread] = ended
@@ -84,14 +116,17 @@ def tasks_per_model() -> Iterator[Tracker]:
             thread.join()
 
 
-def _flow(name: str, stages: Callable[[], T], api: PrefectApi) -> T:
+def as_flow(name: str, stages: Callable[[], T], api: PrefectApi) -> T:
     from prefect import flow
+    from prefect.context import FlowRunContext
 
+    if (running := FlowRunContext.get()) and running.flow and running.flow.name == name:
+        return stages()  # a deployment has started it
     with api.connected():
         return flow(name=name, persist_result=False)(lambda: stages())()
 
 
-def _task(name: str, stage: Callable[[], T]) -> T:
+def as_task(name: str, stage: Callable[[], T]) -> T:
     from prefect import task
     from prefect.cache_policies import NO_CACHE
 

@@ -27,17 +27,25 @@ _QUIET = {
 }
 
 
+def quieten_prefect() -> None:
+    """Must precede Prefect's import."""
+    for name, value in _QUIET.items():
+        os.environ.setdefault(name, value)
+
+
 class PrefectApi:
     """Starts a server in the background where one is needed; `connected` then waits for it."""
 
     def __init__(self) -> None:
+        self.standing = False
+        """Whether the server is the user's, and so outlasts the run."""
         self._server: _EmbeddedServer | None = None
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
-        for name, value in _QUIET.items():
-            os.environ.setdefault(name, value)
-        if not os.environ.get("PREFECT_API_URL"):
+        quieten_prefect()
+        self.standing = bool(os.environ.get("PREFECT_API_URL"))
+        if not self.standing:
             self._server = _EmbeddedServer(self._cleanup)
         return self
 
@@ -53,7 +61,7 @@ class PrefectApi:
                 stack.enter_context(temporary_settings({PREFECT_API_URL: self._server.wait()}))
                 stack.callback(_flush_reports)
             else:
-                _check_users_server()
+                check_users_server("Start it, or unset PREFECT_API_URL to use an embedded one.")
             yield
 
 
@@ -108,15 +116,22 @@ class _EmbeddedServer:
         return self._url
 
 
-def _check_users_server() -> None:
+def check_users_server(fix: str) -> None:
     from prefect import get_client
+    from prefect.exceptions import PrefectHTTPStatusError
 
-    with get_client(sync_client=True) as client:
-        if error := client.api_healthcheck():
+    try:
+        with get_client(sync_client=True) as client:
+            client.hello()  # unlike the health check, this needs the password
+    except Exception as error:
+        if isinstance(error, PrefectHTTPStatusError) and error.response.status_code in (401, 403):
             raise InputError(
-                f"The Prefect server at PREFECT_API_URL does not answer ({brief(error)}). "
-                "Start it, or unset PREFECT_API_URL to use an embedded one."
-            )
+                "The Prefect server at PREFECT_API_URL wants a password. Set PREFECT_API_AUTH_STRING to its "
+                "USER:PASSWORD, or PREFECT_API_KEY for Prefect Cloud."
+            ) from error
+        raise InputError(
+            f"The Prefect server at PREFECT_API_URL does not answer ({brief(error)}). {fix}"
+        ) from error
 
 
 def _flush_reports() -> None:

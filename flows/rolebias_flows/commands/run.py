@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -51,9 +52,11 @@ def run(
       rolebias run -m HuggingFaceTB/SmolLM2-135M-Instruct -s deference --limit 5 --out runs/first
     """
     from rolebias.sweep.settings import load_sweep
+    from rolebias_flows.failures import reporting_failure
 
-    # `items` goes last, because it belongs to whichever study the others leave.
-    sweep = load_sweep(sweep_file, options | {"items": items}, assignments)
+    with nullcontext() if dry_run else reporting_failure():
+        # `items` goes last, because it belongs to whichever study the others leave.
+        sweep = load_sweep(sweep_file, options | {"items": items}, assignments)
     if dry_run:
         from rolebias.sweep.dry_run import print_dry_run
         from rolebias.sweep.fetch import staged_only
@@ -67,14 +70,13 @@ def run(
     with PrefectApi() as api:
         from rolebias.report.terminal import print_metrics
         from rolebias.sweep.audit import print_audit
-        from rolebias_flows.flows import run_sweep
+        from rolebias_flows.flows import run_sweep, summary
 
         outcome = run_sweep(sweep, api)
     print_metrics(outcome.metrics)
     if outcome.audit:
         print_audit(outcome.audit)
-    summary = "{requests:,} requests: {reused:,} reused, {computed:,} computed, {failed:,} failed."
-    log.info("%s Results are in %s.", summary.format(**outcome.counts), outcome.folder)
+    log.info("%s", summary(outcome))
     if outcome.stopped:
         log.warning("The run was stopped before every model had finished. Run it again to go on.")
     sys.exit(STOPPED if outcome.stopped else 0 if outcome.complete else PARTLY_FAILED)
