@@ -26,6 +26,17 @@ def on_sigterm(action: Callable[[], None] | None) -> Iterator[None]:
         signal.signal(signal.SIGTERM, before or signal.SIG_DFL)
 
 
+@contextmanager
+def sigterm_held() -> Iterator[None]:
+    """Processes that start within this never get SIGTERM, so they outlast a job's and let it publish."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    try:
+        with on_sigterm(None):
+            yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 class Stop:
     def __init__(self, time_limit: float | None = None) -> None:
         self._deadline = time_limit and time.monotonic() + time_limit

@@ -1,6 +1,7 @@
 """The Ray actor that hosts one replica of a model."""
 
 import os
+import signal
 import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
@@ -42,6 +43,7 @@ class ModelActor:
     def prepare(self, setup: Setup) -> None:
         collect_garbage_rarely()
         _tie_children()
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})  # engines end their own workers by it
         for name, value in setup.defaults.items():
             os.environ.setdefault(name, value)
         os.environ.update(setup.environment)

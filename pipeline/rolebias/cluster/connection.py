@@ -19,7 +19,7 @@ from rolebias.cluster.private import private_cluster
 from rolebias.cluster.survey import Survey, has_vllm, may_have_gpu, run_on
 from rolebias.errors import InputError, brief
 from rolebias.models.resolve import Hardware
-from rolebias.stopping import on_sigterm
+from rolebias.stopping import sigterm_held
 from rolebias_schemas.sweep import Sweep
 
 _NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0", "DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
@@ -131,7 +131,7 @@ class Cluster:
         import ray
 
         if not ray.is_initialized():
-            with on_sigterm(None):  # Ray would replace the handler with one that exits
+            with sigterm_held():  # which also undoes Ray's own handler, that exits
                 self._connect(ray, log_to_driver=False, logging_level=logging.ERROR)
         return ray
 

@@ -38,6 +38,9 @@ def private_cluster(ray: Any, **options: Any) -> Iterator[None]:
                 ray.init("local", include_dashboard=False, object_store_memory=2**29, **options)
             yield
         finally:
+            # Ray would wait for each to obey SIGTERM, which they cannot hear. The reaper ends them.
+            if node := ray._private.worker._global_node:
+                node.all_processes.clear()
             ray.shutdown()
 
 
