@@ -131,6 +131,8 @@ class Cluster:
         import ray
 
         if not ray.is_initialized():
+            # Else it prints a page about each dead worker, among the results on standard output.
+            ray._private.worker._worker_logs_enabled = False
             with sigterm_held():  # which also undoes Ray's own handler, that exits
                 self._connect(ray, log_to_driver=False, logging_level=logging.ERROR)
         return ray
