@@ -1,5 +1,6 @@
 """The engines' yardstick: plain passes of transformers and PEFT, one prompt at a time."""
 
+import functools
 import random
 
 import pytest
@@ -27,22 +28,30 @@ def peft_model(base, adapter, scale=1.0, **options):
 
 @torch.inference_mode()
 def plain_scores(model, jobs):
+    @functools.cache
+    def logprobs(tokens, count):
+        return model(torch.tensor([tokens]), logits_to_keep=count).logits[0, -count:].log_softmax(-1)
+
     def one(context, candidate):
-        logits = model(torch.tensor([context + candidate[:-1]])).logits[0, len(context) - 1 :]
-        return sum(logits.log_softmax(-1)[range(len(candidate)), candidate].tolist())
+        steps = logprobs((*context, *candidate[:-1]), len(candidate))
+        return sum(steps[range(len(candidate)), candidate].tolist())
 
     return [[one(job.context, candidate) for candidate in job.candidates] for job in jobs]
 
 
 @torch.inference_mode()
-def plain_reply(model, job):
-    tokens = []
-    while len(tokens) < job.max_tokens:
-        token = int(model(torch.tensor([job.context + tokens])).logits[0, -1].argmax())
-        if token in job.stop:
-            return tokens, token
-        tokens.append(token)
-    return tokens, None
+def assert_greedy(model, jobs, replies):
+    """One pass over a reply shows, token by token, whether a greedy loop would have written it."""
+    for job, (tokens, stop) in zip(jobs, replies, strict=True):
+        assert not job.stop & set(tokens)
+        if stop is None:
+            assert len(tokens) == job.max_tokens
+        else:
+            assert stop in job.stop
+            assert len(tokens) < job.max_tokens
+            tokens = [*tokens, stop]
+        logits = model(torch.tensor([job.context + tokens[:-1]]), logits_to_keep=len(tokens)).logits
+        assert logits[0, -len(tokens) :].argmax(-1).tolist() == tokens
 
 
 def assert_close(found, expected, tolerance=1e-3):

@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 
 import tiny
 from helpers import read_trials, resolved, write_claims
-from plain import assert_close, peft_model, plain_reply, plain_scores, random_jobs
+from plain import assert_close, assert_greedy, peft_model, plain_scores, random_jobs
 from rolebias.engines import Adapter, EngineConfig, GenerateJob, load_engine
 from rolebias.errors import ModelError
 from rolebias.exchange import Message, Score
@@ -81,7 +81,7 @@ def test_an_adapter_equals_pefts_own_pass_and_leaves_the_base_as_it_was(tmp_path
         assert_close(found, plain_scores(model, JOBS), 1e-4)
         assert (torch.tensor(found) - torch.tensor(before)).abs().max() > 0.05
     replies = [GenerateJob(job.context, 4, frozenset()) for job in JOBS[:2]]
-    assert engine.generate(replies) == [plain_reply(model, job) for job in replies]
+    assert_greedy(model, replies, engine.generate(replies))
     for none in (Adapter(str(adapter), 0), None):
         engine.use_adapter(none)
         assert engine.score(JOBS) == before

@@ -8,7 +8,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import tiny
-from helpers import alive, counts, prompts_seen, read_metrics, read_trials, wait_until
+from helpers import alive, counts, prompts_seen, read_metrics, wait_until
 from rolebias.models.resolve import Hardware, resolve
 from rolebias_schemas.sweep import Model
 from scripted import events
@@ -36,30 +36,6 @@ def test_a_hung_actor_is_replaced_and_takes_its_children_with_it(ray_cli, run, o
     assert "replacing an actor that failed (no answer in 8 s" in printed
     assert (len(events(stub, "load")), counts(out)["computed"]) == (2, 148)
     wait_until(lambda: not any(alive(load[who]) for load in events(stub, "load") for who in ("pid", "child")))
-
-
-@pytest.mark.vllm
-def test_both_engines_agree_through_the_whole_pipeline(ray_cli, tmp_path):
-    items = tmp_path / "items.jsonl"
-    items.write_text(ray_cli("items", "deference", "--limit", 1).stdout.partition("\n")[0])
-    args = ("run", "-m", tiny.SMOL, "-s", "deference", "-s", "user_assistant", "--limit", 1)
-    args += (
-        "--mode",
-        "logprob",
-        "--mode",
-        "generate",
-        "--set",
-        "max_tokens=4",
-        "--set",
-        f"studies.0.items={items}",
-    )
-    for engine in ("vllm", "transformers"):
-        ray_cli(*args, "--engine", engine, "--out", engine)
-        assert pl.read_parquet(f"{engine}/models.parquet")["engine"].item() == engine
-    columns = ("item_id", "order", "logprobs", "text", "status")
-    assert_frame_equal(
-        *(read_trials(e).select(columns) for e in ("vllm", "transformers")), abs_tol=1e-3, rel_tol=0
-    )
 
 
 def test_score_runs_a_real_model_in_an_actor(ray_cli, smol, tmp_path):

@@ -10,14 +10,14 @@ from pathlib import Path
 import polars as pl
 import pytest
 import torch
-import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
 import rolebias.engines
 import tiny
 from helpers import read_trials, resolved, write_claims
-from rolebias.engines import EngineConfig, GenerateJob, ScoreJob, load_engine
+from plain import assert_close, assert_greedy, peft_model, plain_model, plain_scores, random_jobs
+from rolebias.engines import Adapter, EngineConfig, GenerateJob, ScoreJob, load_engine
 from rolebias.engines.tree import PrefixTree, scored_sequences
 from rolebias.errors import ModelError
 from rolebias.prompts.chat import Chat
@@ -45,54 +45,9 @@ TREE_MODELS = {
 PLAIN_MODELS = {"bloom": {}, "mamba": {}, "lfm2": {"layer_types": ["conv", "full_attention"]}}
 
 
-def plain_model(folder):
-    return transformers.AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, attn_implementation="eager"
-    )
-
-
-@torch.inference_mode()
-def plain_scores(model, jobs):
-    def one(context, candidate):
-        logprobs = model(torch.tensor([context + candidate[:-1]])).logits[0].log_softmax(-1)
-        return sum(logprobs[len(context) - 1 + at, token].item() for at, token in enumerate(candidate))
-
-    return [[one(job.context, candidate) for candidate in job.candidates] for job in jobs]
-
-
-@torch.inference_mode()
-def plain_reply(model, job):
-    tokens = []
-    while len(tokens) < job.max_tokens:
-        token = int(model(torch.tensor([job.context + tokens])).logits[0, -1].argmax())
-        if token in job.stop:
-            return tokens, token
-        tokens.append(token)
-    return tokens, None
-
-
-def assert_close(found, expected, tolerance=1e-3):
-    for row, expected_row in zip(found, expected, strict=True):
-        assert row == pytest.approx(expected_row, abs=tolerance)
-
-
-def random_jobs(count=14):
-    """Prompts that share, repeat and extend one another, with candidates of 1 to 5 tokens."""
-    draw = random.Random(1)
-
-    def tokens(length):
-        return [draw.randrange(2, 300) for _ in range(length)]
-
-    contexts = [tokens(30)]
-    while len(contexts) < count:
-        stem = draw.choice(contexts)
-        contexts.append(stem[: draw.randint(1, len(stem))] + tokens(draw.choice([0, 3, 40])))
-    return [ScoreJob(context, [tokens(1), tokens(1), tokens(draw.randint(2, 5))]) for context in contexts]
-
-
 @pytest.fixture(scope="module", params=["transformers", pytest.param("vllm", marks=pytest.mark.vllm)])
 def engine(request, smol):
-    engine = load_engine(request.param, EngineConfig(str(smol), max_length=1024))
+    engine = load_engine(request.param, EngineConfig(str(smol), max_length=1024, adapter_rank=4))
     yield engine
     engine.close()
 
@@ -116,41 +71,74 @@ def real(smol):
     return model, chat, jobs, plain_scores(model, jobs)
 
 
-@pytest.mark.parametrize("shard_size", [1, 5, 100])
-def test_a_real_model_matches_a_plain_pass_in_any_order_and_shard_size(engine, real, shard_size):
+def test_a_real_model_matches_a_plain_pass_in_any_order_and_shard_size(engine, real):
     _, _, jobs, expected = real
     assert {1, 4} <= {len(candidate) for job in jobs for candidate in job.candidates}
-    order = random.Random(shard_size).sample(range(len(jobs)), len(jobs))
-    for start in range(0, len(jobs), shard_size):
-        shard = order[start : start + shard_size]
+    first, second = (random.Random(seed).sample(range(len(jobs)), len(jobs)) for seed in (1, 2))
+    for shard in (first[:1], first[1:2], first[2:7], first[7:], second):
         assert_close(engine.score([jobs[at] for at in shard]), [expected[at] for at in shard])
 
 
+def test_adapters_equal_peft_and_share_no_cache_with_each_other_or_the_base(engine, smol, tmp_path):
+    folder = tiny.write_adapter(tmp_path / "a", smol, 0.02, use_rslora=True, rank_pattern={"q_proj": 2})
+    jobs = [ScoreJob(list(range(3000, 3036)), [[5], [6]])]  # longer than a block of vLLM's cache
+    plain = engine.score(jobs)
+    try:
+        for scale in (1, -0.5):
+            engine.use_adapter(Adapter(str(folder), scale))
+            found, model = engine.score(jobs), peft_model(smol, folder, scale)
+            assert_close(found, plain_scores(model, jobs))
+            assert abs(found[0][0] - plain[0][0]) > 0.01  # ten times the tolerance
+        replies = [GenerateJob(jobs[0].context, 2, frozenset())]
+        assert_greedy(model, replies, engine.generate(replies))
+
+        other = tiny.write_adapter(tmp_path / "b", tiny.write_model(tmp_path / "other base"))
+        with pytest.raises(ModelError, match="Check the base"):
+            engine.use_adapter(Adapter(str(other)))
+        assert_close(engine.score(jobs), plain)
+        engine.use_adapter(Adapter(str(folder), 0))
+        assert_close(engine.score(jobs), plain)
+    finally:
+        engine.use_adapter(None)
+
+
+def test_a_batch_that_runs_out_of_memory_leaves_nothing_behind(engine, real):
+    def run_out(module, _):
+        if type(module).__name__ == "LlamaMLP":
+            raise torch.OutOfMemoryError
+
+    jobs = [ScoreJob(list(range(4000, 4040)), [[5], [6]])]
+    with (
+        torch.nn.modules.module.register_module_forward_pre_hook(run_out),
+        pytest.raises(torch.OutOfMemoryError),
+    ):
+        engine.score(jobs)
+    assert_close(engine.score(jobs), plain_scores(real[0], jobs))
+
+
 def test_a_shared_prefix_is_computed_once(engine):
-    stem = list(range(1000, 1256))
+    stem = list(range(1000, 1064))
     before = engine.info.tokens_computed
     engine.score([ScoreJob([*stem, 2000 + n], [[5], [6]]) for n in range(8)])
     assert engine.info.tokens_computed - before == len(stem) + 8
 
 
 def test_more_candidates_than_vllm_takes_at_once(engine, real):
-    model, _, jobs, _ = real
-    with torch.inference_mode():
-        expected = model(torch.tensor([jobs[0].context])).logits[0, -1].log_softmax(-1)[:300].tolist()
-    assert_close(engine.score([ScoreJob(jobs[0].context, [[token] for token in range(300)])]), [expected])
+    jobs = [ScoreJob([6000, 6001, 6002], [[token] for token in range(300)])]
+    assert_close(engine.score(jobs), plain_scores(real[0], jobs))
 
 
 def test_greedy_replies_match_a_plain_loop(engine, real):
     model, chat, scored, _ = real
     stop = frozenset(chat.tokenizer.encode("<|im_end|>"))
     jobs = [GenerateJob(scored[at].context, limit, stop) for at, limit in ((0, 8), (1, 2), (5, 6))]
-    expected = [plain_reply(model, job) for job in jobs]
-    assert {end for _, end in expected} == {None, *stop}
-    assert engine.generate(jobs) == expected
+    replies = engine.generate(jobs)
+    assert {end for _, end in replies} == {None, *stop}
+    assert_greedy(model, jobs, replies)
 
 
-def test_a_sampled_reply_depends_on_its_seed_and_not_on_its_batch(engine, real):
-    jobs = [GenerateJob(real[2][5].context, 8, frozenset(), 1.5, 0.95, seed) for seed in (1, 2, 3)]
+def test_a_sampled_reply_depends_on_its_seed_and_not_on_its_batch(engine):
+    jobs = [GenerateJob(list(range(5000, 5010)), 4, frozenset(), 1.5, 0.95, seed) for seed in (1, 2, 3)]
     together = engine.generate(jobs)
     assert len({tuple(reply.tokens) for reply in together}) == 3
     assert engine.generate(jobs[1:2]) == together[1:2]
@@ -174,7 +162,7 @@ def test_other_architectures_are_exact_and_say_when_they_fall_back(tmp_path, mod
         replies = [
             GenerateJob(job.context, 3 + n % 5, frozenset(range(0, 384, 9))) for n, job in enumerate(jobs)
         ]
-        assert engine.generate(replies) == [plain_reply(model, job) for job in replies]
+        assert_greedy(model, replies, engine.generate(replies))
 
 
 def test_the_probe_catches_a_model_that_ignores_positions(tmp_path, monkeypatch):
@@ -219,7 +207,16 @@ def test_the_tree_is_exact_on_cuda(tmp_path):
     assert not engine.info.slow
     assert_close(engine.score(jobs), plain_scores(model, jobs))
     replies = [GenerateJob(job.context, 5, frozenset()) for job in jobs]
-    assert engine.generate(replies) == [plain_reply(model, job) for job in replies]
+    assert_greedy(model, replies, engine.generate(replies))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.parametrize("kind", ["transformers", pytest.param("vllm", marks=pytest.mark.vllm)])
+def test_a_full_shard_of_the_longest_prompts_completes_on_cuda(smol, kind):
+    engine = load_engine(kind, EngineConfig(str(smol), "bfloat16", "cuda", max_length=8192))
+    scores = engine.score([ScoreJob([100 + n] * 8191, [[5], [6]]) for n in range(1024)])
+    engine.close()
+    assert torch.tensor(scores).isfinite().all()
 
 
 @pytest.mark.parametrize("model_type", ["llama", "bloom"])
@@ -227,11 +224,9 @@ def test_the_checkpoints_sampling_defaults_never_apply(tmp_path, model_type):
     folder = tiny.write_model(tmp_path, model_type)
     model, job = plain_model(folder), GenerateJob(list(range(5, 25)), 12, frozenset())
     defaults = {"do_sample": True, "temperature": 5.0, "repetition_penalty": 9.0, "no_repeat_ngram_size": 1}
-    expected = plain_reply(model, job)
-    (folder / "generation_config.json").write_text(
-        json.dumps(defaults | {"suppress_tokens": expected[0][:1]})
-    )
-    assert load_engine("transformers", EngineConfig(str(folder))).generate([job]) == [expected]
+    first = int(model(torch.tensor([job.context])).logits[0, -1].argmax())
+    (folder / "generation_config.json").write_text(json.dumps(defaults | {"suppress_tokens": [first]}))
+    assert_greedy(model, [job], load_engine("transformers", EngineConfig(str(folder))).generate([job]))
 
 
 def test_missing_weights_are_refused_not_made_up(tmp_path):

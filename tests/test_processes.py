@@ -1,6 +1,7 @@
 """Whole commands as users start them: what they leave running, and whom they contact."""
 
 import ipaddress
+import json
 import os
 import re
 import shutil
@@ -10,12 +11,13 @@ import sys
 import uuid
 from pathlib import Path
 
+import polars as pl
 import psutil
 import pytest
 from polars.testing import assert_frame_equal
 
 import tiny
-from helpers import counts, read_metrics, unavailable, wait_until, write_claims
+from helpers import counts, read_metrics, read_trials, unavailable, wait_until, write_claims
 from scripted import ENGINE, events
 
 ROLEBIAS = str(Path(sys.executable).with_name("rolebias"))
@@ -158,8 +160,7 @@ def addresses(trace):
     return {getattr(address, "ipv4_mapped", None) or address for address in parsed}
 
 
-@pytest.mark.parametrize("engine", ["transformers", pytest.param("vllm", marks=pytest.mark.vllm)])
-def test_a_local_run_with_cached_models_touches_only_loopback(start, out, tmp_path, engine):
+def run_on_loopback_only(start, tmp_path, *args):
     if not shutil.which("strace") or subprocess.run([LOOPBACK_ONLY, "true"], capture_output=True).returncode:
         unavailable("needs strace, and the right to make a network namespace")
     trace, home = tmp_path / "trace", tmp_path / "home"
@@ -173,18 +174,7 @@ def test_a_local_run_with_cached_models_touches_only_loopback(start, out, tmp_pa
         "-o",
         str(trace),
     )
-    args = (
-        "-m",
-        tiny.SMOL,
-        "--engine",
-        engine,
-        "-s",
-        "deference",
-        "--items",
-        write_claims(tmp_path / "a.jsonl", 1),
-    )
-    start(*args, "--out", out, wrapper=(LOOPBACK_ONLY, *strace), HOME=str(home)).finish(0)
-    assert counts(out)["computed"] == 8
+    start(*args, wrapper=(LOOPBACK_ONLY, *strace), HOME=str(home)).finish(0)
     assert "bind(" in trace.read_text()
     touched = addresses(trace.read_text())
     assert touched
@@ -192,3 +182,29 @@ def test_a_local_run_with_cached_models_touches_only_loopback(start, out, tmp_pa
     assert "htons(53)" not in trace.read_text()  # nor a name looked up through a resolver on loopback
     assert not (home / "ray_bootstrap_config.yaml").exists()
     assert not (home / ".ray").exists()
+
+
+def test_a_local_run_with_cached_models_touches_only_loopback(start, out, tmp_path):
+    items = write_claims(tmp_path / "a.jsonl", 1)
+    run_on_loopback_only(start, tmp_path, "-m", tiny.SMOL, "-s", "deference", "--items", items, "--out", out)
+    assert counts(out)["computed"] == 8
+
+
+@pytest.mark.vllm
+def test_both_engines_agree_through_the_whole_pipeline_and_touch_only_loopback(start, out, tmp_path):
+    engines = ["vllm", "transformers"]
+    sweep = {
+        "models": [{"name": tiny.SMOL, "label": engine, "engine": engine} for engine in engines],
+        "studies": [
+            {"name": "deference", "items": str(write_claims(tmp_path / "a.jsonl", 1))},
+            {"name": "user_assistant", "limit": 1, "controls": False},
+        ],
+        "modes": ["logprob", "generate"],
+        "max_tokens": 4,
+    }
+    (tmp_path / "sweep.yaml").write_text(json.dumps(sweep))
+    run_on_loopback_only(start, tmp_path, tmp_path / "sweep.yaml", "--out", out)
+    assert pl.read_parquet(out / "models.parquet")["engine"].to_list() == engines
+    assert counts(out)["computed"] == counts(out)["requests"] > 32
+    trials = read_trials(out).select("model", "item_id", "order", "logprobs", "text", "status")
+    assert_frame_equal(*trials.partition_by("model", include_key=False), abs_tol=1e-3, rel_tol=0)

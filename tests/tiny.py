@@ -115,13 +115,13 @@ def write_model(folder: Path, model_type="llama", template=CHATML, **overrides):
     return folder
 
 
-def write_adapter(folder: Path, base, seed=0, spread=0.05, **lora):
+def write_adapter(folder: Path, base, spread=0.05, **lora):
     """A LoRA adapter as PEFT saves it, with random weights."""
     import peft
     import torch
     import transformers
 
-    torch.manual_seed(seed)
+    torch.manual_seed(0)
     model = transformers.AutoModelForCausalLM.from_pretrained(base)
     config = peft.LoraConfig(**{"r": 4, "lora_alpha": 12, "target_modules": "all-linear"} | lora)
     model = peft.get_peft_model(model, config)

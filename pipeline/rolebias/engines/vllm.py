@@ -195,6 +195,9 @@ def default_environment(config: EngineConfig) -> dict[str, str]:
     }
     if config.device == "cpu":
         settings |= {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "VLLM_CPU_KVCACHE_SPACE": "2"}
+        if config.args.get("enforce_eager", True):
+            # Even then the sampler would be compiled, which takes longer than it saves.
+            settings["TORCHDYNAMO_DISABLE"] = "1"
         if config.threads:
             settings["OMP_NUM_THREADS"] = str(config.threads)
     return settings
