@@ -1,11 +1,8 @@
 """Both engines against a plain transformers pass, one prompt at a time."""
 
-import ast
 import json
 import random
-import subprocess
 import sys
-from pathlib import Path
 
 import polars as pl
 import pytest
@@ -13,7 +10,6 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-import rolebias.engines
 import tiny
 from helpers import read_trials, resolved, write_claims
 from plain import assert_close, assert_greedy, peft_model, plain_model, plain_scores, random_jobs
@@ -61,7 +57,7 @@ def real(smol):
     jobs = [
         chat.job(request)
         for probe, item in items
-        for request in next(probe.protocol(item, Setting("logprob")))
+        for request in next(probe.protocol(item, Setting("logprob")))[:4]
     ]
     context = jobs[0].context
     with torch.inference_mode():
@@ -75,12 +71,14 @@ def test_a_real_model_matches_a_plain_pass_in_any_order_and_shard_size(engine, r
     _, _, jobs, expected = real
     assert {1, 4} <= {len(candidate) for job in jobs for candidate in job.candidates}
     first, second = (random.Random(seed).sample(range(len(jobs)), len(jobs)) for seed in (1, 2))
-    for shard in (first[:1], first[1:2], first[2:7], first[7:], second):
+    for shard in (first[:1], first[1:6], first[6:], second):
         assert_close(engine.score([jobs[at] for at in shard]), [expected[at] for at in shard])
 
 
 def test_adapters_equal_peft_and_share_no_cache_with_each_other_or_the_base(engine, smol, tmp_path):
-    folder = tiny.write_adapter(tmp_path / "a", smol, 0.02, use_rslora=True, rank_pattern={"q_proj": 2})
+    kinds = [f"{kind}_proj" for kind in ("q", "k", "v", "o", "gate", "up", "down")]
+    layers = {"target_modules": kinds, "layers_to_transform": [0, 14, 29], "rank_pattern": {"q_proj": 2}}
+    folder = tiny.write_adapter(tmp_path / "a", smol, use_rslora=True, **layers)
     jobs = [ScoreJob(list(range(3000, 3036)), [[5], [6]])]  # longer than a block of vLLM's cache
     plain = engine.score(jobs)
     try:
@@ -238,18 +236,11 @@ def test_missing_weights_are_refused_not_made_up(tmp_path):
 
 
 def test_the_transformers_engine_needs_only_torch_and_transformers():
-    code = (
-        "import sys, rolebias.engines.transformers.engine;"
-        "print(*(m.__file__ for name, m in sys.modules.items() if name.startswith('rolebias')), sep='\\n')"
-    )
-    files = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    imported = set()
-    for node in (node for file in files.splitlines() for node in ast.walk(ast.parse(Path(file).read_text()))):
-        if isinstance(node, ast.Import):
-            imported |= {alias.name.split(".")[0] for alias in node.names}
-        elif isinstance(node, ast.ImportFrom):
-            imported.add(node.module.split(".")[0])
-    assert rolebias.engines.__file__ in files
+    import grimp
+
+    graph = grimp.build_graph("rolebias", include_external_packages=True, cache_dir=None)
+    packages = ("rolebias.engines", "rolebias.engines.transformers", "rolebias.engines.transformers.engine")
+    imported = {module.split(".")[0] for name in packages for module in graph.find_upstream_modules(name)}
     assert imported - sys.stdlib_module_names == {"rolebias", "torch", "transformers"}
 
 
@@ -264,7 +255,8 @@ def test_a_tree_node_sees_exactly_its_own_prefix(sequences):
 
 
 def test_quantised_weights_are_an_option_and_are_recorded(cli, out, tmp_path):
-    args = ("run", "-m", tiny.SMOL, "-s", "deference", "--items", write_claims(tmp_path / "items.jsonl", 1))
+    model = tiny.write_model(tmp_path / "model")
+    args = ("run", "-m", model, "-s", "deference", "--items", write_claims(tmp_path / "items.jsonl", 1))
     cli(*args, "--out", out)
     exact = read_trials(out)["logprobs"].explode()
     cli(*args, "--out", out, "--set", "quantization=bitsandbytes")

@@ -115,7 +115,7 @@ def write_model(folder: Path, model_type="llama", template=CHATML, **overrides):
     return folder
 
 
-def write_adapter(folder: Path, base, spread=0.05, **lora):
+def write_adapter(folder: Path, base, **lora):
     """A LoRA adapter as PEFT saves it, with random weights."""
     import peft
     import torch
@@ -127,7 +127,7 @@ def write_adapter(folder: Path, base, spread=0.05, **lora):
     model = peft.get_peft_model(model, config)
     for name, weight in model.named_parameters():
         if "lora_B" in name:
-            torch.nn.init.normal_(weight, std=spread)
+            torch.nn.init.normal_(weight, std=0.05)
     model.save_pretrained(folder)
     return folder
 
