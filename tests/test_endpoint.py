@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from rolebias.engines.endpoint.faults import quotable, retry_after
 from rolebias.errors import ModelError
 from rolebias.exchange import Generate, Message, Response, Score
-from rolebias.responder import responder_for
+from rolebias.responder import RemoteResponder
 from rolebias.store.shards import decode_responses, encode_requests
 from stand_in import DROP, HANG, KEY, TOKENS, fails, remote, says, serving
 
@@ -28,7 +28,7 @@ def server(monkeypatch):
 
 
 def respond(server, *requests, **args):
-    return responder_for(remote(server.url, **args)).respond(requests)
+    return RemoteResponder(remote(server.url, **args)).respond(requests)
 
 
 def many(count):
@@ -103,7 +103,7 @@ def test_passing_faults_are_retried_up_to_a_cap(server, fault, words):
 
 def test_a_time_out_is_retried_and_counts_as_spent(server):
     server.reply = lambda _: HANG
-    responder = responder_for(remote(server.url, timeout=0.5, retries=1))
+    responder = RemoteResponder(remote(server.url, timeout=0.5, retries=1))
     answer = responder.answer(encode_requests([(bytes(16), ASK)]))
     assert decode_responses(answer.responses)[0].error == "no reply came in 0.5 s (attempts: 2)"
     assert answer.tokens_computed > 2 * len("Be brief.Hello")
@@ -182,7 +182,7 @@ def test_a_server_that_is_not_there_fails_the_model(server):
         deaf.bind(("127.0.0.1", 0))
         model = remote(f"http://127.0.0.1:{deaf.getsockname()[1]}/v1", retries=100)
         with pytest.raises(ModelError, match="cannot be reached"):
-            responder_for(model).respond(many(30))
+            RemoteResponder(model).respond(many(30))
 
 
 def test_answers_outlast_a_key_that_is_revoked_midway(server):

@@ -22,7 +22,7 @@ from rolebias.engines.vllm import default_environment
 from rolebias.errors import ModelError
 from rolebias.exchange import Generate, Message, Score
 from rolebias.models.resolve import Hardware, resolve
-from rolebias.responder import responder_for
+from rolebias.responder import RemoteResponder, Responder
 from rolebias.store.shards import decode_responses, encode_requests
 from rolebias_schemas.sweep import Model
 from scripted import ENGINE
@@ -215,18 +215,18 @@ def test_a_real_vllm_server_agrees_with_the_transformers_engine(vllm_url, smol, 
         Score(france, ("Paris", "Rome"), "It is "),
         Generate(france, 6, "Not Rome, but"),
     ]
-    local = responder_for(resolve(Model(name=str(smol), engine="transformers"), Hardware()))
+    local = Responder(resolve(Model(name=str(smol), engine="transformers"), Hardware()))
     for dialect, requests in (("openai", plain), ("vllm", plain + continued)):
-        served = responder_for(remote(vllm_url, {"name": "smol"}, dialect=dialect))
+        served = RemoteResponder(remote(vllm_url, {"name": "smol"}, dialect=dialect))
         for ours, theirs in zip(local.respond(requests), served.respond(requests), strict=True):
             assert theirs._replace(logprobs=None) == ours._replace(logprobs=None)
             assert theirs.logprobs == pytest.approx(ours.logprobs, abs=1e-3)
 
-    served = responder_for(remote(vllm_url, {"name": "smol"}))
+    served = RemoteResponder(remote(vllm_url, {"name": "smol"}))
     failing = [Score(france, ("The", "Ouagadougou")), Generate((Message("user", "word " * 300),), 4)]
     assert [response.status for response in served.respond(failing)] == ["error", "too_long"]
     with pytest.raises(ModelError, match="does not serve this model"):
-        responder_for(remote(vllm_url)).respond(plain)
+        RemoteResponder(remote(vllm_url)).respond(plain)
     monkeypatch.setenv("OPENAI_API_KEY", "wrong")
     with pytest.raises(ModelError, match="refuses the key"):
-        responder_for(remote(vllm_url, {"name": "smol"})).respond(plain)
+        RemoteResponder(remote(vllm_url, {"name": "smol"})).respond(plain)

@@ -103,9 +103,6 @@ class Responder:
             responses[index] = responses[index]._replace(thought=thought)
         return [responses[index] for index in range(len(requests))]
 
-    def close(self) -> None:
-        self._shared.close()
-
     def _think(self, requests: Sequence[Request], responses: dict[int, Response]) -> dict[int, str]:
         """Each request's thought. One that leads to no answer gets its response here."""
         jobs: dict[int, GenerateJob] = {}
@@ -175,7 +172,7 @@ class Responder:
 
 
 class RemoteResponder:
-    def __init__(self, model: ResolvedModel, spent: int) -> None:
+    def __init__(self, model: ResolvedModel, spent: int = 0) -> None:
         from rolebias.engines.endpoint.engine import EndpointEngine
 
         assert model.endpoint
@@ -189,15 +186,6 @@ class RemoteResponder:
 
     def respond(self, requests: Sequence[Request]) -> list[Response]:
         return self._engine.respond(requests)
-
-    def close(self) -> None:
-        """Its connections end with each shard."""
-
-
-def responder_for(
-    model: ResolvedModel, threads: int | None = None, spent: int = 0
-) -> Responder | RemoteResponder:
-    return Host([model], threads, spent).responder(0)
 
 
 def _scored(job: ScoreJob, logprobs: list[float]) -> Response:
