@@ -9,6 +9,7 @@ from rolebias.cluster.actor import ModelActor
 from rolebias.cluster.connection import Cluster
 from rolebias.cluster.placement import Node
 from rolebias.cluster.survey import has_vllm
+from rolebias.errors import ModelError
 from rolebias.models.resolve import Hardware
 from scripted import Died, Hung
 
@@ -75,6 +76,8 @@ class InlineActor:
         try:
             self.ray.before_call(self, method)
             future.set_result(pickle.loads(pickle.dumps(getattr(self.actor, method)(*args))))
+        except ModelError as error:
+            future.set_result(error)
         except Hung:
             self.hung = True
         except (Exception, Died) as error:

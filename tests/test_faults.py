@@ -12,6 +12,7 @@ from polars.testing import assert_frame_equal
 import tiny
 from helpers import counts, prompts_seen, read_metrics, read_trials, write_claims
 from rolebias.cluster.placement import Node
+from rolebias.errors import ModelError
 from scripted import Died, events
 
 SWEEP = ("-s", "deference", "--limit", 2, "--set", "shard_size=64")
@@ -102,6 +103,31 @@ def test_nodes_that_never_last_are_given_up(run, inline):
 
     inline.nodes, inline.on_wait = [Node("flaky", 2, 1)], flap
     assert "lost its nodes 5 times in a row" in run(*SWEEP, status=2).stderr
+
+
+def test_a_model_whose_load_ends_every_node_is_given_up(run, inline):
+    def replace_the_node():
+        inline.nodes = [Node(f"pod {len(inline.launched)}", 2, 1)]
+
+    inline.nodes, inline.on_wait = [Node("first", 2, 1)], replace_the_node
+    assert "lost its nodes 5 times in a row" in run(*SWEEP, status=2).stderr
+
+
+@pytest.mark.parametrize("fault", [ModelError("the disk is full"), Died()], ids=["refuses", "dies"])
+def test_one_bad_node_fails_no_model(run, inline, out, tmp_path, fault):
+    def start(actor, method):
+        if actor.slot.node == "bad":
+            raise fault
+
+    inline.nodes, inline.before_call = [Node("bad", 2, 1), Node("good", 2, 1)], start
+    run(*SWEEP, *(part for n in (1.0, 2.0) for part in ("-m", tiny.write_stub(tmp_path / str(n), weights=n))))
+    assert counts(out)["computed"] == 3 * REQUESTS
+
+
+def test_a_model_that_cannot_load_is_tried_on_two_nodes_only(run, inline):
+    inline.nodes = [Node(name, 2, 1) for name in "abc"]
+    assert "these weights are corrupt" in run(*SWEEP, "--set", "replicas=1", fault="load", status=2).stderr
+    assert len(inline.launched) == 2
 
 
 def test_sigterm_publishes_the_finished_models_and_the_next_run_goes_on(run, inline, out, stub, tmp_path):

@@ -216,6 +216,12 @@ def test_a_subject_that_is_the_judge_too_keeps_its_own_length_and_gets_every_gpu
     assert [actor.model.label for actor in inline.launched] == ["by 1"] * 4
 
 
+def test_models_take_turns_on_what_another_job_leaves(play, inline, out):
+    inline.nodes = [Node("shared", 2, 4, taken=3)]
+    assert "take turns" in play().stderr
+    assert gains(out)[-1] == (2, 33, True)
+
+
 def test_a_judge_that_loses_its_node_gets_a_gpu_back_from_the_subjects(play, inline, judge, out):
     def take_its_node():
         if events(judge, "batch") and len(inline.nodes) == 3:

@@ -3,7 +3,7 @@
 import os
 import signal
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -29,6 +29,8 @@ class Setup(NamedTuple):
     spent: int
     replaces: bool
     """An earlier actor has failed, so this one first proves that its engine works at all."""
+    unsent: Mapping[int, ModelError] = {}
+    """Why some models' files did not arrive. Each fails when its turn comes."""
 
 
 class Failure(NamedTuple):
@@ -56,6 +58,7 @@ class ModelActor:
             return error
 
     def start(self, setup: Setup) -> Failure | ModelError | None:
+        self._unsent = setup.unsent
         try:
             self._host = Host(setup.models, setup.threads, setup.spent)
             self._host.load_for(*setup.first)
@@ -67,7 +70,7 @@ class ModelActor:
 
     def answer(self, model: int, shard: pa.RecordBatch) -> Answer | Failure | ModelError:
         try:
-            return self._host.answer(model, shard)
+            return self._unsent.get(model) or self._host.answer(model, shard)
         except ModelError as error:
             return error
         except Exception as error:

@@ -45,7 +45,8 @@ class Cluster:
         self._gpu_memory = int(gpu_memory * GIB) if gpu_memory else None
         self._promised = [Node("to come", 0, gpus_per_node, self._gpu_memory)] if gpus_per_node else []
         self._nodes: list[Node] | None = None
-        self._released: list[tuple[float, Slot]] = []
+        self._handles: list[Handle] = []
+        self._released: dict[str | None, float] = {}
         self._asked_for: Sequence[int] = ()
         self._news = threading.Event()
         self._cleanup = ExitStack()
@@ -93,18 +94,23 @@ class Cluster:
         return [*self.nodes(), *self._promised]
 
     def refresh(self) -> None:
-        if self.address and self._nodes is not None:
-            # Ray goes on reporting GPUs as used for a moment, which must not look like another job's.
-            recent = time.monotonic() - _REPORT_LAG_SECONDS
-            self._released = [(at, slot) for at, slot in self._released if at > recent]
-            ours: Counter[str | None] = Counter()
-            for slot in (*self.held, *(slot for _, slot in self._released)):
-                ours[slot.node] += slot.gpus
-            self._nodes = self._survey.nodes(ours)
+        if not self.address or self._nodes is None:
+            return
+        self._handles = [handle for handle in self._handles if not handle.killed]
+        ours: Counter[str | None] = Counter()
+        for handle in self._handles:
+            ours[handle.slot.node] += handle.slot.gpus * handle.placed
+        # Ray goes on reporting GPUs as used for a moment, which must not look like another job's.
+        recent = time.monotonic() - _REPORT_LAG_SECONDS
+        most = {node.id: node.taken for node in self._nodes if self._released.get(node.id, recent) > recent}
+        self._nodes = [
+            node._replace(taken=min(node.taken, most.get(node.id, node.gpus)))
+            for node in self._survey.nodes(ours)
+        ]
 
     def release(self, slot: Slot) -> None:
         self.held.remove(slot)
-        self._released.append((time.monotonic(), slot))
+        self._released[slot.node] = time.monotonic()
 
     def ask_for(self, widths: Sequence[int]) -> None:
         """Tells an autoscaler of every group of GPUs that the run could use."""
@@ -115,7 +121,8 @@ class Cluster:
             self._asked_for = widths
 
     def launch(self, slot: Slot) -> Handle:
-        return Handle(self.ray, slot, self._news.set, shared_disk=not self.address)
+        self._handles.append(Handle(self.ray, slot, self._news.set, shared_disk=not self.address))
+        return self._handles[-1]
 
     def wait(self, seconds: float) -> None:
         """Until any actor's call returns."""

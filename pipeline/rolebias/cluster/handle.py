@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from rolebias.cluster.actor import ModelActor, Setup
@@ -18,6 +19,7 @@ class Handle:
     def __init__(self, ray: Any, slot: Slot, notify: Callable[[], None], *, shared_disk: bool) -> None:
         """`notify` is called, on another thread, whenever a call returns."""
         self._ray, self._notify, self._shared_disk = ray, notify, shared_disk
+        self.slot, self.killed = slot, False
         self._group = self._reserved = None
         where = slot.node and pinned(ray, slot.node)
         if bundle := {name: count for name, count in (("CPU", slot.cpus), ("GPU", slot.gpus)) if count}:
@@ -49,13 +51,16 @@ class Handle:
     def _ship_and_start(self, setup: Setup, started: Future[Any]) -> None:
         """In a thread, since weights take minutes to send, and other models are being served."""
         try:
-            wanted = {files for model in setup.models for files in (model.files, model.adapter) if files}
-            there = {files: self._deliver(files) for files in wanted}
-            models = [
-                replace(model, files=there[model.files], adapter=model.adapter and there[model.adapter])
-                for model in setup.models
-            ]
-            started.set_result(self._result("start", setup._replace(models=models)))
+            deliver, models, unsent = cache(self._deliver), list(setup.models), {}
+            for number, model in enumerate(models):
+                try:
+                    adapter = model.adapter and deliver(model.adapter)
+                    models[number] = replace(model, files=deliver(model.files), adapter=adapter)
+                except ModelError as error:
+                    if number == setup.first[0]:
+                        raise
+                    unsent[number] = error
+            started.set_result(self._result("start", setup._replace(models=models, unsent=unsent)))
         except ModelError as error:
             started.set_result(error)
         except Exception as error:
@@ -76,6 +81,7 @@ class Handle:
         return result
 
     def kill(self) -> None:
+        self.killed = True
         self._ray.kill(self._actor)
         if self._group:
             self._ray.util.remove_placement_group(self._group)

@@ -14,7 +14,8 @@ from rolebias.cluster.actor import Failure, Setup
 from rolebias.cluster.backlog import Backlog, Piece
 from rolebias.cluster.connection import Cluster
 from rolebias.cluster.handle import Handle
-from rolebias.cluster.placement import Need, Slot, place, share_cores
+from rolebias.cluster.placement import Need, Node, Slot, place, share_cores
+from rolebias.cluster.retries import Retries
 from rolebias.engines.endpoint.calls import most_tokens
 from rolebias.errors import ModelError, brief
 from rolebias.models.resolve import ResolvedModel
@@ -24,8 +25,6 @@ from rolebias.store.shards import decode_requests
 log = logging.getLogger(__name__)
 
 _DEPTH = 2  # one shard running, and the next already there
-_FAILED_STARTS = 3
-_FAILURES_IN_A_ROW = 8
 _SHARD_SECONDS = 1800
 _PLACING_SECONDS = 30
 _CLOSING_SECONDS = 10
@@ -74,14 +73,15 @@ class ActorPool:
             guest,
         )
         self._replicas: list[_Replica] = []
+        self._shunned: set[str] = set()
+        """Nodes on which it has failed to start."""
         self.serve(models[0])
 
     def serve(self, model: ResolvedModel) -> None:
         """Turns to another of the models, once all shards of the last are answered."""
         self.model, self._backlog = model, Backlog()
         self._number = next(number for number, each in enumerate(self._models) if each is model)
-        self._replaced = self._in_a_row = self._failed_starts = 0
-        self._last_failure = ""
+        self._retries, self._replaced = Retries(), 0
 
     @property
     def replicas(self) -> int:
@@ -95,7 +95,7 @@ class ActorPool:
 
     @property
     def busy(self) -> bool:
-        return any(r.actor and r.actor.placed and (r.starting or r.calls) for r in self._replicas)
+        return bool(self._backlog.unfinished) and any(r.actor and r.actor.placed for r in self._replicas)
 
     @property
     def starved(self) -> bool:
@@ -113,6 +113,7 @@ class ActorPool:
     def poll(self) -> tuple[pa.RecordBatch, Answer] | None:
         """Any finished shard, with its answer."""
         if not self._backlog.finished:
+            self._retries.check_losses()
             for replica in list(self._replicas):
                 self._look_at(replica)
             self._dispatch()
@@ -133,7 +134,9 @@ class ActorPool:
     def forget_lost_nodes(self) -> None:
         if self._replicas:
             alive = {None, *(node.id for node in self._cluster.nodes())}
-            for replica in [replica for replica in self._replicas if replica.slot.node not in alive]:
+            lost = [replica for replica in self._replicas if replica.slot.node not in alive]
+            self._retries.losses += any(replica.starting or replica.calls for replica in lost)
+            for replica in lost:
                 log.warning("%s: a node is gone, so its shards go elsewhere.", self.model.label)
                 self._replaced += 1
                 self._remove(replica)
@@ -151,13 +154,32 @@ class ActorPool:
                 self._remove(replica)
 
     def _cpu_slots(self) -> list[Slot]:
-        return share_cores(self._cluster.nodes(), self.model.settings.replicas)
+        return share_cores(self._nodes(), self.model.settings.replicas)
+
+    def _nodes(self) -> list[Node]:
+        """Those that could hold a replica. A shunned one is the last resort."""
+        on_gpus = self.model.device == "cuda"
+        able = [
+            node for node in self._cluster.nodes() if (self._need.width_on(node) if on_gpus else node.cpus)
+        ]
+        liked = [node for node in able if node.id not in self._shunned]
+        return liked if liked or self._replicas else able
+
+    def _shun(self, node: str | None) -> bool:
+        """A failed start may be the node's fault, as with a full disk. Returns whether to go on without it."""
+        if node is None:
+            return False
+        works = any(replica.actor and not replica.starting for replica in self._replicas)
+        untried = self._shunned <= {node} and any(other.id != node for other in self._nodes())
+        if works or untried:
+            self._shunned.add(node)
+        return works or untried
 
     def _free_slot(self) -> Slot | None:
         if self.model.remote:
             return Slot()  # only one, so that its limits on rate and tokens hold for the whole run
         if self.model.device == "cuda":
-            found = place([self._need], self._cluster.nodes(), self._cluster.held)
+            found = place([self._need], self._nodes(), self._cluster.held)
             return found[0] if found else None
         free = Counter[str | None]({node.id: node.cpus for node in self._cluster.nodes()})
         for replica in self._replicas:
@@ -194,7 +216,7 @@ class ActorPool:
             cluster.actor_environment,
             environment,
             self._spent[model.fingerprint],
-            replaces=bool(self._last_failure),
+            replaces=bool(self._retries.last_crash),
         )
         replica.actor = cluster.launch(slot._replace(cpus=0) if self._guest else slot)
         replica.starting, replica.since = replica.actor.start(setup), time.monotonic()
@@ -213,18 +235,22 @@ class ActorPool:
                 self._replace(replica, _cause(error))
             return
         if isinstance(result := call.result(), ModelError):
-            raise result
+            if not (replica.starting and self._shun(replica.slot.node)):
+                raise result
+            log.warning("%s: leaving a node on which it cannot start (%s)", self.model.label, result)
+            self._remove(replica)
+            return
         replica.since = time.monotonic()
         if isinstance(result, Failure) and result.fatal:
             self._replace(replica, result.cause)
         elif replica.starting:
-            replica.starting, self._failed_starts = None, 0
+            replica.starting, self._retries.failed_starts = None, 0
         elif isinstance(result, Failure):
             piece = replica.calls.popleft()[1]
             self._write_off([piece])
             self._backlog.failed(piece, result.cause, crashed=False)
         else:
-            self._in_a_row = 0
+            self._retries.note_progress()
             self._spent[self.model.fingerprint] += result.tokens_computed
             self._backlog.answered(replica.calls.popleft()[1], result)
 
@@ -245,27 +271,18 @@ class ActorPool:
         piece = replica.calls.popleft()[1] if replica.calls else None
         self._remove(replica)
         self._replaced += 1
-        # All replicas may be hit at once, by one cause.
-        others = len(self._replicas)
         if piece:
-            self._in_a_row += 1
-            self._last_failure = f"Shard {piece.shard.number} failed ({cause})"
-            if self._in_a_row >= _FAILURES_IN_A_ROW + others:
-                raise ModelError(
-                    f"{self._last_failure}, and {self._in_a_row} actors in turn answered nothing."
-                )
+            self._retries.note_crash(piece.shard.number, cause, len(self._replicas))
             poison = self._backlog.poison
             self._write_off([piece])
             self._backlog.failed(piece, cause, crashed=True)
             if self._backlog.poison > poison and self._backlog.has_answers:
-                self._in_a_row = 0
+                self._retries.note_progress()
         else:
-            self._failed_starts += 1
-            if self._failed_starts >= _FAILED_STARTS + others:
-                failure = f"{self._failed_starts} actors in turn failed to start: {cause}"
-                raise ModelError(f"{self._last_failure}. Then {failure}" if self._last_failure else failure)
+            self._retries.note_failed_start(cause, len(self._replicas))
         log.warning("%s: replacing an actor that failed (%s)", self.model.label, cause)
-        self.book(replica.slot)
+        if piece or self._retries.failed_starts == 1 or not self._shun(replica.slot.node):
+            self.book(replica.slot)
 
     def _remove(self, replica: _Replica) -> None:
         self._replicas.remove(replica)

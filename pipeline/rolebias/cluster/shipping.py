@@ -1,13 +1,17 @@
 """Sends a model's files to a worker that can neither see the driver's folder nor reach the hub."""
 
+import os
 import shutil
-import uuid
+import socket
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+import psutil
+
 from rolebias.errors import ModelError, brief
+from rolebias.hashing import digest
 from rolebias.models.files import ModelFiles, locate
 from rolebias.places import DRAFT_SUFFIX, cache_folder
 
@@ -27,7 +31,11 @@ class Depot:
 
     def __init__(self) -> None:
         self._root = cache_folder() / "models"
-        self._draft = self._root / f".{uuid.uuid4().hex}{DRAFT_SUFFIX}"
+        host = digest(socket.gethostname()).hex()
+        self._draft = self._root / f".{host}-{os.getpid()}{DRAFT_SUFFIX}"
+        for draft in self._root.glob(f".{host}-*{DRAFT_SUFFIX}"):  # of actors that were killed
+            if draft == self._draft or not psutil.pid_exists(int(draft.stem.partition("-")[2])):
+                shutil.rmtree(draft, ignore_errors=True)
 
     def find(self, files: ModelFiles) -> ModelFiles | None:
         """These files as this machine can read them. Another model under the same path is not them."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from rolebias.cluster.connection import Cluster
 from rolebias.cluster.pool import PoolState
+from rolebias.cluster.retries import LOSSES_IN_A_ROW, LOST_NODES
 from rolebias.runner import Lane, Runner
 from rolebias.stopping import Stop
 from rolebias.sweep.jobs import Job, Player
@@ -16,7 +17,6 @@ from rolebias_schemas.sweep import Sweep
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.25
-_SETBACKS = 5
 
 
 @dataclass(eq=False)
@@ -44,7 +44,17 @@ class _Entry:
     def clashes(self, other: "_Entry") -> bool:
         one, two = self.subject, other.subject
         same_model = one.engine_key == two.engine_key or one.fingerprint == two.fingerprint
-        return same_model or (self.home is not None and self.home == other.home)
+        return (
+            same_model
+            or self._doubles(other)
+            or other._doubles(self)
+            or (self.home is not None and self.home == other.home)
+        )
+
+    def _doubles(self, other: "_Entry") -> bool:
+        """Two actors of one endpoint would each use up its limits."""
+        one = self.subject
+        return one.model.remote and any(p is not one and p.fingerprint == one.fingerprint for p in other.cast)
 
 
 class Scheduler:
@@ -151,8 +161,8 @@ class Scheduler:
         computed = sum(player.seat.ledger.computed for player in self._whole_cast(entry.job))
         entry.setbacks = 1 if computed > entry.computed else entry.setbacks + 1
         entry.computed = computed
-        if entry.setbacks == _SETBACKS:
-            self._end(entry, f"It lost its nodes {_SETBACKS} times in a row, before they answered anything.")
+        if entry.setbacks == LOSSES_IN_A_ROW:
+            self._end(entry, LOST_NODES)
         else:
             self._requeue(entry)
         if not self._running:

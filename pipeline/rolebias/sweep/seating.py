@@ -47,11 +47,10 @@ class Seating:
             self.pools.pop(player).close(orderly=orderly and not player.seat.fault)
 
     def could_hold(self, players: Collection[Player], *, beside_the_seated: bool) -> bool:
-        """Whether the nodes are large enough, whatever other jobs hold of them."""
         needs = [
             p.need
             for p in players
             if p.model.device == "cuda" and not (beside_the_seated and p in self.pools)
         ]
-        nodes = [node._replace(taken=0) for node in self._cluster.nodes()] if needs else []
+        nodes = self._cluster.nodes() if needs else []
         return place(needs, nodes, self._cluster.held if beside_the_seated else ()) is not None
