@@ -11,6 +11,7 @@ from click.testing import CliRunner
 from hypothesis import settings
 
 import tiny
+from command import Command
 from inline import InlineRay
 from rolebias.cluster.connection import Cluster
 from rolebias_flows.cli import main
@@ -98,6 +99,21 @@ def cli(inline, request, tmp_path, monkeypatch):
 def ray_cli(cli, ray_address):
     """The same, with models in real actors."""
     return cli
+
+
+@pytest.fixture
+def start(user_environment, tmp_path):
+    commands = []
+
+    def start(*args, wrapper=(), **environment):
+        commands.append(Command(user_environment | environment, tmp_path, args, wrapper))
+        return commands[-1]
+
+    yield start
+    for command in commands:
+        for process in command.processes():
+            process.kill()
+        command.process.wait()
 
 
 @pytest.fixture

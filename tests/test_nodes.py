@@ -17,14 +17,13 @@ from benchmarks.nodes import Nodes
 from helpers import read_metrics, read_trials, unavailable, wait_until
 from rolebias_schemas.tables import TRIAL_IDENTITY
 from scripted import ENGINE
-from test_processes import start  # noqa: F401
 
 ROUNDS = int(os.environ.get("FAULT_ROUNDS", 1))
 SEED = int(os.environ.get("FAULT_SEED", 0))
 ROUND = ("actor", "actor", "node", "driver")
 
 
-def test_random_kills_change_no_table_and_leave_no_process(start, cli, user_environment, out, tmp_path):  # noqa: F811
+def test_random_kills_change_no_table_and_leave_no_process(start, cli, user_environment, out, tmp_path):
     if subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode:
         unavailable("needs the right to make a mount namespace")
     draw, shelf, hurry = random.Random(SEED), tmp_path / "models", tmp_path / "hurry"

@@ -7,8 +7,7 @@ import re
 import shutil
 import signal
 import subprocess
-import sys
-import uuid
+from contextlib import suppress
 from pathlib import Path
 
 import polars as pl
@@ -20,60 +19,16 @@ import tiny
 from helpers import counts, read_metrics, read_trials, unavailable, wait_until, write_claims
 from scripted import ENGINE, events
 
-ROLEBIAS = str(Path(sys.executable).with_name("rolebias"))
 LOOPBACK_ONLY = str(Path(__file__).with_name("loopback-only"))
 SWEEP = ("-s", "deference", "--limit", "3", "--set", "shard_size=16")
 REQUESTS = 192
-
-
-class Command:
-    """A `rolebias run`, with every process that it ever starts marked in its environment."""
-
-    def __init__(self, environment, folder, args, wrapper=()):
-        self.mark = uuid.uuid4().hex
-        self.log = folder / f"{self.mark}.log"
-        with self.log.open("w") as log:
-            self.process = subprocess.Popen(
-                [*wrapper, ROLEBIAS, "run", *map(str, args)],
-                # Ray's workers would write their titles over their environments.
-                env=environment | {"TEST_MARK": self.mark, "SPT_NOENV": "1"},
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-            )
-
-    def processes(self):
-        found = psutil.process_iter(["environ", "status"])
-        marked = [p for p in found if (p.info["environ"] or {}).get("TEST_MARK") == self.mark]
-        return [p for p in marked if p.info["status"] != psutil.STATUS_ZOMBIE]
-
-    def finish(self, status):
-        assert self.process.wait(timeout=600) == status, self.log.read_text()
-        wait_until(lambda: not self.processes(), seconds=30)
-        assert "Traceback" not in self.log.read_text()
-
-
-@pytest.fixture
-def start(user_environment, tmp_path):
-    commands = []
-
-    def start(*args, wrapper=(), **environment):
-        commands.append(Command(user_environment | environment, tmp_path, args, wrapper))
-        return commands[-1]
-
-    yield start
-    for command in commands:
-        for process in command.processes():
-            process.kill()
-        command.process.wait()
 
 
 def stored(out):
     return {path: path.read_bytes() for path in out.glob("store/responses/*/*.arrow")}
 
 
-def test_a_killed_and_then_an_interrupted_run_leave_nothing_running_and_resume(
+def test_a_killed_an_interrupted_and_a_terminated_run_leave_nothing_running_and_resume(
     start, run, stub, out, tmp_path
 ):
     args = (
@@ -104,7 +59,16 @@ def test_a_killed_and_then_an_interrupted_run_leave_nothing_running_and_resume(
     assert stored(out).items() > before.items()
     before = stored(out)
 
-    start(*args).finish(0)
+    # As Slurm and systemd do it: to every process of the job.
+    terminated = start(*args)
+    wait_until(lambda: len(stored(out)) > len(before))
+    for process in terminated.processes():
+        with suppress(psutil.NoSuchProcess):
+            process.terminate()
+    terminated.finish(143)
+    before = stored(out)
+
+    run(*SWEEP, noise=1, delay=0.5)
     assert stored(out).items() > before.items()
     assert (counts(out)["reused"], counts(out)["computed"]) == (16 * len(before), REQUESTS - 16 * len(before))
     run(*SWEEP, noise=1, out=tmp_path / "clean")
