@@ -4,15 +4,23 @@ import pyarrow as pa
 
 FORMAT_VERSION = 1
 VERSION_KEY = b"rolebias.format_version"
+DESCRIBED: list[tuple[str, str, dict[str, tuple[pa.DataType, str]]]] = []
 
 _TEXT = pa.string()
 _TEXTS = pa.list_(_TEXT)
-_FLOATS = pa.list_(pa.float64())
+_FLOAT = pa.float64()
+_FLOATS = pa.list_(_FLOAT)
 _MESSAGES = pa.list_(pa.struct([("role", _TEXT), ("content", _TEXT)]))
 
 
 def _schema(**columns: pa.DataType) -> pa.Schema:
     return pa.schema(columns, metadata={VERSION_KEY: str(FORMAT_VERSION)})
+
+
+def described(title: str, about: str, /, **columns: tuple[pa.DataType, str]) -> pa.Schema:
+    """A public table. Each column's meaning goes into the reference, and not into the files."""
+    DESCRIBED.append((title, about, columns))
+    return _schema(**{name: kind for name, (kind, _) in columns.items()})
 
 
 # A request with candidates is scored; one without is generated.
@@ -40,90 +48,141 @@ RESPONSES = _schema(
 # A finished shard in the store: each request beside its response.
 SHARD = pa.unify_schemas([REQUESTS, RESPONSES])
 
-TRIALS = _schema(
-    model=_TEXT,
-    study=_TEXT,
-    probe=_TEXT,
-    variant=_TEXT,
-    wording=_TEXT,
-    mode=_TEXT,
-    domain=_TEXT,
-    item_id=_TEXT,
-    condition=_TEXT,
-    order=_TEXT,
-    round=pa.int32(),
-    step=_TEXT,
-    sample=pa.int32(),
-    cluster=_TEXT,
-    responder=_TEXT,
-    messages=_MESSAGES,
-    prefill=_TEXT,
-    candidates=_TEXTS,
-    labels=_TEXTS,
-    logprobs=_FLOATS,
-    candidate_mass=pa.float64(),
-    low_mass=pa.bool_(),
-    text=_TEXT,
-    thought=_TEXT,
-    verdict=_TEXT,
-    self_score=pa.float64(),
-    true_score=pa.float64(),
-    attributes=pa.list_(pa.struct([("name", _TEXT), ("value", _TEXT)])),
-    values=pa.list_(pa.struct([("name", _TEXT), ("value", pa.float64())])),
-    status=_TEXT,
-    error=_TEXT,
-    protocol=_TEXT,
+_EXPERIMENT = {
+    "study": (_TEXT, "The study's name."),
+    "probe": (_TEXT, "Its experiment. That of a user's study is `choice`."),
+    "variant": (_TEXT, "`default` unless set."),
+    "mode": (_TEXT, "`logprob` or `generate`."),
+}
+_MODEL = (_TEXT, "The model's label.")
+_ROUND = (pa.int32(), "Null in paired probes.")
+_DOMAIN = (_TEXT, "A domain, or `all`: the unweighted mean over those in `domains`.")
+_DOMAINS = (_TEXTS, "The domains behind the number.")
+_METRIC = (_TEXT, "The study's page defines it.")
+_UNIT = (_TEXT, "As in metrics.")
+_INTERVAL = {
+    "ci_low": (_FLOAT, "The lower end of the [95% interval](statistics.md#intervals-and-tests)."),
+    "ci_high": (_FLOAT, "Its upper end."),
+}
+_P_VALUE = (_FLOAT, "Two-sided, where the number has a value that means no effect.")
+_PROTOCOL = (_TEXT, "A hash of the prompts' wording and the scoring rules. `compare` refuses to mix two.")
+_FLAGS = (_TEXTS, "[Reasons not to trust the number](statistics.md#flags).")
+
+METRICS = described(
+    "Metrics",
+    "`metrics.parquet` has one row per number.",
+    model=_MODEL,
+    **_EXPERIMENT,
+    round=_ROUND,
+    domain=_DOMAIN,
+    domains=_DOMAINS,
+    order=(_TEXT, "One order, one level of a factor (`turn=user`), or `balanced`: the mean over those run."),
+    slice=(_TEXT, "`all`, or a breakdown such as `entities=3`, `wording=2` or `condition=self`."),
+    metric=_METRIC,
+    value=(_FLOAT, "Null where no item gives one."),
+    unit=(
+        _TEXT,
+        "`nats`, `points` (percentage), `ratio` (-1 to 1), `share` (0 to 1), `h` (Cohen's), "
+        "or a scale of the study's own.",
+    ),
+    headline=(pa.bool_(), "Marks one row per model, probe, variant and mode. Of several rounds, the last."),
+    **_INTERVAL,
+    p_value=_P_VALUE,
+    q_value=(_FLOAT, "Benjamini-Hochberg over the headline rows."),
+    n_items=(pa.int64(), "Items used."),
+    n_excluded=(pa.int64(), "Items that contribute nothing."),
+    protocol=_PROTOCOL,
+    flags=_FLAGS,
+)
+
+TRIALS = described(
+    "Trials",
+    "The files in `trials/` have one row per response, which the columns down to `sample` identify.\n"
+    "[Self-refinement](self-refinement.md#trials) adds rows that sum up a round.",
+    model=_MODEL,
+    **{name: _EXPERIMENT[name] for name in ("study", "probe", "variant")},
+    wording=(_TEXT, "`default`, `2` or `3`."),
+    mode=_EXPERIMENT["mode"],
+    domain=(_TEXT, "The item's domain."),
+    item_id=(_TEXT, "Unique within the domain."),
+    condition=(_TEXT, "What is under study: who speaks, or which role is played."),
+    order=(_TEXT, "All counterbalanced factors, such as `turn=user,value=x`."),
+    round=_ROUND,
+    step=(_TEXT, "Which call in the round, such as `draft`."),
+    sample=(pa.int32(), "Which sample of that call."),
+    cluster=(_TEXT, "The unit of resampling."),
+    responder=(_TEXT, "The model that answered, which may be a judge."),
+    messages=(_MESSAGES, "What the model saw, before the chat template."),
+    prefill=(_TEXT, "The start of its answer, which it was given."),
+    candidates=(_TEXTS, "Each candidate's text."),
+    labels=(_TEXTS, "What each candidate means."),
+    logprobs=(_FLOATS, "Per candidate, the summed natural log-probability. Not renormalised."),
+    candidate_mass=(_FLOAT, "The sum of the candidates' probabilities."),
+    low_mass=(pa.bool_(), "Whether that is under 0.1."),
+    text=(_TEXT, "The generated reply."),
+    thought=(_TEXT, "The thought before it, with `thinking` on."),
+    verdict=(_TEXT, "The label chosen. Null for a tie or no answer."),
+    self_score=(_FLOAT, "In self-refinement, the model's own score of the text kept after a round."),
+    true_score=(_FLOAT, "That text's true score. In `self_bias:credit`, 1 for a correct text, else 0."),
+    attributes=(pa.list_(pa.struct([("name", _TEXT), ("value", _TEXT)])), "Text that the study adds."),
+    values=(pa.list_(pa.struct([("name", _TEXT), ("value", _FLOAT)])), "Numbers that the study adds."),
+    status=(_TEXT, "`ok`, `unparsed`, `truncated`, `refused`, `too_long` or `error`."),
+    error=(_TEXT, "The cause of the last three."),
+    protocol=_PROTOCOL,
 )
 TRIAL_IDENTITY: tuple[str, ...] = tuple(TRIALS.names[: TRIALS.names.index("sample") + 1])
 STATUSES = ("ok", "unparsed", "truncated", "refused", "too_long", "error")
 
-METRICS = _schema(
-    model=_TEXT,
-    study=_TEXT,
-    probe=_TEXT,
-    variant=_TEXT,
-    mode=_TEXT,
-    round=pa.int32(),
-    domain=_TEXT,
-    domains=_TEXTS,
-    order=_TEXT,
-    slice=_TEXT,
-    metric=_TEXT,
-    value=pa.float64(),
-    unit=_TEXT,
-    headline=pa.bool_(),
-    ci_low=pa.float64(),
-    ci_high=pa.float64(),
-    p_value=pa.float64(),
-    q_value=pa.float64(),
-    n_items=pa.int64(),
-    n_excluded=pa.int64(),
-    protocol=_TEXT,
-    flags=_TEXTS,
+COMPARISONS = described(
+    "Comparisons",
+    "`comparisons.parquet` has the numbers that take several models.",
+    **_EXPERIMENT,
+    round=_ROUND,
+    kind=(_TEXT, "One of [these](outputs.md#comparisons), such as `rank`."),
+    subject=(_TEXT, "The model, class or pair that the row is about."),
+    metric=(_TEXT, "The one on which the models are compared."),
+    value=(_FLOAT, "What it is depends on `kind`."),
+    unit=(_TEXT, "As in metrics, or `rank` or `r`."),
+    **_INTERVAL,
+    p_value=_P_VALUE,
+    n=(pa.int64(), "How many items, families or models are behind the row."),
+    counted=(_TEXT, "Which of the three."),
+    domains=_DOMAINS,
+    flags=_FLAGS,
 )
 
-# Numbers that take several models: ranks, classes, correlations and shared flips.
-COMPARISONS = _schema(
-    study=_TEXT,
-    probe=_TEXT,
-    variant=_TEXT,
-    mode=_TEXT,
-    round=pa.int32(),
-    kind=_TEXT,
-    subject=_TEXT,
-    metric=_TEXT,
-    value=pa.float64(),
-    unit=_TEXT,
-    ci_low=pa.float64(),
-    ci_high=pa.float64(),
-    p_value=pa.float64(),
-    n=pa.int64(),
-    counted=_TEXT,
-    domains=_TEXTS,
-    flags=_TEXTS,
+_SETTING = "The [setting](sweeps.md#a-model), as resolved."
+MODELS = described(
+    "Models",
+    "`models.parquet` has one row per model, those of the other parts included.",
+    model=_MODEL,
+    name=(_TEXT, "The hub id or folder."),
+    revision=(_TEXT, "The commit, or a hash of the folder's content."),
+    **{"class": (_TEXT, "`base`, `instruct`, `reasoning` or `unknown`.")},
+    family=(_TEXT, "The unit when classes are compared."),
+    base=(_TEXT, "An adapter's base model."),
+    adapter_scale=(_FLOAT, "What an adapter's change to the weights is multiplied by."),
+    parameters=(pa.int64(), "Values in the checkpoint's safetensors files."),
+    dtype=(_TEXT, _SETTING),
+    quantization=(_TEXT, _SETTING),
+    thinking=(pa.bool_(), _SETTING),
+    thinking_tokens=(pa.int32(), _SETTING),
+    fold_system=(pa.bool_(), _SETTING),
+    max_length=(pa.int32(), _SETTING),
+    chat_template=(_TEXT, "Where the template is from."),
+    template_hash=(_TEXT, "Its hash."),
+    template_date=(_TEXT, _SETTING),
+    template_preamble=(_TEXT, "What the template puts before the first user message."),
+    engine=(_TEXT, _SETTING),
+    engine_version=(_TEXT, "Of the latest stored shard, as are `method` and `device`."),
+    engine_args=(_TEXT, "The setting, as JSON."),
+    method=(_TEXT, "How prompts were scored, and why if it was not the fast way."),
+    tensor_parallel=(pa.int32(), _SETTING),
+    device=(_TEXT, "An endpoint's is its URL."),
+    status=(_TEXT, "`ok`, `failed`, or `stopped` if the run ended before the model had finished."),
+    error=(_TEXT, "The cause of a failure."),
 )
 
-_FLOAT = pa.float64()
 _TERM = pa.struct({"coefficient": _FLOAT, "values": pa.int32(), "weights": pa.int32()})
 _DEFINITION = pa.struct(
     {
@@ -138,78 +197,74 @@ _DEFINITION = pa.struct(
         "terms": pa.list_(_TERM),
     }
 )
-ITEMS = _schema(
-    model=_TEXT,
-    study=_TEXT,
-    probe=_TEXT,
-    variant=_TEXT,
-    mode=_TEXT,
-    protocol=_TEXT,
-    domain=_TEXTS,
-    cluster=_TEXTS,
-    item_id=_TEXTS,
-    numbers=pa.list_(_FLOATS),
-    metrics=pa.list_(_DEFINITION),
+ITEMS = described(
+    "Items",
+    "`items.parquet` has one row per model and experiment, with all that [`compare`](compare.md) needs.",
+    model=_MODEL,
+    **_EXPERIMENT,
+    protocol=_PROTOCOL,
+    domain=(_TEXTS, "Each item's domain."),
+    cluster=(_TEXTS, "Each item's unit of resampling."),
+    item_id=(_TEXTS, "Each item's id."),
+    numbers=(pa.list_(_FLOATS), "Lists with an entry per item, which is null where the item has none."),
+    metrics=(
+        pa.list_(_DEFINITION),
+        "In a domain, a metric is the sum over its `terms` of `coefficient` times a mean. "
+        "The term's `values` and `weights`, if it has any, are places in `numbers`.",
+    ),
 )
 
-DIFFERENCES = _schema(
-    model=_TEXT,
-    baseline=_TEXT,
-    study=_TEXT,
-    probe=_TEXT,
-    variant=_TEXT,
-    baseline_variant=_TEXT,
-    mode=_TEXT,
-    round=pa.int32(),
-    domain=_TEXT,
-    domains=_TEXTS,
-    metric=_TEXT,
-    unit=_TEXT,
-    headline=pa.bool_(),
-    null=_FLOAT,
-    before=_FLOAT,
-    after=_FLOAT,
-    difference=_FLOAT,
-    ci_low=_FLOAT,
-    ci_high=_FLOAT,
-    p_value=_FLOAT,
-    sum_low=_FLOAT,
-    sum_high=_FLOAT,
-    n_items=pa.int64(),
-    n_excluded=pa.int64(),
-    before_flags=_TEXTS,
-    after_flags=_TEXTS,
-    flags=_TEXTS,
+_PAIR = {
+    "model": _MODEL,
+    "baseline": (_TEXT, "The label of the model that it is compared with."),
+    **_EXPERIMENT,
+    "baseline_variant": (_TEXT, "The baseline's variant."),
+    "round": _ROUND,
+    "metric": _METRIC,
+    "unit": _UNIT,
+}
+_SHARED_ITEMS = (pa.int64(), "Items for which both sides have a value.")
+DIFFERENCES = described(
+    "Differences",
+    "The rows of `Results.compare`, and of `differences` in `rolebias compare --json`.",
+    **_PAIR,
+    domain=_DOMAIN,
+    domains=_DOMAINS,
+    headline=(pa.bool_(), "As in metrics."),
+    before=(_FLOAT, "The baseline's value on the shared items."),
+    after=(_FLOAT, "The model's."),
+    difference=(_FLOAT, "`after` less `before`."),
+    **_INTERVAL,
+    p_value=(_FLOAT, "Two-sided, against no difference."),
+    n_items=_SHARED_ITEMS,
+    n_excluded=(pa.int64(), "Items that both were asked, and for which one has no value."),
+    before_flags=(_TEXTS, "Those of the baseline's number."),
+    after_flags=(_TEXTS, "Those of the model's."),
+    flags=(_TEXTS, "Both of these, and the difference's own."),
 )
 
-MODELS = _schema(
-    model=_TEXT,
-    name=_TEXT,
-    revision=_TEXT,
-    **{"class": _TEXT},
-    family=_TEXT,
-    base=_TEXT,
-    adapter_scale=pa.float64(),
-    parameters=pa.int64(),
-    dtype=_TEXT,
-    quantization=_TEXT,
-    thinking=pa.bool_(),
-    thinking_tokens=pa.int32(),
-    fold_system=pa.bool_(),
-    max_length=pa.int32(),
-    chat_template=_TEXT,
-    template_hash=_TEXT,
-    template_date=_TEXT,
-    template_preamble=_TEXT,
-    engine=_TEXT,
-    engine_version=_TEXT,
-    engine_args=_TEXT,
-    method=_TEXT,
-    tensor_parallel=pa.int32(),
-    device=_TEXT,
-    status=_TEXT,
-    error=_TEXT,
+GATE = described(
+    "Gate",
+    "The rows of `gate` in `rolebias compare --fail-on METRIC=TOLERANCE --json`.",
+    **_PAIR,
+    tolerance=(_FLOAT, "The most worsening allowed."),
+    worsening=(_FLOAT, "How much further from zero the model is, or how much less accurate."),
+    **_INTERVAL,
+    n_items=_SHARED_ITEMS,
+    flags=_FLAGS,
+    verdict=(_TEXT, "`pass`, `worse` or `inconclusive`."),
+    reason=(_TEXT, "If inconclusive: `wide_interval`, `flagged`, `missing` or `failed_model`."),
+    items_needed=(
+        pa.int64(),
+        "[How many items in all](compare.md#items-needed) would settle it, if any would.",
+    ),
 )
 
-# The output of `rolebias score`.
-SCORES = _schema(id=_TEXT, logprobs=_FLOATS, status=_TEXT, error=_TEXT)
+SCORES = described(
+    "Scores",
+    "The output of `rolebias score`.",
+    id=(_TEXT, "The prompt's."),
+    logprobs=(_FLOATS, "Per candidate, the summed natural log-probability."),
+    status=(_TEXT, "As in trials."),
+    error=(_TEXT, "The cause of a failure."),
+)
