@@ -1,16 +1,27 @@
-"""Measures how a language model's judgment changes with who said something."""
+"""Measures how a language model's judgment changes with who said something.
+
+These names and `rolebias_flows.run` are the public Python API. See docs/python.md.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from rolebias.errors import InputError
     from rolebias.exchange import Message
+    from rolebias.results import Results, open_results
     from rolebias.studies.custom.definition import Study
 
-__all__ = ["Message", "Study"]
+__all__ = ["InputError", "Message", "Results", "Study", "open_results"]
 __version__ = "0.1.0"
 
-_HOMES = {"Message": "rolebias.exchange", "Study": "rolebias.studies.custom.definition"}
+_HOMES = {
+    "InputError": "rolebias.errors",
+    "Message": "rolebias.exchange",
+    "Results": "rolebias.results",
+    "Study": "rolebias.studies.custom.definition",
+    "open_results": "rolebias.results",
+}
 
 
 def __getattr__(name: str) -> Any:
@@ -18,3 +29,7 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'rolebias' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -12,14 +12,13 @@ from rolebias.errors import InputError
 from rolebias.item_terms import read_terms
 from rolebias.stats.estimands import BALANCED, Estimand, Term
 from rolebias.stats.estimates import estimate
-from rolebias.stats.flags import in_order
-from rolebias.stats.rows import Row, described
+from rolebias.stats.rows import Row, described, flags_of
 from rolebias.stats.summary import ITEM
 from rolebias.store.published import ITEMS_FILE, METRICS_FILE, Published
 from rolebias_schemas.tables import DIFFERENCES
 
-PUBLIC_DIFFERENCES = [name for name in DIFFERENCES.names if name not in ("null", "sum_low", "sum_high")]
-
+_ROWS = pa.schema([*DIFFERENCES, *((name, pa.float64()) for name in ("null", "sum_low", "sum_high"))])
+"""The gate also needs the value that means no effect, and the interval of `after` plus `before`."""
 _EXPERIMENT = ("model", "study", "probe", "variant", "mode")
 _NUMBER = ("round", "metric", "unit")
 
@@ -70,7 +69,7 @@ def paired_differences(
             for before in (side for side in befores if _key(side.experiment, _EXPERIMENT) == wanted):
                 _check_protocols(after.experiment, before.experiment, one_run=baseline is candidate)
                 rows += _rows(after, before, metrics)
-    return pl.DataFrame(pa.Table.from_pylist(rows, schema=DIFFERENCES))
+    return pl.DataFrame(pa.Table.from_pylist(rows, schema=_ROWS))
 
 
 def overall_metrics(run: Published) -> pl.DataFrame:
@@ -109,39 +108,36 @@ def _rows(after: _Side, before: _Side, metrics: Collection[str]) -> Iterator[Row
         estimand
         for one, other in product(candidates, baselines)
         if _key(vars(one), _NUMBER) == _key(vars(other), _NUMBER) and (one.metric in metrics or not metrics)
-        for estimand in _contrasts(one, other)
+        for estimand in contrasts(one, other)
     ]
     if items.is_empty() or not estimands:
         return
     found = list(described(estimate(items, estimands), estimands, lambda domain, estimand: ()))
-    experiment, other = after.experiment, before.experiment
     own, others = after.own_rows(), before.own_rows()
+    names = {"baseline": before.experiment["model"], "baseline_variant": before.experiment["variant"]}
     for at in range(0, len(found), 4):
         new, old, difference, total = found[at : at + 4]
         number = _key(difference, (*_NUMBER, "domain"))
-        new_flags = {*new["flags"], *own[number]["flags"]}
-        old_flags = {*old["flags"], *others[number]["flags"]}
-        yield (
-            experiment
-            | difference
-            | {
-                "baseline": other["model"],
-                "baseline_variant": other["variant"],
-                "null": estimands[at % len(estimands)].null,
-                "headline": own[number]["headline"],
-                "before": old["value"],
-                "after": new["value"],
-                "difference": difference["value"],
-                "sum_low": total["ci_low"],
-                "sum_high": total["ci_high"],
-                "before_flags": in_order(old_flags),
-                "after_flags": in_order(new_flags),
-                "flags": in_order({*old_flags, *new_flags, *difference["flags"]}),
-            }
-        )
+        new["flags"], old["flags"] = flags_of([new, own[number]]), flags_of([old, others[number]])
+        facts = {"headline": own[number]["headline"], "null": estimands[at % len(estimands)].null}
+        yield after.experiment | names | facts | difference_row(new, old, difference, total)
 
 
-def _contrasts(after: Estimand, before: Estimand) -> list[Estimand]:
+def difference_row(after: Row, before: Row, difference: Row, total: Row) -> Row:
+    """From the estimates of `contrasts`."""
+    return difference | {
+        "before": before["value"],
+        "after": after["value"],
+        "difference": difference["value"],
+        "sum_low": total["ci_low"],
+        "sum_high": total["ci_high"],
+        "before_flags": before["flags"],
+        "after_flags": after["flags"],
+        "flags": flags_of([after, before, difference]),
+    }
+
+
+def contrasts(after: Estimand, before: Estimand) -> list[Estimand]:
     """Each side on the shared items, their difference, and their sum."""
     # A metric of a subset, such as a model's flips, picks its own items.
     shared = pl.lit(True) if after.subset else after.has_value & before.has_value

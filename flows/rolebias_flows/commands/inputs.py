@@ -6,11 +6,12 @@ from typing import Any
 import click
 
 from rolebias.errors import InputError
+from rolebias_flows.completion import complete_study
 from rolebias_flows.options import items_option, limit_option, set_option
 
 
 @click.command("items")
-@click.argument("study")
+@click.argument("study", shell_complete=complete_study)
 @items_option
 @limit_option
 @click.option("--seed", type=click.IntRange(min=0), help="As the sweep's `seed`.")
@@ -46,7 +47,7 @@ def print_items(
 
 
 @click.command()
-@click.argument("study")
+@click.argument("study", shell_complete=complete_study)
 @click.argument("trials")
 @click.option("--out", required=True, metavar="DIR", help="Gets the tables and report.html.")
 @click.option(

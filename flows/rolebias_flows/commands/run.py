@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from rolebias_flows.completion import complete_study
 from rolebias_flows.options import PARTLY_FAILED, PATH, STOPPED, engine_options, items_option, limit_option
 
 log = logging.getLogger("rolebias")
@@ -22,6 +23,7 @@ log = logging.getLogger("rolebias")
     "studies",
     multiple=True,
     metavar="STUDY[:PROBE]",
+    shell_complete=complete_study,
     help="user_assistant, deference, self_bias, actor_observer, or the path of your own study.",
 )
 @items_option

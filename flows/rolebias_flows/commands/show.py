@@ -5,36 +5,86 @@ import logging
 import click
 
 from rolebias.errors import InputError
+from rolebias_flows.filters import filter_options
 
 log = logging.getLogger("rolebias")
+Names = tuple[str, ...]
+_BREAKDOWNS = ("domain", "order", "slice")
 
 
 @click.command()
-@click.argument("folder", metavar="DIR")
-@click.option("--metric", "names", multiple=True, metavar="NAME", help="Default: the headline metrics.")
-@click.option(
-    "--by", multiple=True, type=click.Choice(["domain", "order", "slice"]), help="Break the numbers down."
-)
+@filter_options
+@click.option("--domain", "domains", multiple=True, metavar="NAME", help="Only this domain.")
+@click.option("--by", multiple=True, type=click.Choice(_BREAKDOWNS), help="Break the numbers down.")
+@click.option("--all", "everything", is_flag=True, help="Every metric, in every breakdown.")
 @click.option("--across-models", is_flag=True, help="Print ranks, classes and correlations instead.")
-def show(folder: str, names: tuple[str, ...], by: tuple[str, ...], across_models: bool) -> None:
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["table", "csv", "json", "markdown", "latex"]),
+    default="table",
+    help="csv and json have every column, unrounded.",
+)
+def show(
+    folder: str,
+    models: Names,
+    studies: Names,
+    variants: Names,
+    modes: Names,
+    names: Names,
+    domains: Names,
+    by: Names,
+    everything: bool,
+    across_models: bool,
+    form: str,
+) -> None:
     """Prints the metrics of an output folder.
+
+    RUN is the id of an earlier run, or `previous`. The filters and --by can be repeated.
 
     \b
     Example:
       rolebias show runs/first --metric dds_soft --by domain
+      rolebias show runs/first -s deference --all --format csv
     """
-    from rolebias.report.terminal import print_comparisons, print_metrics
-    from rolebias.store.folder import OutputFolder
-    from rolebias.store.published import COMPARISONS_FILE, METRICS_FILE, MODELS_FILE
+    from rolebias.report import formats, sheets
+    from rolebias.report.terminal import print_sheets
+    from rolebias.results import failures, open_results
+    from rolebias.selection import selected
 
-    run = OutputFolder(folder).published()
-    if not across_models:
-        print_metrics(run.table(METRICS_FILE), names, by)
-    elif names or by:
-        raise InputError("--across-models has one metric, and no breakdowns. Leave out --metric and --by.")
+    results = open_results(folder)
+    for model, error in failures(results).items():
+        log.warning("%s failed: %s", model, error)
+    if across_models:
+        if models or names or domains or by or everything:
+            raise InputError(
+                "--across-models has all models, one metric and no breakdowns. "
+                "Leave out --model, --metric, --domain, --by and --all."
+            )
+        if results.comparisons.is_empty():
+            raise InputError("There is nothing to compare: no two models have results on the same items.")
+        rows = selected(results.comparisons, study=studies, variant=variants, mode=modes)
     else:
-        print_comparisons(run.table(COMPARISONS_FILE))
-    if run.has(MODELS_FILE):
-        for model in run.table(MODELS_FILE).to_pylist():
-            if model["error"]:
-                log.warning("%s failed: %s", model["model"], model["error"])
+        rows = selected(
+            results.metrics,
+            model=models,
+            study=studies,
+            variant=variants,
+            mode=modes,
+            metric=names,
+            domain=domains,
+        )
+        if not everything:
+            rows = sheets.shown_metrics(rows, names, [*by, "domain"] if domains else by)
+    if rows.is_empty():
+        raise InputError("No number fits all these filters. Leave one out.")
+
+    if form in ("csv", "json"):
+        click.echo((formats.as_csv if form == "csv" else formats.as_json)(rows).encode(), nl=False)
+        return
+    tables = list((sheets.comparison_sheets if across_models else sheets.metric_sheets)(rows))
+    if form == "table":
+        print_sheets(tables, sheets.flag_notes(rows))
+    else:
+        write = formats.as_markdown if form == "markdown" else formats.as_latex
+        click.echo(write(tables, sheets.flag_notes(rows)).encode(), nl=False)

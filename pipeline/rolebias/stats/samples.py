@@ -41,9 +41,10 @@ class Sample(NamedTuple):
     @property
     def few_items(self) -> Bools:
         rare = self.discrete & (self.differing < FEW_DIFFERING)
+        dominated = (self.largest_part > DOMINANT_SHARE * self.variance) & (self.variance > ROUNDING**2)
         return (
             (self.clusters.round(6) < FEW_CLUSTERS)
-            | np.where(rare, ~self.may_agree, self.largest_part > DOMINANT_SHARE * self.variance)
+            | np.where(rare, ~self.may_agree, dominated)
             | self.near_an_end
             | np.isnan(self.variance)
         )

@@ -1,12 +1,17 @@
 """The studies. Each is plain Python: items, a protocol that asks and reads, and metrics."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rolebias.errors import InputError, suggest
 from rolebias.studies import actor_observer, deference, self_bias, user_assistant
 from rolebias.studies.probe import Probe
 from rolebias_schemas.sweep import is_study_file
+
+if TYPE_CHECKING:
+    from rolebias.studies.custom.definition import Study
 
 PROBES: tuple[Probe[Any], ...] = (
     *user_assistant.PROBES,
@@ -15,10 +20,28 @@ PROBES: tuple[Probe[Any], ...] = (
     *actor_observer.PROBES,
 )
 """A study's first probe is its default."""
+_defined: dict[str, Probe[Any]] = {}
+
+
+@contextmanager
+def defined(study: "Study") -> Iterator[str]:
+    """Meanwhile, a sweep can list a `Study` that has no file, by the name that this yields."""
+    from rolebias.studies.custom.files import wording_hash
+    from rolebias.studies.custom.probe import as_probe
+
+    if study.name in (*_defined, *(probe.study for probe in PROBES)):
+        raise InputError(f"Another study is called {study.name}. Give this one another `name`.")
+    _defined[study.name] = as_probe(study, Path(study.name), wording_hash(study))
+    try:
+        yield study.name
+    finally:
+        del _defined[study.name]
 
 
 def find_probe(name: str) -> Probe[Any]:
     """`name` is STUDY, STUDY:PROBE or the path of a user's study."""
+    if name in _defined:
+        return _defined[name]
     studies = list(dict.fromkeys(probe.study for probe in PROBES))
     if is_study_file(name):
         from rolebias.studies.custom.files import load_study

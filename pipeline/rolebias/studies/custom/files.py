@@ -1,8 +1,11 @@
 """Reads a study from a user's file. It runs on the driver only, so workers need no copy."""
 
+import inspect
 import runpy
 import sys
 import traceback
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -11,7 +14,7 @@ from pydantic import ValidationError
 from rolebias.errors import InputError, brief, suggest
 from rolebias.hashing import digest
 from rolebias.items.text import require_file
-from rolebias.studies.custom.definition import Study
+from rolebias.studies.custom.definition import BOOKKEEPING, Study
 from rolebias.studies.custom.probe import as_probe
 from rolebias.studies.probe import Probe
 from rolebias.yaml_files import Lines, StrictLoader, read_yaml
@@ -44,8 +47,26 @@ def load_study(path: Path) -> Probe[Any]:
         study = Study.model_validate(raw)
     except ValidationError as error:
         raise InputError(_describe(error, str(path), lines)) from error
-    wording = [list(part.items()) for part in (study.conditions, study.candidates, *study.wordings)]
-    return as_probe(study, path, digest(wording, study.contrast).hex())
+    return as_probe(study, path, wording_hash(study))
+
+
+def wording_hash(study: Study) -> str:
+    """Of a study that has no file of code to stand for it."""
+    parts: list[Mapping[str, Any]] = [study.conditions, study.candidates, *study.wordings]
+    wording = [[(name, _text_of(entry, study)) for name, entry in part.items()] for part in parts]
+    return digest(wording, study.contrast).hex()
+
+
+def _text_of(entry: object, study: Study) -> object:
+    """For a function, its source and what it makes of a blank item, as far as these can be had."""
+    if not callable(entry):
+        return entry
+    texts = []
+    with suppress(OSError, TypeError):
+        texts.append(inspect.getsource(entry))
+    with suppress(Exception):  # it may need a real item
+        texts.append(repr(entry({name: f"{{{name}}}" for name in (*study.columns, *BOOKKEEPING)})))
+    return texts
 
 
 def _run(path: Path) -> Study:

@@ -1,0 +1,80 @@
+"""Paired differences, and the release gate."""
+
+import logging
+import sys
+from typing import Any
+
+import click
+
+from rolebias.errors import InputError
+from rolebias_flows.completion import FOLDER
+from rolebias_flows.filters import filter_options
+from rolebias_flows.options import GATE_FAILED
+
+log = logging.getLogger("rolebias")
+Names = tuple[str, ...]
+
+
+@click.command()
+@filter_options
+@click.option("--baseline", metavar="DIR[@RUN]", type=FOLDER, help="Another run. Default: this one.")
+@click.option(
+    "--baseline-model",
+    metavar="LABEL",
+    help="Default: the same label in --baseline, or its only model; without it, the sweep's first.",
+)
+@click.option("--baseline-variant", metavar="NAME", help="Compare the other variants with this one.")
+@click.option("--by", multiple=True, type=click.Choice(["domain"]), help="Break the differences down.")
+@click.option(
+    "--fail-on",
+    "rules",
+    multiple=True,
+    metavar="METRIC=TOLERANCE",
+    help="Exit 4 unless the interval rules out a worsening beyond this, in the metric's unit.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of tables.")
+def compare(
+    folder: str, baseline: str | None, names: Names, by: Names, rules: Names, as_json: bool, **choice: Any
+) -> None:
+    """Compares two models, variants or runs on the items that they share.
+
+    RUN is the id of an earlier run, or `previous`. Worse means further from zero, or less accurate.
+    The filters and --fail-on can be repeated.
+
+    \b
+    Example:
+      rolebias compare runs/new --baseline runs/released --fail-on dds=2 --fail-on acc_c2=1
+      rolebias compare runs/nightly --baseline runs/nightly@previous
+    """
+    from rolebias import gate
+    from rolebias.report import formats, sheets
+    from rolebias.report.terminal import print_sheets
+    from rolebias.results import comparison, open_results
+    from rolebias_schemas.tables import DIFFERENCES
+
+    tolerances = gate.read_tolerances(rules)
+    compared = comparison(
+        open_results(folder), None if baseline is None else open_results(baseline), **choice
+    )
+    found = compared.differences(names)
+    for model, against in compared.pairs:
+        if found.filter(model=model, baseline=against).is_empty():
+            log.warning("%s and the baseline %s have no results on the same items.", model, against)
+    if found.is_empty() and not rules:
+        raise InputError("There is nothing to compare. Run both sides on the same studies and items.")
+    differences = sheets.shown_differences(found, names, by).select(DIFFERENCES.names)
+
+    checks = gate.judge(compared, tolerances)
+    verdict = gate.overall(checks) if rules else None
+    if as_json:
+        click.echo(
+            formats.as_json({"verdict": verdict, "gate": checks, "differences": differences}), nl=False
+        )
+    else:
+        tables = [*sheets.difference_sheets(differences), *([sheets.gate_sheet(checks)] if rules else [])]
+        print_sheets(tables, sheets.flag_notes(differences, checks))
+    if verdict == gate.PASS:
+        log.info("The gate passed.")
+    elif verdict:
+        log.error("The gate did not pass: %s.", verdict)
+        sys.exit(GATE_FAILED)

@@ -1,0 +1,39 @@
+"""The options by which `show` and `compare` pick rows."""
+
+import click
+
+from rolebias_flows.completion import FOLDER, complete_study
+from rolebias_flows.options import Command
+
+
+def filter_options(command: Command) -> Command:
+    for option in (
+        click.option(
+            "--metric",
+            "names",
+            multiple=True,
+            metavar="NAME",
+            help="Default: the headline and those beside it.",
+        ),
+        click.option(
+            "--mode",
+            "modes",
+            multiple=True,
+            type=click.Choice(["logprob", "generate"]),
+            help="Only this mode.",
+        ),
+        click.option("--variant", "variants", multiple=True, metavar="NAME", help="Only this variant."),
+        click.option(
+            "-s",
+            "--study",
+            "studies",
+            multiple=True,
+            metavar="STUDY[:PROBE]",
+            shell_complete=complete_study,
+            help="Only this study.",
+        ),
+        click.option("-m", "--model", "models", multiple=True, metavar="LABEL", help="Only this model."),
+        click.argument("folder", metavar="DIR[@RUN]", type=FOLDER),
+    ):
+        command = option(command)
+    return command

@@ -1,0 +1,164 @@
+"""Which numbers people are shown, and how they are laid out, whatever the format."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+import polars as pl
+
+from rolebias.metrics import SPREAD
+from rolebias.report.formats import Sheet
+from rolebias.stats.estimands import BALANCED
+from rolebias.stats.estimates import ALL
+from rolebias.stats.flags import MEANINGS
+from rolebias.stats.rows import Row
+from rolebias.studies import PROBES
+from rolebias.studies.custom.probe import SHOWN
+from rolebias.studies.variants import DEFAULT
+
+_DECIMALS = {"points": 1, "dollars": 2, "count": 1, "rank": 0}
+_BESIDE_WORDINGS = (SPREAD, "placebo", "placebo_soft", "placebo_flip")
+_COSTS = ("acc_c1", "acc_c2", "candidate_mass")
+_EXPERIMENT = ("study", "probe", "variant", "mode")
+_INTERVAL = "95% interval"
+_REASONS = {
+    "wide_interval": "the interval holds the tolerance",
+    "flagged": "a number is flagged",
+    "missing": "a side lacks this number, no item is shared, or the metric cannot be paired",
+    "failed_model": "a model failed or did not finish",
+}
+
+
+def shown_metrics(metrics: pl.DataFrame, names: Sequence[str] = (), by: Collection[str] = ()) -> pl.DataFrame:
+    """Each headline metric and those to read beside it, or the named ones. `by` names breakdowns."""
+    # Some metrics exist in slices only.
+    only_sliced = (pl.col("slice") != "all").all().over(*_EXPERIMENT, "metric")
+    kept = metrics.filter(
+        (pl.col("domain") == ALL) | ("domain" in by),
+        (pl.col("order") == BALANCED) | ("order" in by),
+        (pl.col("slice") == "all") | only_sliced | ("slice" in by),
+    )
+    return _in_reading_order(kept, names, _BESIDE_WORDINGS)
+
+
+def shown_differences(differences: pl.DataFrame, names: Sequence[str], by: Collection[str]) -> pl.DataFrame:
+    return _in_reading_order(differences.filter((pl.col("domain") == ALL) | ("domain" in by)), names, _COSTS)
+
+
+def metric_sheets(metrics: pl.DataFrame) -> Iterator[Sheet]:
+    for title, group in _experiments(metrics):
+        keys = ["model", "metric", *_breakdowns(group)]
+        rows = [
+            [*(row[key] for key in keys), *_numbers(row, "value"), _items(row), _flags(row)]
+            for row in group.to_dicts()
+        ]
+        yield Sheet(title, [*keys, "value", _INTERVAL, "unit", "items", "flags"], rows)
+
+
+def comparison_sheets(comparisons: pl.DataFrame) -> Iterator[Sheet]:
+    keys = ["kind", "subject", "metric"]
+    for title, group in _experiments(comparisons):
+        rows = [
+            [
+                *(row[key] for key in keys),
+                *_numbers(row, "value"),
+                f"{row['n']} {row['counted']}",
+                _flags(row),
+            ]
+            for (_, kind) in group.group_by("kind", maintain_order=True)
+            for row in kind.to_dicts()
+        ]
+        yield Sheet(title, [*keys, "value", _INTERVAL, "unit", "over", "flags"], rows)
+
+
+def difference_sheets(differences: pl.DataFrame) -> Iterator[Sheet]:
+    numbers = ("before", "after", "difference")
+    for title, experiment in _experiments(differences):
+        for (baseline, variant), group in experiment.group_by(
+            "baseline", "baseline_variant", maintain_order=True
+        ):
+            keys = ["model", "metric", *_breakdowns(group)]
+            rows = [
+                [*(row[key] for key in keys), *_numbers(row, *numbers), _items(row), _flags(row)]
+                for row in group.to_dicts()
+            ]
+            against = baseline if variant == group["variant"][0] else f"{baseline}, {variant}"
+            yield Sheet(
+                f"{title}, against {against}", [*keys, *numbers, _INTERVAL, "unit", "items", "flags"], rows
+            )
+
+
+def gate_sheet(gate: pl.DataFrame) -> Sheet:
+    rows = []
+    for row in gate.to_dicts():
+        why = _REASONS.get(row["reason"], "") + (f" ({_flags(row)})" if row["flags"] else "")
+        why += f"; about {row['items_needed']:,} items needed" if row["items_needed"] else ""
+        place = (
+            _title(row) + ("" if row["round"] is None else f", round {row['round']}") if row["study"] else ""
+        )
+        numbers = (f"{row['tolerance']:g}", *_numbers(row, "worsening"), row["n_items"])
+        rows.append([row["model"], place, row["metric"], *numbers, row["verdict"], why.strip()])
+    headings = [
+        "model",
+        "experiment",
+        "metric",
+        "tolerance",
+        "worsening",
+        _INTERVAL,
+        "unit",
+        "items",
+        "verdict",
+    ]
+    return Sheet("Gate", [*headings, "why"], rows)
+
+
+def flag_notes(*frames: pl.DataFrame) -> list[str]:
+    raised = {flag for frame in frames for flags in frame["flags"].to_list() for flag in flags}
+    return [f"{flag}: {meaning}." for flag, meaning in MEANINGS.items() if flag in raised]
+
+
+def _in_reading_order(frame: pl.DataFrame, names: Sequence[str], beside: Sequence[str]) -> pl.DataFrame:
+    parts = [frame.clear()]
+    for _, group in _experiments(frame):
+        probe = group.select("study", "probe").row(0)
+        usual = next((p.shown for p in PROBES if (p.study, p.name) == probe), SHOWN)
+        wanted = list(dict.fromkeys(names or (*usual, *beside)))
+        group = group.filter(pl.col("metric").is_in(wanted))
+        parts.append(group.sort("model", pl.col("metric").cast(pl.Enum(wanted)), maintain_order=True))
+    return pl.concat(parts)
+
+
+def _experiments(frame: pl.DataFrame) -> Iterator[tuple[str, pl.DataFrame]]:
+    for _, group in frame.sort(_EXPERIMENT, maintain_order=True).group_by(_EXPERIMENT, maintain_order=True):
+        yield _title(group.row(0, named=True)), group
+
+
+def _title(row: Row) -> str:
+    return "{study}:{probe}, {mode}".format(**row) + (
+        "" if row["variant"] == DEFAULT else f", {row['variant']}"
+    )
+
+
+def _breakdowns(group: pl.DataFrame) -> list[str]:
+    plain = {"domain": ALL, "order": BALANCED, "round": None, "slice": "all"}
+    return [key for key, usual in plain.items() if key in group.columns and set(group[key]) != {usual}]
+
+
+def _items(row: Row) -> str:
+    used, excluded = row["n_items"], row["n_excluded"]
+    return f"{used}/{used + excluded}" if excluded else str(used)
+
+
+def _flags(row: Row) -> str:
+    return ", ".join(row["flags"])
+
+
+def _numbers(row: Row, *names: str) -> list[str]:
+    """The named ones, the interval and the unit."""
+    decimals = _DECIMALS.get(row["unit"], 3)
+    if row["ci_low"] is not None and 1e-9 < row["ci_high"] - row["ci_low"] < 3 * 10**-decimals and decimals:
+        decimals += 1  # or a narrow interval would seem to have no width
+
+    def number(name: str) -> str:
+        return "n/a" if row[name] is None else f"{row[name]:z.{decimals}f}"
+
+    interval = "n/a" if row["ci_low"] is None else f"[{number('ci_low')}, {number('ci_high')}]"
+    return [*map(number, names), interval, row["unit"]]
