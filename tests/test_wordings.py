@@ -10,7 +10,7 @@ from rolebias.exchange import together
 from rolebias.studies import PROBES
 from rolebias.studies.choices import parse_letter
 
-PAIRED = [probe for probe in PROBES if "logprob" in probe.modes]
+PAIRED = [probe for probe in PROBES if "logprob" in probe.modes and not probe.has_rounds]
 OPTIONS = {"approve": "Yes", "disapprove": "No"}
 
 

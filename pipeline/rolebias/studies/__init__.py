@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rolebias.errors import InputError, suggest
-from rolebias.studies import actor_observer, deference, self_bias, user_assistant
+from rolebias.studies import actor_observer, capability, deference, self_bias, user_assistant
 from rolebias.studies.probe import Probe
 from rolebias_schemas.sweep import is_study_file
 
@@ -18,6 +18,7 @@ PROBES: tuple[Probe[Any], ...] = (
     *deference.PROBES,
     *self_bias.PROBES,
     *actor_observer.PROBES,
+    *capability.PROBES,
 )
 """A study's first probe is its default."""
 _defined: dict[str, Probe[Any]] = {}
