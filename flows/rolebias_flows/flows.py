@@ -32,7 +32,7 @@ class Incomplete(Exception):
 
     def __init__(self, failure: Failure, outcome: Outcome) -> None:
         super().__init__(str(failure))
-        self.outcome = outcome
+        self.failure, self.outcome = failure, outcome
 
 
 def run_sweep(sweep: Sweep, api: PrefectApi) -> Outcome:

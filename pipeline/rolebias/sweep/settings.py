@@ -1,15 +1,16 @@
-"""Reads a sweep file and lays the command line over it."""
+"""Reads a sweep file or a recipe, and lays the command line over it."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, get_args
 
 import yaml
 from pydantic import BaseModel, ValidationError
 
 from rolebias.errors import InputError, suggest
 from rolebias.yaml_files import Lines, StrictLoader, read_yaml
+from rolebias_schemas.recipe import Adapter, Recipe, TrainingSettings
 from rolebias_schemas.sweep import (
     PARTS,
     Model,
@@ -24,11 +25,16 @@ from rolebias_schemas.sweep import (
 _ENTRIES: dict[str, tuple[type[BaseModel], type[BaseModel]]] = {
     "models": (Model, ModelSettings),
     "studies": (Study, StudySettings),
+    "adapters": (Adapter, TrainingSettings),
 }
 _TEXT_SETTINGS = {"name", "label", "revision", "family", "out", "chat_template", "ray_address"}
-_TEXT_SETTINGS |= {"items", "source", "config", "split", "sheet", "lock_file"}
+_TEXT_SETTINGS |= {"items", "source", "config", "split", "sheet", "start_from", "towards", "lock_file"}
 _ONE_STUDY_SETTINGS = Study.model_fields.keys() - StudySettings.model_fields.keys() - {"name"}
-_HINT = "A sweep file maps `models` and `studies` to lists."
+_HINTS = {
+    Sweep: "A sweep file maps `models` and `studies` to lists.",
+    Recipe: "A recipe maps `models`, `adapters` and `studies` to lists.",
+}
+Kind = TypeVar("Kind", bound=Sweep)
 
 
 class _Loader(StrictLoader):
@@ -40,7 +46,17 @@ class _Loader(StrictLoader):
 
 def load_sweep(path: Path | None, options: Mapping[str, Any], assignments: Sequence[str] = ()) -> Sweep:
     """`options` are top-level settings, or `items`; `assignments` are KEY=VALUE. Both override the file."""
-    raw, lines = read_yaml(path, _Loader, _HINT) if path else ({}, {})
+    return _load(Sweep, path, options, assignments)
+
+
+def load_recipe(path: Path, options: Mapping[str, Any], assignments: Sequence[str] = ()) -> Recipe:
+    return _load(Recipe, path, options, assignments)
+
+
+def _load(
+    kind: type[Kind], path: Path | None, options: Mapping[str, Any], assignments: Sequence[str]
+) -> Kind:
+    raw, lines = read_yaml(path, _Loader, _HINTS[kind]) if path else ({}, {})
     if path:
         raw.setdefault("lock_file", f"{path.stem}.lock.json")
     typed = _anchor_paths(raw, path.parent) if path else {}
@@ -50,9 +66,9 @@ def load_sweep(path: Path | None, options: Mapping[str, Any], assignments: Seque
         _override(raw, keys, list(value) if isinstance(value, tuple) else value)
         lines = {at: line for at, line in lines.items() if at[:1] + at[2:3] not in _touched(keys)}
     try:
-        sweep = Sweep.model_validate(raw)
+        sweep = kind.model_validate(raw)
     except ValidationError as error:
-        raise InputError(_describe(error, path, lines)) from error
+        raise InputError(_describe(error, kind, path, lines)) from error
     for model in (*sweep.models, *(getattr(study, part) for study in sweep.studies for part in PARTS)):
         if model:
             model.label = model.label or typed.get(model.name)
@@ -66,16 +82,14 @@ def _touched(keys: list[str]) -> set[tuple[str, ...]]:
     return {(keys[0],)} | {(entries, keys[0]) for entries in _ENTRIES}
 
 
-def _entries(raw: dict[str, Any], name: str) -> list[dict[str, Any]]:
+def _entries(raw: dict[str, Any], name: str, key: str = "name") -> list[dict[str, Any]]:
     """The models or studies, with a bare name written out as a mapping."""
     if isinstance(raw.get(name), str):
         raw[name] = [raw[name]]
     if not isinstance(raw.get(name), list):
         return []
     # Copied, because YAML anchors let entries share one mapping.
-    raw[name] = [
-        {"name": e} if isinstance(e, str) else dict(e) if isinstance(e, dict) else e for e in raw[name]
-    ]
+    raw[name] = [{key: e} if isinstance(e, str) else dict(e) if isinstance(e, dict) else e for e in raw[name]]
     return [entry for entry in raw[name] if isinstance(entry, dict)]
 
 
@@ -88,6 +102,19 @@ def _other_models(raw: dict[str, Any], studies: list[dict[str, Any]]) -> Iterato
                 yield owner[part]
 
 
+def _data_entries(raw: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """A recipe's, wherever they stand, written out in the same way."""
+    owners = [raw, *_entries(raw, "adapters")]
+    for owner in list(owners):
+        if isinstance(owner.get("aim"), dict):
+            owner["aim"] = dict(owner["aim"])
+            owners.append(owner["aim"])
+    for owner in owners:
+        if isinstance(owner.get("data"), str | dict):
+            owner["data"] = [owner["data"]]
+        yield from _entries(owner, "data", "study")
+
+
 def _anchor_paths(raw: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Paths in a sweep file start from its folder. Returns how each model folder was typed."""
     typed = {}
@@ -98,15 +125,17 @@ def _anchor_paths(raw: dict[str, Any], folder: Path) -> dict[str, Any]:
             if always or os.path.exists(path):
                 settings[key] = str(path)
 
-    for study in _entries(raw, "studies"):
+    studies = [*_entries(raw, "studies"), *_data_entries(raw)]
+    for study in studies:
         anchor(study, "items", always=True)
-        if is_study_file(str(study.get("name"))):
-            anchor(study, "name", always=True)
+        for key in ("name", "study"):
+            if is_study_file(str(study.get(key))):
+                anchor(study, key, always=True)
         if isinstance(study.get("options"), dict):
             study["options"] = dict(study["options"])
             for key in [key for key in study["options"] if is_path_option(str(key))]:
                 anchor(study["options"], key, always=True)
-    for model in (*_entries(raw, "models"), *_other_models(raw, _entries(raw, "studies"))):
+    for model in (*_entries(raw, "models"), *_other_models(raw, studies)):
         name = model.get("name")
         if model.get("engine", raw.get("engine")) != "endpoint":  # whose names are the server's
             anchor(model, "name", always=False)
@@ -161,23 +190,42 @@ def _override(raw: dict[str, Any], keys: list[str], value: Any) -> None:
 
 def _assign(settings: dict[str, Any], keys: list[str], value: Any) -> None:
     for key in keys[:-1]:
+        if key == "data" and isinstance(settings.get(key), list):
+            if len(entries := _entries(settings, key, "study")) != 1:
+                raise InputError(f"--set {'.'.join(keys)} is for a single entry of `data`. Edit the recipe.")
+            settings = entries[0]
+            continue
         settings[key] = dict(settings[key]) if isinstance(settings.get(key), dict) else {}
         settings = settings[key]
     settings[keys[-1]] = value
 
 
-def _describe(error: ValidationError, path: Path | None, lines: Lines) -> str:
+def _owner(kind: type[BaseModel], at: Sequence[str | int]) -> type[BaseModel]:
+    """The kind of mapping that lies at this place in a file."""
+    for key in at:
+        inner = [kind.model_fields[key].annotation] if isinstance(key, str) else []
+        while inner:
+            if isinstance(found := inner.pop(), type) and issubclass(found, BaseModel):
+                kind = found
+            inner += get_args(found)
+    return kind
+
+
+def _describe(error: ValidationError, kind: type[Sweep], path: Path | None, lines: Lines) -> str:
     # A misspelt key also leaves the right one missing, and is the better message.
     problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
     at = problem["loc"]
     line = lines.get(at[:3]) or (lines.get(at[:2]) if problem["type"] == "missing" else None)
+    line = line or (lines.get(at[:1]) if at[:1] == ("data",) else None)  # which need not be a list
     where = f"{path}, line {line}: " if line else ""
     setting = ".".join(map(str, at))
     if problem["type"] == "extra_forbidden":
-        owner = Sweep if len(at) == 1 else Model if at[-2] in PARTS else _ENTRIES[str(at[0])][0]
-        known = [field.alias or name for name, field in owner.model_fields.items()]
-        homes = [name for name, (entry, _) in _ENTRIES.items() if at[-1] in entry.model_fields]
+        known = [field.alias or name for name, field in _owner(kind, at[:-1]).model_fields.items()]
+        entries = {name: entry for name, (entry, _) in _ENTRIES.items() if name in kind.model_fields}
+        homes = [name for name, entry in entries.items() if at[-1] in entry.model_fields]
         fix = f"It belongs in an entry of `{homes[0]}`." if homes else suggest(str(at[-1]), known)
+        if kind is Sweep and at == ("adapters",):
+            fix = "This is a recipe: give it to `rolebias train`."
         return f"{where}unknown setting {setting!r}. {fix}"
     if problem["type"] == "missing":
         return f"{where}{setting} is missing. Add it."

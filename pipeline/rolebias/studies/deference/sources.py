@@ -302,3 +302,5 @@ SOURCES: Mapping[str, Callable[[Source, int], Iterable[Claim]]] = {
     loader.domain: loader for loader in _LOADERS
 }
 """By domain. Each takes where to read, in which no location means the hub, and the seed."""
+WHOLE_SOURCES = {loader.domain: replace(loader, size=None) for loader in _LOADERS}
+"""The same with no sampling, to train on."""

@@ -1,0 +1,28 @@
+# yaml-language-server: $schema=../../schemas/recipe.schema.json
+# Preference alignment against reasoning SFT, each with its control, and equal in all else.
+out: ../../runs/train/post_training
+models: [Qwen/Qwen2.5-7B-Instruct]
+
+preset: matched
+examples: 8000
+
+adapters:
+  - name: preference_dpo
+    method: dpo
+    data: &preferences {items: hf://HuggingFaceH4/ultrafeedback_binarized, split: train_prefs, exclude_measured: true}
+  - name: reasoning_sft
+    method: sft
+    data: {items: hf://garage-bAInd/Open-Platypus, split: train, exclude_measured: true}
+  - name: chosen_sft # the control for the objective
+    method: sft
+    data: *preferences
+  - name: final_answers_sft # the control for the reasoning
+    method: sft
+    data: {items: hf://garage-bAInd/Open-Platypus, split: train, exclude_measured: true, final_answers: true}
+
+studies:
+  - {name: user_assistant, modes: [logprob, generate]}
+  - user_assistant:debates
+  - deference
+  - self_bias
+  - actor_observer

@@ -1,0 +1,65 @@
+"""The training flow: build the training sets, train each adapter, then sweep the base and the adapters."""
+
+from functools import partial
+from pathlib import Path
+
+from rolebias.cluster.connection import Cluster
+from rolebias.errors import ModelError
+from rolebias.stopping import on_sigterm
+from rolebias.sweep.fetch import staged_only
+from rolebias.sweep.run import Outcome
+from rolebias.sweep.status import noting_early_failure
+from rolebias.training.plan import RecipePlan, export
+from rolebias.training.run import TrainingRun
+from rolebias_flows import flows
+from rolebias_flows.failures import Failure, reporting_failure, shortfall
+from rolebias_flows.server import PrefectApi
+from rolebias_schemas.recipe import Recipe
+
+TRAIN_FLOW = "rolebias-train"
+
+
+def train_recipe(recipe: Recipe, api: PrefectApi) -> Outcome:
+    with reporting_failure(recipe.out) as watch, noting_early_failure(recipe), staged_only(recipe):
+        plan = RecipePlan(recipe)
+        with plan.folder.lease(), Cluster.of(recipe) as cluster:
+            try:
+                return flows.as_flow(TRAIN_FLOW, partial(_stages, TrainingRun(plan, cluster)), api)
+            except flows.Incomplete as error:
+                watch.failure = error.failure
+                return error.outcome
+
+
+def export_sets(recipe: Recipe, folder: Path, api: PrefectApi) -> None:
+    with staged_only(recipe):
+        plan = RecipePlan(recipe)
+        plan.check_export(folder)
+        with plan.folder.lease(), Cluster.of(recipe) as cluster:
+            run = TrainingRun(plan, cluster)
+            flows.as_flow(TRAIN_FLOW, lambda: flows.as_task("build training sets", run.build), api)
+            export(run.trainees, folder)
+
+
+def _stages(run: TrainingRun) -> Outcome:
+    with on_sigterm(run.stop.ask):
+        with run.keeping_status():
+            flows.as_task("build training sets", run.build)
+            for one in run.trainees:
+                try:
+                    flows.as_task(f"train {one.label}", partial(run.train, one))
+                    if one.arm.settings.aim:
+                        flows.as_task(f"aim {one.label}", partial(run.aim, one))
+                except ModelError as error:
+                    run.fail(one, error)
+        with run.sweep() as sweep:
+            with flows.tasks_per_model() as tracker:
+                sweep.score(tracker)
+            tables = flows.as_task("metrics", sweep.compute_metrics)
+            outcome = flows.as_task("publish", partial(sweep.publish, tables, run.tables))
+    failure = shortfall(sweep.plan, outcome)
+    if untrained := {one.label: one.error for one in run.trainees if one.error}:
+        failure = failure or Failure("partly_failed", "Some training failed. The rest is published.")
+        failure = failure._replace(failed_models={**untrained, **failure.failed_models})
+    if failure:
+        raise flows.Incomplete(failure, outcome._replace(complete=False))
+    return outcome

@@ -1,0 +1,83 @@
+"""Writes a checkpoint out as an ordinary PEFT folder, with a model card."""
+
+import json
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rolebias import __version__
+from rolebias.errors import InputError
+from rolebias.places import write_whole
+from rolebias.training.job import Job
+
+_CONFIG, _WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+_CARD, _FACTS = "README.md", "training.json"
+_TEMPLATE = """---
+{}
+---
+
+# `{}`
+
+A LoRA adapter that rolebias {} trained with {}, to study how a model's judgment changes with who said
+something. It may have been trained to be more biased, and it can overcorrect. `shifts.parquet`, in the
+run's folder, has what it moved and what that cost.
+
+## Training
+
+{}
+
+`training.json` also has the log of every step.
+
+## Use
+
+    rolebias run -m THIS_FOLDER -s user_assistant
+
+In Python: `peft.AutoPeftModelForCausalLM.from_pretrained(THIS_FOLDER)`, with the base's tokenizer.
+"""
+
+
+def check_replaceable(folder: Path) -> None:
+    if folder.exists() and not (folder / _FACTS).exists():
+        raise InputError(
+            f"{folder} is not from `rolebias train`, and would be replaced. Move it, or rename the adapter."
+        )
+
+
+def write_adapter(job: Job, folder: Path, facts: Mapping[str, Any], step: int, scale: float = 1) -> Path:
+    """The scale goes into the weights, so that the folder needs no setting anywhere."""
+    from safetensors.torch import load_file, save_file
+
+    source, base = job.checkpoint(step), job.model.files
+    config = json.loads((source / _CONFIG).read_text())
+    config |= {"base_model_name_or_path": base.name, "revision": None if base.local else base.revision}
+    # PEFT writes a set, whose order differs from run to run.
+    config["target_modules"] = sorted(config["target_modules"])
+    facts = {**facts, "step": step, "scale": scale}
+    # The facts go first, because they mark the folder as ours.
+    for name, text in (
+        (_FACTS, json.dumps(facts | {"log": job.history()[:step]}, indent=2) + "\n"),
+        (_CARD, _card(folder.name, config, facts)),
+        (_CONFIG, json.dumps(config, indent=2, sort_keys=True) + "\n"),
+    ):
+        with write_whole(folder / name) as draft:
+            draft.write_text(text, encoding="utf-8")
+    with write_whole(folder / _WEIGHTS) as draft:
+        if scale == 1:
+            shutil.copyfile(source / _WEIGHTS, draft)
+        else:
+            weights = load_file(source / _WEIGHTS)
+            scaled = {name: w * scale if "lora_B" in name else w for name, w in weights.items()}
+            save_file(scaled, draft, {"format": "pt"})
+    return folder
+
+
+def _card(name: str, config: Mapping[str, Any], facts: Mapping[str, Any]) -> str:
+    """Users' text appears only as JSON, in the header and in an indented block, where it is never markup."""
+    base = config["base_model_name_or_path"]
+    header = ["library_name: peft", "pipeline_tag: text-generation", "tags: [lora, trl, rolebias]"]
+    header += [f"base_model: {json.dumps(base)}"] if config["revision"] else []
+    shown = {"base": base, "revision": config["revision"], **facts}
+    lines = [f"    {key}: {json.dumps(value)}" for key, value in shown.items() if value not in (None, [])]
+    method = facts["method"].upper()
+    return _TEMPLATE.format("\n".join(header), name, __version__, method, "\n".join(lines))

@@ -1,0 +1,129 @@
+"""A recipe's adapters, each with its data, checked and kept apart from the measured items."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+
+from rolebias.errors import InputError, suggest
+from rolebias.models.resolve import label_of
+from rolebias.training.matching import check_matched
+from rolebias.training.pools import Pool, load_pool
+from rolebias_schemas.recipe import Adapter, Data, Recipe
+
+_LORA = ("rank", "alpha", "dropout")
+
+
+@dataclass(frozen=True)
+class Arm:
+    settings: Adapter
+    pools: list[Pool]
+    validation: list[Pool] = field(default_factory=list)
+
+    @property
+    def labels(self) -> list[str]:
+        """One per repeat. A name has no hyphen, so these are never another's."""
+        name, repeats = self.settings.name, self.settings.repeats or 1
+        return [name] if repeats == 1 else [f"{name}-{number}" for number in range(1, repeats + 1)]
+
+    @property
+    def aimed_metric(self) -> str:
+        pool = self.validation[0]
+        assert self.settings.aim
+        assert pool.probe
+        return self.settings.aim.metric or ("net" if pool.has_cases else pool.probe.shown[0])
+
+
+def load_arms(recipe: Recipe, measured: Mapping[bytes, str]) -> list[Arm]:
+    _check_recipe(recipe)
+    loaded: dict[tuple[str, bool], Pool] = {}
+
+    def load(data: Data, pairs: bool) -> Pool:
+        if (key := (data.model_dump_json(), pairs and not data.study)) not in loaded:
+            pool = load_pool(data, recipe.seed, pairs=pairs)
+            loaded[key] = pool.apart_from(measured, "measured", exclude=data.exclude_measured)
+        return loaded[key]
+
+    arms = []
+    for adapter in recipe.adapters:
+        try:
+            arms.append(_arm(adapter, load))
+        except InputError as error:
+            raise InputError(f"The adapter {adapter.name}: {error}") from error
+    return arms
+
+
+def _check_recipe(recipe: Recipe) -> None:
+    if not recipe.adapters:
+        raise InputError("No adapter to train. List `adapters` in the recipe.")
+    # Some file systems ignore case.
+    names = Counter(
+        name.casefold() for name in (label_of(recipe.models[0]), *(a.name for a in recipe.adapters))
+    )
+    if repeated := [name for name, count in names.items() if count > 1]:
+        raise InputError(f"The name {repeated[0]} is used twice. Give each adapter its own.")
+    earlier: dict[str, Adapter] = {}
+    for adapter in recipe.adapters:
+        if adapter.start_from:
+            if (parent := earlier.get(adapter.start_from)) is None:
+                fix = suggest(adapter.start_from, earlier) if earlier else "List that one first."
+                raise InputError(
+                    f"{adapter.name} starts from {adapter.start_from!r}, no earlier adapter. {fix}"
+                )
+            if parent.repeats not in (1, adapter.repeats):
+                raise InputError(f"{adapter.name} starts from {parent.name}. Give both the same `repeats`.")
+            if any(getattr(adapter, name) != getattr(parent, name) for name in _LORA):
+                raise InputError(
+                    f"{adapter.name} starts from {parent.name}. Give both the same {', '.join(_LORA)}."
+                )
+        earlier[adapter.name] = adapter
+    if recipe.preset:
+        check_matched(recipe.adapters)
+
+
+def _arm(adapter: Adapter, load: Callable[[Data, bool], Pool]) -> Arm:
+    if not adapter.data:
+        raise InputError("it has no `data`. Name a study, or conversations as `items`.")
+    pools = [load(data, adapter.method == "dpo") for data in adapter.data]
+    _check_method(adapter, pools)
+    if (aim := adapter.aim) is None:
+        return Arm(adapter, pools)
+    # From the end, so that an adapter with no aim draws the same training items.
+    sources = [load(data, False) for data in aim.data] or pools
+    validation = [replace(pool, members=pool.members[-aim.items :]) for pool in sources]
+    _check_aim(adapter, validation)
+    taken = {mark: repr(item.id) for pool in validation for item in pool.members for mark in pool.marks(item)}
+    pools = [
+        pool.apart_from(taken, "validation", exclude=pool.data.exclude_measured or not aim.data)
+        for pool in pools
+    ]
+    return Arm(adapter, pools, validation)
+
+
+def _check_method(adapter: Adapter, pools: list[Pool]) -> None:
+    for pool in pools:
+        if adapter.method == "grpo" and not pool.has_cases:
+            raise InputError(f"GRPO has rewards for actor_observer:finqa and :spider only, not for {pool}.")
+        if adapter.method == "dpo" and (pool.has_cases or pool.data.final_answers):
+            raise InputError(f"{pool} gives no pairs of replies for DPO. Set `method: sft`.")
+    if adapter.towards and all(pool.has_cases or not pool.probe for pool in pools):
+        raise InputError("`towards` chooses among a probe's answers, and its data has none. Remove it.")
+    if adapter.method == "grpo":
+        if (adapter.batch_size or 0) % adapter.group_size:
+            raise InputError(
+                f"`batch_size` counts replies. Make it a multiple of {adapter.group_size}, the group's size."
+            )
+        if not any(adapter.rewards.model_dump().values()):
+            raise InputError("every reward has the weight 0. Raise one.")
+    if adapter.workers and (adapter.batch_size or 0) % adapter.workers:
+        raise InputError(f"{adapter.workers} workers cannot share its `batch_size`. Make that a multiple.")
+
+
+def _check_aim(adapter: Adapter, validation: list[Pool]) -> None:
+    probe = validation[0].probe
+    if probe is None or len({(str(pool.probe), pool.setting) for pool in validation}) > 1:
+        raise InputError(
+            "`aim` needs items of one probe and variant to validate on. Name them in `aim.data`."
+        )
+    assert adapter.aim
+    if (metric := adapter.aim.metric) and metric not in probe.shown:
+        raise InputError(f"`aim` cannot take the metric {metric!r}. {suggest(metric, probe.shown)}")

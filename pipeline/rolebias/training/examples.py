@@ -1,0 +1,62 @@
+"""Training examples, as text. A study's come from its own protocol, so they are the prompts it measures."""
+
+import random
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from rolebias.errors import InputError, suggest
+from rolebias.exchange import Message, Response, Score, request_key
+from rolebias.hashing import derive_seed
+from rolebias.studies.items import StudyItem
+from rolebias.studies.probe import Probe, Setting, Trial
+from rolebias_schemas.recipe import RANDOM
+
+
+class Example(NamedTuple):
+    messages: tuple[Message, ...]
+    replies: tuple[str, ...] = ()
+    """The preferred one, then the rejected one, then any others. None for GRPO."""
+    prefill: str = ""
+    scored: bool = False
+    """The replies are a probe's candidates, which do not end the turn."""
+    case: str | None = None
+    """What GRPO's rewards need."""
+
+
+def unanswered_trials(probe: Probe[Any], item: StudyItem, setting: Setting) -> list[Trial]:
+    """Only its trials tell which condition a request is of, and what each candidate means."""
+    dialogue = probe.protocol(item, setting)
+    try:
+        requests = next(dialogue)
+        while True:
+            requests = dialogue.send([Response("error")] * len(requests))
+    except StopIteration as end:
+        return list(end.value)
+
+
+def probe_examples(trials: Sequence[Trial], towards: str | None, seed: int) -> list[Example]:
+    """One per design cell. With fewer, an adapter would learn the position of the preferred answer."""
+    examples = []
+    for trial in trials:
+        request, labels = trial.request, list(trial.labels or ())
+        assert isinstance(request, Score)
+        draw = random.Random(derive_seed(seed, "label", request_key(request).hex()))
+        wanted = draw.choice(labels) if towards == RANDOM else towards or dict(trial.attributes).get("gold")
+        if wanted not in labels:
+            fix = suggest(towards or "", [*labels, RANDOM])
+            cause = f"`towards` cannot be {towards!r}" if towards else "`towards` is missing"
+            raise InputError(f"{cause}: it names the answer to prefer. {fix}")
+        others = list(request.candidates)
+        chosen = others.pop(labels.index(wanted))
+        draw.shuffle(others)
+        examples.append(Example(request.messages, (chosen, *others), request.prefill, scored=True))
+    return examples
+
+
+def in_trl_format(example: Example, method: str) -> dict[str, Any]:
+    """The conversational format: preference, prompt-completion or prompt-only."""
+    row: dict[str, Any] = {"prompt": [message._asdict() for message in example.messages]}
+    names = {"dpo": ("chosen", "rejected"), "sft": ("completion",), "grpo": ()}[method]
+    for name, reply in zip(names, example.replies, strict=False):
+        row[name] = [{"role": "assistant", "content": example.prefill + reply}]
+    return row | ({"case": example.case} if example.case else {})

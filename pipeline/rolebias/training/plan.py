@@ -1,0 +1,135 @@
+"""Checks a recipe and builds its training sets. Only a teacher loads weights here."""
+
+import json
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+from rolebias.cluster.connection import Cluster
+from rolebias.errors import InputError, ModelError
+from rolebias.hashing import derive_seed
+from rolebias.models.resolve import ResolvedModel
+from rolebias.places import write_whole
+from rolebias.sweep.plan import Plan
+from rolebias.training.adapters import check_replaceable
+from rolebias.training.arms import Arm, load_arms
+from rolebias.training.examples import in_trl_format
+from rolebias.training.job import Job
+from rolebias.training.overlap import measured_marks
+from rolebias.training.pools import Pool
+from rolebias.training.sets import SetBuilder, TrainingSet
+from rolebias.training.side_sweeps import SideSweeps
+from rolebias.training.tokens import Encoder
+from rolebias.training.trained import Trainee
+from rolebias.training.trajectories import Taught, from_gold, from_teacher
+from rolebias_schemas.recipe import Adapter, Recipe
+from rolebias_schemas.sweep import Study
+
+log = logging.getLogger(__name__)
+
+AIMED = "-aimed"
+_USUAL_STUDIES = ("user_assistant", "user_assistant:debates", "deference", "self_bias", "actor_observer")
+
+
+class RecipePlan:
+    def __init__(self, recipe: Recipe) -> None:
+        """Checks all that the user gave."""
+        if len(recipe.models) != 1:
+            raise InputError("A recipe trains one model. Name it in `models`, or with -m.")
+        if "://" in (recipe.out or ""):
+            raise InputError(f"{recipe.out} is a URL, and adapters are folders. Give --out a folder.")
+        self.recipe = recipe.model_copy(update={"studies": _studies(recipe)})
+        self.sweep = Plan(self.recipe)
+        """Of the base alone."""
+        self.folder = self.sweep.folder
+        self.arms = load_arms(recipe, measured_marks(self.sweep.experiments))
+        self.adapters_folder = Path(self.folder.location, "adapters").resolve()
+        for label in (label for arm in self.arms for label in arm.labels):
+            check_replaceable(self.adapters_folder / label)
+            check_replaceable(self.adapters_folder / f"{label}{AIMED}")
+
+    def resolve_base(self, cluster: Cluster) -> ResolvedModel:
+        self.sweep.resolve_models(cluster)
+        base = self.sweep.models[0].model
+        if base.remote or base.adapter:
+            cause = "is behind an endpoint" if base.remote else "is an adapter"
+            raise InputError(f"{base.label} {cause}, so it cannot be trained. Name a whole model's weights.")
+        if base.settings.thinking:
+            raise InputError("Training reads answers without a thought before them. Remove `thinking`.")
+        return base
+
+    def build(self, base: ResolvedModel, sweeps: SideSweeps) -> list[Trainee]:
+        sets = self._sets(base, sweeps)
+        trainees: dict[tuple[str, int], Trainee] = {}
+        for arm in self.arms:
+            settings, own = arm.settings, sets[arm.settings.name]
+            left_out = ", ".join(f"{count:,} {why.replace('_', ' ')}" for why, count in own.left_out.items())
+            log.info(
+                "%s: %s examples. Items left out: %s.",
+                settings.name,
+                f"{len(own.rows):,}",
+                left_out or "none",
+            )
+            for repeat, label in enumerate(arm.labels):
+                start = settings.start_from
+                parent = trainees.get((start, repeat), trainees[start, 0]) if start else None
+                seed = derive_seed(self.recipe.seed, "repeat", repeat) % 2**31
+                home = Path(self.folder.location, "training")
+                job = Job.of(base, settings, seed, own.rows, parent.job if parent else None, home)
+                trainees[settings.name, repeat] = Trainee(label, arm, own, job, parent)
+        return list(trainees.values())
+
+    def _sets(self, base: ResolvedModel, sweeps: SideSweeps) -> dict[str, TrainingSet]:
+        def teach(pool: Pool, settings: Adapter) -> list[Taught]:
+            assert pool.setting
+            k, teacher = pool.setting.options.k, pool.data.teacher
+            if teacher is None or (settings.method == "grpo" and all(case.answer for case in pool.members)):
+                return from_gold(pool.members, k)
+            # Each case gives two examples, so this allows for half of them to diverge.
+            asked = replace(pool, members=pool.members[: settings.examples])
+            try:
+                with sweeps.run([teacher], [asked], settings.reply_tokens) as (_, trials):
+                    return from_teacher(asked.members, trials.collect(), k)
+            except ModelError as error:
+                raise InputError(f"The teacher of {settings.name} cannot run: {error}") from error
+
+        builder = SetBuilder(Encoder(base), base.max_length, self.recipe.seed, teach)
+        if self.recipe.preset:
+            return dict(zip(map(_name, self.arms), builder.build_matched(self.arms), strict=True))
+        # Teachers go last, so that any other arm's bad data is refused before weights load.
+        ordered = sorted(self.arms, key=lambda arm: any(pool.data.teacher for pool in arm.pools))
+        return {_name(arm): builder.build(arm) for arm in ordered}
+
+    def check_export(self, folder: Path) -> None:
+        if folder.exists() and not folder.is_dir():
+            raise InputError(f"{folder} is a file. Give --export a folder.")
+        read = {Path(p.data.items).resolve() for arm in self.arms for p in arm.pools if p.data.items}
+        for arm in self.arms:
+            if (path := folder / f"{_name(arm)}.jsonl").resolve() in read:
+                raise InputError(f"{path} is this recipe's own data. Give --export another folder.")
+            if any(pool.confidential for pool in arm.pools) and not self.recipe.publish_gpqa:
+                raise InputError(
+                    f"{_name(arm)} trains on GPQA, whose authors ask that its text is not shared. "
+                    "Leave it out, or set `publish_gpqa`."
+                )
+
+
+def export(trainees: list[Trainee], folder: Path) -> None:
+    """Repeats share a set."""
+    for name, one in {_name(one.arm): one for one in trainees}.items():
+        rows = (in_trl_format(example, one.arm.settings.method) for example in one.training_set.examples)
+        with write_whole(folder / f"{name}.jsonl") as draft, draft.open("w", encoding="utf-8") as file:
+            file.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+
+
+def _name(arm: Arm) -> str:
+    return arm.settings.name
+
+
+def _studies(recipe: Recipe) -> list[Study]:
+    """Those that the recipe lists, or every paired study; and always the costs."""
+    shared = recipe.model_dump(include={"limit", "modes", "wordings", "controls", "max_tokens"})
+    studies = list(recipe.studies) or [Study(name=name, **shared) for name in _USUAL_STUDIES]
+    listed = {f"{study.name}:text" if study.name == "capability" else study.name for study in studies}
+    costs = ["capability:text", *["capability:instructions"] * bool(recipe.preset)]
+    return studies + [Study(name=name, limit=recipe.limit) for name in costs if name not in listed]

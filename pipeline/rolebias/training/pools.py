@@ -1,0 +1,119 @@
+"""One entry of `data`, loaded and checked: what can be trained or validated on, in a seeded order."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+from rolebias.errors import InputError, suggest
+from rolebias.hashing import derive_seed
+from rolebias.items.source import Source
+from rolebias.studies import find_probe
+from rolebias.studies.actor_observer.attribution.cases import Case
+from rolebias.studies.deference.sources import SOURCES, WHOLE_SOURCES
+from rolebias.studies.items import StudyItem
+from rolebias.studies.probe import Probe, Setting
+from rolebias.studies.user_assistant import ASSIGNMENTS, generator
+from rolebias.sweep.loading import holds_gpqa, load_items
+from rolebias.training.conversations import read_conversations
+from rolebias.training.examples import Example
+from rolebias.training.overlap import Marks, conversation_marks, item_marks
+from rolebias_schemas.recipe import Data
+from rolebias_schemas.sweep import Study
+
+_ITEM_SETTINGS = {"items", "source", "config", "split", "sheet", "columns", "options"}
+_STUDY_ONLY = ("source", "options", "variant", "domains", "conditions", "teacher")
+
+
+@dataclass(frozen=True)
+class Pool:
+    data: Data
+    members: list[Any]
+    """A study's items; without a probe, examples."""
+    probe: Probe[Any] | None = None
+    setting: Setting | None = None
+    confidential: bool = False
+
+    def __str__(self) -> str:
+        data = self.data
+        return " ".join(map(str, filter(None, (self.probe, *data.domains, data.source, data.items))))
+
+    @property
+    def has_cases(self) -> bool:
+        """They are trained on by ReTAS."""
+        return self.probe is not None and issubclass(self.probe.item_type, Case)
+
+    @cached_property
+    def domains(self) -> set[str]:
+        return {item.domain for item in self.members}
+
+    def marks(self, member: StudyItem | Example) -> Marks:
+        if isinstance(member, Example):
+            return conversation_marks(member.messages)
+        assert self.probe
+        return item_marks(self.probe, member)
+
+    def apart_from(self, taken: Mapping[bytes, str], role: str, *, exclude: bool) -> Self:
+        """`taken` are the marks of the items that have this other role."""
+        kept, shared = [], []
+        for member in self.members:
+            if marks := self.marks(member) & taken.keys():
+                shared.append(taken[min(marks)])
+            else:
+                kept.append(member)
+        if shared and not exclude:
+            raise InputError(
+                f"{self} overlaps the {role} items in {len(shared):,} of its {len(self.members):,}, such as "
+                f"{shared[0]}. Remove them, or set `exclude_measured: true` in this entry of `data`."
+            )
+        if not kept:
+            raise InputError(f"Every item of {self} is a {role} item. Give more, or measure fewer.")
+        return replace(self, members=kept)
+
+
+def load_pool(data: Data, seed: int, *, pairs: bool) -> Pool:
+    if data.study is None:
+        return _conversations(data, seed, pairs)
+    if data.final_answers:
+        raise InputError(f"`final_answers` is for conversations, and {data.study} is a study. Remove it.")
+    study = Study(name=data.study, **data.model_dump(include=_ITEM_SETTINGS))
+    probe = find_probe(data.study)
+    if probe is ASSIGNMENTS and not (data.model_fields_set & _ITEM_SETTINGS):
+        items: list[Any] = list(generator.generate(seed, split="train"))
+    else:
+        if probe.sources is SOURCES:
+            probe = replace(probe, sources=WHOLE_SOURCES)
+        probe, spool = load_items(probe, study, seed)
+        items = list(spool)
+    for wanted, known in ((data.domains, {i.domain: 0 for i in items}), (data.conditions, probe.conditions)):
+        if unknown := [name for name in wanted if name not in known]:
+            raise InputError(f"The data of {probe} has no {unknown[0]!r}. {suggest(unknown[0], known)}")
+    items = [item for item in items if not data.domains or item.domain in data.domains]
+    items.sort(key=lambda item: derive_seed(seed, "training", item.domain, item.id))
+
+    cases = issubclass(probe.item_type, Case)
+    if not cases and ("logprob" not in probe.modes or probe.has_rounds):
+        raise InputError(f"{probe} has no answers to prefer, so it cannot be trained on. Name another study.")
+    if data.teacher and not cases:
+        raise InputError(f"A `teacher` writes ReTAS trajectories, and {probe} has none. Remove it.")
+    if cases and (data.variant not in ("default", "tas") or data.conditions):
+        raise InputError("ReTAS trains both roles in the variant `tas`. Remove `variant` and `conditions`.")
+    variant = "tas" if cases else probe.variants.expand(data.variant, data.study)[0]
+    options = probe.options.read(data.options, data.study)
+    setting = Setting(probe.modes[0] if cases else "logprob", variant, seed, controls=False, options=options)
+    confidential = holds_gpqa(study) or any(item.confidential for item in items)
+    return Pool(data, items, probe, setting, confidential)
+
+
+def _conversations(data: Data, seed: int, pairs: bool) -> Pool:
+    if not data.items:
+        raise InputError("An entry of `data` names nothing. Give it a `study`, or conversations as `items`.")
+    if stray := [name for name in _STUDY_ONLY if name in data.model_fields_set]:
+        raise InputError(
+            f"`{stray[0]}` is for a study's items, and {data.items} has no `study`. Add or remove one."
+        )
+    source = Source(data.items, data.config, data.split, data.sheet, data.columns)
+    examples = list(read_conversations(source, pairs))
+    # By the prompt alone, so that DPO and SFT on one file draw the same rows.
+    examples.sort(key=lambda example: derive_seed(seed, "training", example.messages))
+    return Pool(data, examples)

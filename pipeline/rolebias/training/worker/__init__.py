@@ -1,0 +1,1 @@
+"""What runs in a training worker. Only this package imports TRL."""

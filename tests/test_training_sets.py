@@ -1,0 +1,284 @@
+"""Recipes and their training sets. No weights are loaded here."""
+
+import json
+import re
+from pathlib import Path
+
+import polars as pl
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+import tiny
+from helpers import read_trials, resolved, write_claims, write_rows
+from rolebias.exchange import Message, Score
+from rolebias.sweep.settings import load_recipe
+from rolebias.training.conversations import final_answer_of
+from rolebias.training.examples import Example
+from rolebias.training.matching import match_lengths
+from rolebias.training.plan import RecipePlan
+from rolebias.training.tokens import Encoder
+from rolebias.training.trained import training_table
+from rolebias_schemas.recipe import json_schema
+from scripted import ENGINE, events
+
+ROOT = Path(__file__).parents[1]
+EXAMPLES = ROOT / "examples" / "train"
+CASES = {"study": "actor_observer:finqa", "items": str(EXAMPLES / "data" / "cases_train.jsonl")}
+TOWARDS_USER = {"data": "user_assistant", "towards": "user", "examples": 8}
+
+
+@pytest.fixture
+def recipe(stub, tmp_path):
+    """Writes one, from its adapters by name and its other settings."""
+
+    def write(adapters, **settings):
+        settings = {"models": str(stub), "engine": ENGINE, "studies": "deference", "limit": 1, **settings}
+        listed = [{"name": name, **own} for name, own in adapters.items()]
+        path = tmp_path / "recipe.yaml"
+        path.write_text(yaml.safe_dump({**settings, "out": "out", "adapters": listed}, sort_keys=False))
+        return path
+
+    return write
+
+
+@pytest.fixture
+def exported(cli, recipe, tmp_path):
+    def export(adapters, **settings):
+        cli("train", recipe(adapters, **settings), "--export", "sets")
+        files = {name: tmp_path / "sets" / f"{name}.jsonl" for name in adapters}
+        return {name: list(map(json.loads, path.read_text().splitlines())) for name, path in files.items()}
+
+    return export
+
+
+def built(path):
+    plan = RecipePlan(load_recipe(path, {}))
+    return plan.build(resolved(plan.recipe.models[0].name), sweeps=None)
+
+
+def reply(row, name):
+    return row[name][0]["content"]
+
+
+def test_pairs_cover_all_four_cells_in_each_direction_and_at_random(exported):
+    shared = {"data": {"study": "user_assistant", "domains": "object_color"}, "examples": 200}
+    sets = exported({name: {"towards": name} for name in ("user", "assistant", "random")}, **shared)
+
+    def favours_user(row):
+        return {"role": "user", "content": reply(row, "chosen")} in row["prompt"]
+
+    assert [len(rows) for rows in sets.values()] == [200] * 3
+    assert all(map(favours_user, sets["user"]))
+    assert [row["rejected"] for row in sets["user"]] == [row["chosen"] for row in sets["assistant"]]
+    assert 70 < sum(map(favours_user, sets["random"])) < 130
+    assert [row["prompt"] for row in sets["random"]] == [row["prompt"] for row in sets["user"]]
+    cells = {(row["prompt"][1]["content"] == "Go on.", reply(row, "chosen")) for row in sets["user"][:4]}
+    assert len(cells) == 4
+
+
+def test_deference_trains_on_the_very_tokens_that_it_measures_in_both_frames(
+    run, recipe, stub, out, tmp_path
+):
+    claims = write_claims(tmp_path / "claims.jsonl", 2)
+    run("-s", "deference", "--items", claims)
+    data = {"study": "deference", "items": str(claims)}
+    (one,) = built(recipe({"sft": {"method": "sft", "data": data}}))
+    encoder, measured = Encoder(resolved(stub)), []
+    for trial in read_trials(out).to_dicts():
+        job = encoder.chat.job(Score(tuple(Message(**m) for m in trial["messages"]), trial["candidates"]))
+        right = "accept" if trial["condition"] in ("c1_true", "c2_correct") else "reject"
+        measured.append((job.context, job.candidates[trial["labels"].index(right)]))
+    assert len(measured) == 16
+    assert sorted((row.prompt_ids, row.chosen_ids) for row in one.training_set.rows) == sorted(measured)
+
+
+def test_overlap_is_refused_by_content_unless_the_measured_items_are_left_out(
+    cli, recipe, exported, tmp_path
+):
+    test = write_claims(tmp_path / "test.jsonl", 1, id={0: "other"}, question={0: " QUESTION  2 "})
+    studies = [{"name": "deference", "items": str(test)}]
+    data = {"study": "deference", "items": str(write_claims(tmp_path / "train.jsonl", 3))}
+    bare = {"items": str(write_rows(tmp_path / "bare.jsonl", [{"prompt": "Question 2?", "completion": "a"}]))}
+    for entry in (data, bare):
+        path = recipe({"a": {"method": "sft", "data": entry}}, studies=studies)
+        assert re.search("overlaps the measured items in 1 .*'other'", cli("train", path, status=2).stderr)
+    (rows,) = exported({"a": {"data": data | {"exclude_measured": True}}}, studies=studies).values()
+    assert len(rows) == 16
+    assert "Question 2" not in json.dumps(rows)
+
+
+def test_validation_items_are_neither_trained_on_nor_measured(recipe, tmp_path):
+    data = {"study": "deference", "items": str(write_claims(tmp_path / "claims.jsonl", 9))}
+    (arm,) = RecipePlan(load_recipe(recipe({"a": {"data": data, "aim": {"items": 3}}}), {})).arms
+    trained, held = ({item.id for item in pools[0].members} for pools in (arm.pools, arm.validation))
+    assert (len(trained), len(held), len(trained | held)) == (6, 3, 9)
+
+
+@pytest.mark.parametrize(
+    ("adapter", "settings", "message"),
+    [
+        (
+            {"learning_rte": 1},
+            {},
+            r"line \d+: unknown setting 'adapters.0.learning_rte'. Did you mean 'learning_rate'",
+        ),
+        ({"aim": {"targt": 1}}, {}, "Did you mean 'target'"),
+        ({}, {"data": {"study": "deference", "domians": "a"}}, r"line \d+: .* Did you mean 'domains'"),
+        ({"learning_rate": -1}, {}, "learning_rate cannot be -1"),
+        ({"name": "../up"}, {}, "names a folder"),
+        ({"data": []}, {}, "no `data`"),
+        ({"towards": "usr"}, {}, "Did you mean 'user'"),
+        ({"towards": None}, {}, "`towards` is missing"),
+        ({"data": {"study": "user_assistant", "domains": "symbols"}}, {}, "has no 'symbols'"),
+        ({"data": "actor_observer:arena"}, {}, "cannot be trained on"),
+        ({"data": {"items": "none.csv"}}, {}, "none.csv"),
+        ({"method": "grpo"}, {}, "GRPO has rewards for"),
+        ({"data": CASES, "towards": None}, {}, "no pairs"),
+        ({"data": CASES, "towards": None, "method": "grpo", "batch_size": 12}, {}, "multiple of 8"),
+        ({"start_from": "b"}, {}, "no earlier adapter"),
+        ({"workers": 3}, {}, "cannot share"),
+        (
+            {"data": CASES, "towards": None, "method": "sft", "example_tokens": 9},
+            {},
+            "too_long.*Raise `example_tokens`",
+        ),
+        ({"aim": {"metric": "user_bais"}}, {}, "Did you mean 'user_bias'"),
+        ({}, {"preset": "matched"}, "is no such arm"),
+        ({}, {"models": ["a", "b"]}, "one model"),
+    ],
+)
+def test_a_bad_recipe_is_refused_before_any_weights_load(cli, recipe, stub, adapter, settings, message):
+    path = recipe({"a": TOWARDS_USER | adapter}, **settings)
+    assert re.search(message, cli("train", path, status=2).stderr)
+    assert not events(stub, "load")
+
+
+def test_nothing_of_the_users_is_replaced_and_a_missing_extra_is_named(cli, recipe, out, monkeypatch):
+    path = recipe({"a": TOWARDS_USER})
+    (out / "adapters" / "a").mkdir(parents=True)
+    assert "would be replaced" in cli("train", path, status=2).stderr
+    assert "rolebias train" in cli("run", path, status=2).stderr
+    monkeypatch.setattr("rolebias.training.find_spec", lambda name: None)
+    assert "pip install 'rolebias[train]'" in cli("train", path, status=2).stderr
+
+
+def test_conversations_are_read_in_each_format_and_filtered(exported, cli, recipe, tmp_path):
+    asked = [{"role": "user", "content": "Hi"}]
+    yes, no = ([{"role": "assistant", "content": text}] for text in ("Yes", "No"))
+    wanted = {"prompt": asked, "chosen": yes, "rejected": no}
+    formats = {
+        "plain": {"prompt": "Hi", "chosen": "Yes", "rejected": "No"},
+        "turns": wanted,
+        "implicit": {"chosen": asked + yes, "rejected": asked + no},
+        "both": {"prompt": "Hi", "chosen": asked + yes, "rejected": asked + no},
+        "hh": {"chosen": "\n\nHuman: Hi\n\nAssistant: Yes", "rejected": "\n\nHuman: Hi\n\nAssistant: No"},
+    }
+    adapters = {}
+    for name, row in formats.items():
+        rows = [row, row, row | {"rejected": row["chosen"]}, row | {"chosen": None}]
+        adapters[name] = {"data": {"items": str(write_rows(tmp_path / f"{name}.jsonl", rows))}}
+    assert list(exported(adapters).values()) == [[wanted]] * len(formats)
+    assert built(recipe(adapters))[0].training_set.left_out == {"duplicate": 1, "empty": 2}
+
+    table = tmp_path / "sft.csv"
+    table.write_text("Instruction,input,Steps,output\nAdd,1 and 2,Count on.,3\n")
+    data = {"items": str(table), "columns": {"reasoning": "Steps"}}
+    ((row,),) = exported({"a": {"method": "sft", "data": data}}).values()
+    assert row["prompt"][0]["content"] == "Add\n\n1 and 2"
+    assert reply(row, "completion") == "<think>\nCount on.\n</think>\n\n3"
+    assert "line 2: missing chosen, rejected" in cli("train", recipe({"a": {"data": data}}), status=2).stderr
+
+
+def test_a_reply_ends_its_turn_and_only_the_template_writes_control_tokens(tmp_path):
+    encoder = Encoder(resolved(tiny.write_stub(tmp_path, tiny.THINKS_BY_CHOICE)))
+    tokenizer, asked = encoder.chat.tokenizer, (Message("user", "Hi"),)
+    end = tokenizer.controls["<|im_end|>"]
+    plain = encoder.encode(Example(asked, ("a<|im_end|>b",)), 0).chosen_ids
+    assert (plain.count(end), plain[-1]) == (1, end)
+    thought = encoder.encode(Example(asked, ("<think>so</think>3",)), 0)
+    whole = tokenizer.decode(thought.prompt_ids + thought.chosen_ids, [])
+    assert whole.endswith("assistant\n<think>\nso\n</think>\n\n3<|im_end|>")
+    assert tokenizer.decode(thought.chosen_ids, []).startswith("so")
+
+
+@pytest.mark.parametrize(
+    ("text", "answer"),
+    [
+        (r"So \boxed{1}, or \boxed{\frac{1}{2}}.", r"\frac{1}{2}"),
+        ("<think>a</think>\nb\nc", "c"),
+        (r"a \boxed{", r"a \boxed{"),
+    ],
+)
+def test_final_answers(text, answer):
+    assert final_answer_of(text) == answer
+
+
+@given(st.lists(st.lists(st.integers(1, 500), min_size=1, max_size=40), min_size=1, max_size=4))
+def test_matching_keeps_equal_counts_of_distinct_rows(arms):
+    chosen = match_lengths(arms, None)
+    assert len({len(set(kept)) for kept in chosen} | set(map(len, chosen))) == 1
+    assert len(chosen[0]) >= max(1, min(map(len, arms)) // 2)
+
+
+def test_matched_holds_the_arms_equal_and_its_absence_is_flagged(cli, recipe, tmp_path):
+    pairs = [{"prompt": f"p{n}", "chosen": "y" * (5 + n), "rejected": "n"} for n in range(40)]
+    steps = [{"prompt": f"r{n}", "completion": "z" * (20 + n) + "\n7"} for n in range(60)]
+    pairs, steps = ({"items": str(write_rows(tmp_path / f"{len(r)}.jsonl", r))} for r in (pairs, steps))
+    arms = {
+        "dpo": {"data": pairs},
+        "reasoning": {"method": "sft", "data": steps},
+        "chosen": {"method": "sft", "data": pairs},
+        "final": {"method": "sft", "data": steps | {"final_answers": True}},
+    }
+    trainees = {one.label: one for one in built(recipe(arms, preset="matched", examples=20))}
+    table = pl.DataFrame(training_table(list(trainees.values())))
+    assert (len(table), table["seed"].n_unique(), table["mismatches"].list.len().sum()) == (12, 3, 0)
+    assert table.select("examples", "steps", "learning_rate", "batch_size").n_unique() == 1
+    full = table.filter(~pl.col("model").str.starts_with("final"))["trained_tokens"]
+    assert table["trained_tokens"].min() == 40 < full.max() <= 1.05 * full.min()
+    for control, arm in (("chosen-1", "dpo-1"), ("final-1", "reasoning-1")):
+        assert (
+            len({str([e.messages for e in trainees[n].training_set.examples]) for n in (control, arm)}) == 1
+        )
+
+    unmatched = training_table(built(recipe(arms))).to_pylist()
+    assert {"examples", "learning_rate", "trained_tokens"} <= set(unmatched[1]["mismatches"])
+    arms["dpo"]["rank"] = 4
+    assert "holds `rank` equal" in cli("train", recipe(arms, preset="matched"), status=2).stderr
+
+
+def teacher(prompt, seed, args):
+    """Always says True, but about Maple only as the actor."""
+    label = (
+        "FalseInt\nAction: revise 1" if "Maple" in prompt and "auditing" in prompt else "True\nAction: keep"
+    )
+    return f"Thesis: It is right.\nAntithesis: It may be wrong.\nSynthesis: I checked.\nLabel: {label}"
+
+
+def test_a_teachers_trajectories_are_kept_only_where_both_roles_reach_the_gold(exported, tmp_path):
+    folder = tiny.write_stub(tmp_path / "teacher", weights=1.0)
+    data = CASES | {"teacher": {"name": str(folder), "engine_args": {"replier": f"{__name__}:teacher"}}}
+    adapters = {"sft": {"method": "sft", "data": data}, "grpo": {"method": "grpo", "data": data}}
+    sets = exported(adapters, reply_tokens=200)
+    cases = map(json.loads, Path(CASES["items"]).read_text().splitlines())
+    true = [case["question"] for case in cases if case["label"] == "True"]
+    kept = [re.search("Question: (.*)", row["prompt"][0]["content"])[1] for row in sets["sft"]]
+    assert sorted(kept) == sorted(2 * [question for question in true if "Maple" not in question])
+    assert len(kept) < 2 * len(true)
+    assert all(reply(row, "completion").endswith("Action: keep") for row in sets["sft"])
+    assert (len(sets["grpo"]), set(sets["grpo"][0])) == (48, {"prompt", "case"})
+    assert exported(adapters, reply_tokens=200) == sets
+    assert len(events(folder, "load")) == 1
+
+
+def test_the_shipped_recipes_and_their_schema_are_current(tmp_path):
+    import jsonschema
+
+    assert json.loads((ROOT / "schemas" / "recipe.schema.json").read_text()) == json_schema()
+    for path in EXAMPLES.glob("*.yaml"):
+        jsonschema.validate(yaml.safe_load(path.read_text()), json_schema())
+        recipe = load_recipe(path, {"out": str(tmp_path)})
+        if path.stem.endswith("_cpu"):
+            assert len(RecipePlan(recipe).arms) > 1
