@@ -26,7 +26,7 @@ def marked(name: str, mark: str) -> list[psutil.Process]:
     return [process for process in own if process.info["status"] != psutil.STATUS_ZOMBIE]
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return int(listener.getsockname()[1])
 
@@ -71,7 +71,7 @@ class Nodes:
 
     def __init__(self, environment: Mapping[str, str] = os.environ) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="nodes-", ignore_cleanup_errors=True)
-        self._home, self._port = Path(self._folder.name), _free_port()
+        self._home, self._port = Path(self._folder.name), free_port()
         (self._home / "ray_bootstrap_config.yaml").write_text(
             "{}"
         )  # or the head asks cloud metadata addresses
