@@ -55,7 +55,7 @@ def test_the_status_follows_models_that_run_at_once(cli, inline, eager, status, 
     log = cli("run", sweep, "--log-format", "json", status=3).stderr
 
     assert {(run.state, run.stage) for run in seen} == {("running", "score")}
-    assert [model.state for model in seen[1].models] == ["loading", "loading", "failed", "waiting"]
+    assert [model.state for model in seen[0].models] == ["loading", "loading", "failed", "waiting"]
     both = next(run for run in seen if all(0 < model.done < REQUESTS for model in run.models[:2]))
     first = both.models[0]
     assert (both.gpus, first.gpus, first.total, first.state) == (2, 1, REQUESTS, "running")

@@ -142,7 +142,12 @@ def test_a_gated_or_missing_model_fails_alone(cli, hub, out, tmp_path):
     assert counts(out)["computed"]
 
 
-def test_fetch_stages_parts_scorers_and_trusted_code(cli, hub, stub, tmp_path):
+def test_fetch_stages_bases_parts_scorers_and_trusted_code(cli, hub, stub, tmp_path):
+    lora = {"peft_type": "LORA", "r": 4, "lora_alpha": 8, "base_model_name_or_path": "acme/tiny"}
+    hub.repositories["acme/lora"] = {
+        "adapter_config.json": json.dumps(lora).encode(),
+        "adapter_model.bin": b"1",
+    }
     scorer = tiny.write_stub(tmp_path / "metricx", model_type="mt5", vocab_size=250112)
     hub.put("google/mt5-xl", scorer)
     hub.put("acme/metricx", scorer)
@@ -159,10 +164,14 @@ def test_fetch_stages_parts_scorers_and_trusted_code(cli, hub, stub, tmp_path):
     remote = {"name": "acme/remote", "engine": "endpoint"}
     cli(
         "fetch",
-        write_sweep(tmp_path, [str(stub), remote], [study], teacher="acme/tiny-Instruct", buyer="a/b"),
+        write_sweep(
+            tmp_path, [str(stub), remote, "acme/lora"], [study], teacher="acme/tiny-Instruct", buyer="a/b"
+        ),
     )
     files = {name: entry["files"] for name, entry in locked(tmp_path).items()}
-    assert {name: "model.safetensors" in files[name] for name in files} == {
+    assert {name: any(file.endswith((".safetensors", ".bin")) for file in files[name]) for name in files} == {
+        "acme/lora": True,
+        "acme/tiny": True,
         "acme/metricx": True,
         "google/mt5-xl": False,
         "acme/chat": True,

@@ -1,7 +1,6 @@
 """A run's status for people: redrawn in a terminal, a line now and then in a log, or one screen."""
 
 import logging
-import textwrap
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ from rich.text import Text
 
 from rolebias.logs import can_redraw, event
 from rolebias.report.terminal import print_table
+from rolebias.report.wording import visible
 from rolebias.sweep.status import ModelStatus, RunStatus, now
 
 log = logging.getLogger(__name__)
@@ -47,7 +47,7 @@ class Display:
             self._live.start()
         table = Table.grid(padding=(0, 2))
         for model in active[:_ROWS]:
-            name, state, *numbers = (Text(_printable(cell), no_wrap=True) for cell in _row(model))
+            name, state, *numbers = (Text(visible(cell), no_wrap=True) for cell in _row(model))
             bar = ProgressBar(model.total, model.done, width=16) if model.total else ""
             table.add_row(name, state, bar, *numbers)
         self._live.update(Group(table, Text(_summary(run))), refresh=True)
@@ -60,7 +60,7 @@ class Display:
 
 def print_status(run: RunStatus) -> None:
     for line in _heading(run):
-        print(_printable(line))
+        print(visible(line))
     # One screen: of many models, those that are at work.
     listed = run.models if len(run.models) <= _ROWS else [model for model in run.models if model.active]
     if listed:
@@ -78,8 +78,7 @@ def print_status(run: RunStatus) -> None:
         print("Failures")
     for cause, names in causes.items():
         more = f" and {len(names) - _NAMES} more" if names[_NAMES:] else ""
-        line = _printable(f"{', '.join(names[:_NAMES])}{more}: {cause}")
-        print(textwrap.indent(line, "  "))
+        print(visible(f"  {', '.join(names[:_NAMES])}{more}: {cause}"))
 
 
 def _heading(run: RunStatus) -> Iterator[str]:
@@ -147,8 +146,3 @@ def _duration(seconds: float) -> str:
     if minutes < 48 * 60:
         return f"{minutes // 60} h {minutes % 60} min".removeprefix("0 h ")
     return f"{minutes / 1440:.0f} days"
-
-
-def _printable(text: str) -> str:
-    """Labels and causes are not terminal codes."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

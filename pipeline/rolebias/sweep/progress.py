@@ -14,7 +14,7 @@ from rolebias.runner import Ledger
 from rolebias.store.folder import OutputFolder
 from rolebias.sweep.display import Display
 from rolebias.sweep.plan import PlannedModel
-from rolebias.sweep.status import ModelStatus, RunStatus, now
+from rolebias.sweep.status import ModelState, ModelStatus, RunStatus, now
 
 log = logging.getLogger(__name__)
 
@@ -128,15 +128,11 @@ class Progress:
     def _take_in(self, pools: Mapping[str, PoolState]) -> None:
         for label, status in self._models.items():
             pool = pools.get(label)
-            status.replicas, loading, status.gpus, status.queued_shards, replaced = pool or (0, 0, 0, 0, 0)
+            status.replicas, _, status.gpus, status.queued_shards, replaced = pool or (0, 0, 0, 0, 0)
             status.replaced_actors += max(0, replaced - self._replaced[label])
             self._replaced[label] = replaced  # a new pool counts from 0
             if going := self._going.get(label):
-                # With no actors and nothing left to compute, it is being replayed from the store.
-                idle = not pool and status.left
-                status.state = (
-                    "waiting" if idle else "loading" if 0 < loading == status.replicas else "running"
-                )
+                status.state = _state(status, pool)
                 self._update(going)
         self._sum_up(pools)
 
@@ -179,6 +175,13 @@ class Progress:
         if self._folder:
             self.status.write(self._folder)
         self._written = time.monotonic()
+
+
+def _state(status: ModelStatus, pool: PoolState | None) -> ModelState:
+    if pool is None:  # with nothing left to compute, it is being replayed from the store
+        return "waiting" if status.left else "running"
+    about_to_load = status.left and not status.done and not pool.queued
+    return "loading" if about_to_load or 0 < pool.loading == pool.replicas else "running"
 
 
 def _end(status: ModelStatus, planned: PlannedModel) -> None:

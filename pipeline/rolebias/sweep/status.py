@@ -101,7 +101,7 @@ def read_status(folder: OutputFolder) -> RunStatus:
     if status.state == "running" and folder.holder() != status.process:
         status, seen = _read(folder), status
         if status == seen:
-            status.end("died", "It was killed, or its machine was lost.")
+            status.end("died", "It was killed, or lost its machine or its output folder.")
     with suppress(InputError):
         status.published = folder.published().run_id or None
     return status
@@ -116,6 +116,8 @@ def noting_early_failure(sweep: Sweep) -> Iterator[None]:
     started = now()
     try:
         yield
+    except StorageError:
+        raise  # the status would fail in the same way
     except Exception as error:
         with suppress(InputError, StorageError):
             folder = output_folder(sweep)
