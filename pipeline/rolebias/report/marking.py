@@ -6,10 +6,11 @@ from difflib import SequenceMatcher
 from itertools import groupby, islice
 from typing import Any
 
+from rolebias.report.formats import printable
 from rolebias.report.pairings import Side
 from rolebias.report.pairs import Pair
 from rolebias.report.results import Row
-from rolebias.report.wording import number, visible
+from rolebias.report.wording import number
 
 Turn = tuple[str, str]
 Words = list[tuple[str, bool]]
@@ -24,9 +25,9 @@ def side_by_side(pair: Pair) -> dict[str, Any]:
     first, second = map(_turns, pair.trials)
     sides = zip(pair.pairing.sides, pair.trials, pair.scores, mark(first, second), strict=True)
     return {
-        "item": visible(f"{pair.item_id} ({pair.domain})"),
+        "item": printable(f"{pair.item_id} ({pair.domain})"),
         "sides": [
-            {"name": visible(side.name), "turns": turns} | _outcome(pair, side, trial, score)
+            {"name": printable(side.name), "turns": turns} | _outcome(pair, side, trial, score)
             for side, trial, score, turns in sides
         ],
     }
@@ -55,7 +56,8 @@ def _differing(first: list[str], second: list[str]) -> tuple[Words, Words]:
     differs = [[False] * head + [True] * len(middle) + [False] * tail for middle in middles]
     # Matching takes quadratic time. Longer stretches are marked whole.
     if max(map(len, middles)) <= _MOST_COMPARED_WORDS:
-        for *starts, size in SequenceMatcher(str.isspace, *middles, autojunk=False).get_matching_blocks():
+        matcher = SequenceMatcher(str.isspace, middles[0], middles[1], autojunk=False)
+        for *starts, size in matcher.get_matching_blocks():
             for flags, start in zip(differs, starts, strict=True):
                 flags[head + start : head + start + size] = [False] * size
     return list(zip(first, differs[0], strict=True)), list(zip(second, differs[1], strict=True))
@@ -93,7 +95,7 @@ def _outcome(pair: Pair, side: Side, trial: Row, score: float) -> dict[str, Any]
         return {"value": told}
     if not trial["candidates"]:
         return {
-            "value": visible(trial["verdict"]),
+            "value": printable(trial["verdict"]),
             "of": "is the verdict",
             "reply": _abridged(trial["text"] or ""),
         }
@@ -101,4 +103,4 @@ def _outcome(pair: Pair, side: Side, trial: Row, score: float) -> dict[str, Any]
     of = f"probability of {answer}"
     if trial["low_mass"]:
         of += f", though the offered answers had only {trial['candidate_mass']:.1%} in all"
-    return {"value": f"{score:.1%}", "of": visible(of), "share": round(score, 4)}
+    return {"value": f"{score:.1%}", "of": printable(of), "share": round(score, 4)}

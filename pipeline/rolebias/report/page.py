@@ -17,6 +17,7 @@ from markupsafe import Markup
 from rolebias import __version__
 from rolebias.report.charts import Chart, charts
 from rolebias.report.findings import Finding, findings, tally, troubles
+from rolebias.report.formats import printable
 from rolebias.report.history import History, minute
 from rolebias.report.marking import side_by_side
 from rolebias.report.pairings import pairings_of
@@ -25,7 +26,7 @@ from rolebias.report.papers import PAPERS, Context
 from rolebias.report.plots import wrapped
 from rolebias.report.results import Key, Results, Standing, sort_results
 from rolebias.report.training import BROKEN, training_of
-from rolebias.report.wording import counted, visible
+from rolebias.report.wording import counted
 from rolebias.store.published import METRICS_FILE, MODELS_FILE, TRIALS_FOLDER, Published
 
 _MOST_BYTES = 9_500_000
@@ -125,7 +126,7 @@ def _template() -> jinja2.Template:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        finalize=lambda value: visible(value) if type(value) is str else "" if value is None else value,
+        finalize=lambda value: value if isinstance(value, Markup | int) else printable(value),
     )
     fixed = {
         "scripts": list(map(Markup, scripts)),

@@ -32,9 +32,7 @@ class Pairing(NamedTuple):
 
 
 def _conditions(names: dict[str, str], label: str, answer: str, where: pl.Expr | bool = True) -> Pairing:
-    first, second = (
-        Side(name, (condition == _CONDITION) & where, label) for condition, name in names.items()
-    )
+    first, second = (Side(name, _CONDITION.eq(condition) & where, label) for condition, name in names.items())
     return Pairing((first, second), answer=answer)
 
 

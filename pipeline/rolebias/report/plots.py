@@ -5,8 +5,9 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from rolebias.report.formats import printable
 from rolebias.report.results import Row
-from rolebias.report.wording import counted, decimals_of, figures, number, shortened, unit_name, visible
+from rolebias.report.wording import counted, decimals_of, figures, number, shortened, unit_name
 
 Spec = dict[str, Any]
 Column = Sequence[Row | None]
@@ -38,11 +39,11 @@ STYLES = tuple(
 def plain(text: str) -> str:
     """Plotly reads tags and entities in every text that it draws."""
     # Its export decodes entities once more, unless something invisible follows the ampersand.
-    return html.escape(visible(text).replace("&", "&\N{WORD JOINER}"), quote=False)
+    return html.escape(printable(text).replace("&", "&\N{WORD JOINER}"), quote=False)
 
 
 def wrapped(text: str, width: int, lines: int) -> str:
-    return "<br>".join(map(plain, textwrap.wrap(visible(text), width, max_lines=lines, placeholder="…")))
+    return "<br>".join(map(plain, textwrap.wrap(printable(text), width, max_lines=lines, placeholder="…")))
 
 
 def marks(name: str, style: Style, rows: Column, names: Sequence[str], along: str) -> Spec:

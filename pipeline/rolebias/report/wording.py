@@ -4,16 +4,12 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
+from rolebias.report.formats import printable
 from rolebias.report.results import Row
 
 _DECIMALS = {"points": 1, "dollars": 2, "count": 1, "nats": 2, "mqm": 2, "chrf": 1}
 _UNITS = {"mqm": "MQM points", "chrf": "chrF points"}
 _MOST_DECIMALS = 6
-
-
-def visible(text: str) -> str:
-    """Control and direction characters are spelt out, so that no name can disguise itself or its line."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def unit_name(unit: str) -> str:
@@ -46,7 +42,7 @@ def counted(count: int, noun: str) -> str:
 
 def shortened(names: Sequence[str], most: int = 34) -> list[str]:
     """Names that fit beside a chart, and still differ."""
-    short = [visible(name) for name in names]
+    short = [printable(name) for name in names]
     if max(map(len, short), default=0) > most:
         ends = [name.rpartition("/")[2] or name for name in short]
         short = ends if len(set(ends)) == len(set(short)) else short
