@@ -135,7 +135,8 @@ def _used(folder: OutputFolder, fingerprint: str, runs: dict[str, dict[str, str]
 
 def _plan(files: Files, used: Keys | None, last_run: str | None) -> Iterator[_Merge]:
     """With `used` None, all is kept. A shard that was stored after the last run is left as it is."""
-    shards, found = list_shards(files), []
+    shards = list_shards(files)
+    found: list[tuple[ShardFile, Facts | None, Keys, bool]] = []
     for shard, rows in zip(
         shards, files.each(partial(read_shard, files, columns=["key"]), shards), strict=True
     ):

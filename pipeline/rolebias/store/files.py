@@ -20,7 +20,8 @@ from rolebias.store import s3
 
 _AT_ONCE = 16
 _LARGEST_S3_COPY = 5 * 10**9
-T, R = TypeVar("T"), TypeVar("R")
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
