@@ -166,7 +166,7 @@ class ActorPool:
         return liked if liked or self._replicas else able
 
     def _shun(self, node: str | None) -> bool:
-        """A failed start may be the node's fault, as with a full disk. Returns whether to go on without it."""
+        """A failed start may be the node's fault, as with a full disk. Returns whether to do without it."""
         if node is None:
             return False
         works = any(replica.actor and not replica.starting for replica in self._replicas)
