@@ -9,6 +9,7 @@ import sys
 import tempfile
 import urllib.request
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
@@ -139,5 +140,7 @@ def _flush_reports() -> None:
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
 
-    EventsWorker.drain_all(timeout=10)
-    APILogWorker.drain_all(timeout=10)
+    # In a thread, since under a notebook's event loop these would not wait.
+    with ThreadPoolExecutor() as threads:
+        for worker in (EventsWorker, APILogWorker):
+            threads.submit(worker.drain_all, timeout=10)

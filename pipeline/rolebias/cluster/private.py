@@ -13,6 +13,9 @@ from typing import Any
 
 from rolebias.cluster.reaper import MARK
 
+# One for all of a process's clusters, since Ray goes on using the first token that it read.
+_TOKEN = secrets.token_hex(32)
+
 
 @contextmanager
 def private_cluster(ray: Any, **options: Any) -> Iterator[None]:
@@ -26,7 +29,7 @@ def private_cluster(ray: Any, **options: Any) -> Iterator[None]:
         token = Path(home, ".ray", "auth_token")
         token.parent.mkdir(mode=0o700)
         token.touch(mode=0o600)
-        token.write_text(secrets.token_hex(32))
+        token.write_text(_TOKEN)
         inherited = {
             "HOME": home,
             "PYTHONUSERBASE": site.getuserbase(),

@@ -69,6 +69,10 @@ def _load(
         sweep = kind.model_validate(raw)
     except ValidationError as error:
         raise InputError(_describe(error, kind, path, lines)) from error
+    if sweep.out and "://" in sweep.out:
+        from rolebias.store import s3  # late, since it imports pyarrow
+
+        s3.parse(sweep.out)  # refuses credentials before any report of a failure can quote them
     for model in (*sweep.models, *(getattr(study, part) for study in sweep.studies for part in PARTS)):
         if model:
             model.label = model.label or typed.get(model.name)
