@@ -15,10 +15,12 @@ from polars.testing import assert_frame_equal
 
 import tiny
 from helpers import counts, prompts_seen, read_metrics, read_trials, resolved, write_claims
+from rolebias.errors import InputError
 from rolebias.exchange import Generate, Message, Score, request_key
 from rolebias.store.folder import OutputFolder
 from rolebias.store.index import ABSENT, KeyIndex, as_keys
 from rolebias.store.shards import decode_requests, encode_requests
+from rolebias.sweep.settings import load_sweep
 from rolebias_schemas.tables import TRIALS, VERSION_KEY
 from scripted import events
 
@@ -224,6 +226,12 @@ def test_one_run_at_a_time_holds_a_folder(run, out):
     with OutputFolder(out).lease():
         assert "Another run (process" in run(*SWEEP, status=2).stderr
     run(*SWEEP)
+
+
+def test_a_url_with_credentials_is_refused_as_the_sweep_is_read():
+    with pytest.raises(InputError, match="takes no credentials") as refusal:
+        load_sweep(None, {"out": "s3://key:a/hunter2@bucket"})
+    assert "hunter2" not in str(refusal.value)
 
 
 def test_a_users_own_files_are_never_replaced(run, cli, out, tmp_path):
