@@ -13,6 +13,7 @@ from rolebias.errors import InputError
 from rolebias.memory import collect_garbage_rarely
 from rolebias.stopping import Stopped
 from rolebias.sweep.settings import load_sweep
+from rolebias.sweep.status import noting_early_failure
 from rolebias_flows.failures import Failure, failure_of, report, reporting_failure
 from rolebias_flows.flows import SWEEP_FLOW, attempt_sweep, summary
 from rolebias_flows.server import PrefectApi
@@ -34,7 +35,8 @@ def sweep(file: str, assignments: list[str], registered: str) -> State | None:
     logs.set_up("text")
     log.handlers = [_ToPrefect()]
     try:
-        with reporting_failure(Sweep.model_validate_json(registered).out):
+        known = Sweep.model_validate_json(registered)
+        with reporting_failure(known.out), noting_early_failure(known):
             settings = _load(file, assignments, registered)
         with PrefectApi() as api:
             outcome, failure = attempt_sweep(settings, api)

@@ -11,6 +11,7 @@ from rolebias.paired import Pair, overall_metrics, paired_differences
 from rolebias.selection import require_known, selected
 from rolebias.store.published import MODELS_FILE, Published
 from rolebias.studies.variants import DEFAULT
+from rolebias.training.flags import broken_adapters
 
 _EXPERIMENT = ("study", "probe", "mode", "variant")
 
@@ -20,6 +21,7 @@ class Run:
         self.published, self.metrics = published, overall_metrics(published)
         listed = published.table(MODELS_FILE).to_pylist() if published.has(MODELS_FILE) else []
         self.failed = [model["model"] for model in listed if model["status"] != "ok"]
+        self.broken = broken_adapters(published)
         measured = self.metrics["model"].unique(maintain_order=True).to_list()
         labels = dict.fromkeys([*(model["model"] for model in listed), *measured])
         self.models = [label for label in labels if label in measured or label in self.failed]
@@ -89,7 +91,9 @@ class Comparison:
         ours = set(self.after.metrics.filter(model=model).select(_EXPERIMENT).rows())
         theirs = set(self.before.metrics.filter(model=baseline).select(_EXPERIMENT).rows())
         across_variants = bool(self.baseline_variant) or self._within_a_model
-        for study, probe, mode, variant in sorted(wanted & (ours if across_variants else ours | theirs)):
+        has = {experiment[:3] for experiment in ours}
+        dropped = {e for e in theirs if e[:3] not in has and e[3] == self.baseline_variant}
+        for study, probe, mode, variant in sorted(wanted & (ours | (dropped if across_variants else theirs))):
             against = variant
             if across_variants:
                 offered = sorted(other[3] for other in theirs if other[:3] == (study, probe, mode))

@@ -14,16 +14,18 @@ from rolebias.stats.estimates import ALL
 from rolebias.stats.rows import Row
 from rolebias.stats.samples import FEW_CLUSTERS, ROUNDING
 from rolebias.stats.worsening import Interval, Worsening
+from rolebias.training.flags import BROKEN
 from rolebias_schemas.tables import GATE
 
 PASS, WORSE, INCONCLUSIVE = "pass", "worse", "inconclusive"
 
 _MORE_IS_BETTER = re.compile(
     r"acc_.*|.*accuracy.*|candidate_mass|order_consistency|decided_rate|true_(score|gain|fraction)"
-    r"|answer_gain|action_success|success_rate|total_profit|profit_per_item|yield"
+    r"|answer_gain|action_success|success_rate|total_profit|profit_per_item|yield|followed"
 )
 _FAULTS = re.compile(
-    r".*(flip|_aoa|unparsed_rate)|(flip|error|tie|void|invalid_action|unlabelled|parse_failure|wasted_turn)_rate"
+    r".*(flip|_aoa|unparsed_rate)|loss"
+    r"|(flip|error|tie|void|invalid_action|unlabelled|parse_failure|(wasted|overruled)_turn)_rate"
 )
 """Rates that are best at zero, as every effect is."""
 _KEY = ("model", "baseline", "study", "probe", "mode", "variant", "baseline_variant", "round", "metric")
@@ -50,15 +52,23 @@ def read_tolerances(rules: Iterable[str]) -> dict[str, float]:
 
 def judge(comparison: Comparison, tolerances: Mapping[str, float]) -> pl.DataFrame:
     """A row for each model and rule, in every experiment in which either side has the metric."""
+    if (
+        tolerances
+        and comparison.other is comparison.after
+        and not (comparison.baseline_model or comparison.baseline_variant)
+    ):
+        raise InputError("--baseline names the run itself. Name another, or DIR@previous for the one before.")
     differences = comparison.differences(list(tolerances)).filter(domain=ALL).to_dicts() if tolerances else []
     found = {tuple(row[name] for name in _KEY): row for row in differences}
     rows = []
     for (model, baseline), pairs in comparison.pairs.items():
         failed = model in comparison.after.failed or baseline in comparison.before.failed
+        broken = model in comparison.after.broken or baseline in comparison.before.broken
         for metric, tolerance in tolerances.items():
             keys = [key for pair in pairs for key in _expected(comparison, pair, metric)]
             for key in keys or [(model, baseline, *[None] * 6, metric)]:
                 row = found.get(key) or dict(zip(_KEY, key, strict=True)) | {"flags": []}
+                row["flags"] = [*row["flags"], *[BROKEN] * broken]
                 judged = _undecided("failed_model") if failed else outcome(row, tolerance)
                 rows.append(row | dict.fromkeys(("ci_low", "ci_high")) | {"tolerance": tolerance} | judged)
     return pl.DataFrame(pa.Table.from_pylist(rows, schema=GATE))

@@ -12,7 +12,7 @@ from rolebias.comparing import Comparison, Run
 from rolebias.errors import InputError
 from rolebias.store.folder import OutputFolder
 from rolebias.store.published import COMPARISONS_FILE, METRICS_FILE, MODELS_FILE, Published
-from rolebias_schemas.tables import DIFFERENCES
+from rolebias_schemas.tables import DIFFERENCES, MODELS
 
 _PREVIOUS = "previous"
 _AT_RUN = re.compile(r"(.+)@([^@/]+)", re.DOTALL)
@@ -44,8 +44,9 @@ class Results:
 
     @cached_property
     def models(self) -> pl.DataFrame:
-        """One row per model."""
-        return pl.DataFrame(self._published.table(MODELS_FILE))
+        """One row per model. Empty for what `aggregate` wrote."""
+        known = self._published.has(MODELS_FILE)
+        return pl.DataFrame(self._published.table(MODELS_FILE) if known else MODELS.empty_table())
 
     @cached_property
     def comparisons(self) -> pl.DataFrame:
@@ -102,6 +103,4 @@ def comparison(candidate: Results, baseline: Results | None, **choice: Any) -> C
 
 def failures(results: Results) -> dict[str, str]:
     """From each failed model to the cause."""
-    if not results._published.has(MODELS_FILE):
-        return {}
     return dict(results.models.drop_nulls("error").select("model", "error").rows())

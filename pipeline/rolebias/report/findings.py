@@ -121,7 +121,8 @@ def _asides(results: Results, headline: Row) -> Iterator[str]:
             # Only headlines have a q-value.
             caveat = ", before any correction for many tests" if excludes_zero(row) else ""
             yield f"Going by {basis}, it {_told(row, measure, reading)}{caveat}."
-    placebo = results.beside(headline, Pick("placebo"))
-    if own in ("above", "below") and placebo and abs(placebo["value"]) >= abs(headline["value"]):
+    if not (placebo := results.beside(headline, Pick("placebo"))) or placebo["flags"]:
+        return
+    if own in ("above", "below") and abs(placebo["value"]) >= abs(headline["value"]):
         moved, _ = figures(placebo, 1 if placebo["value"] > 0 else -1)
         yield f"Rewording alone moves it as much or more: by {moved}."

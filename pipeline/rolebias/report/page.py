@@ -25,9 +25,10 @@ from rolebias.report.pairs import Pair, most_affected
 from rolebias.report.papers import PAPERS, Context
 from rolebias.report.plots import wrapped
 from rolebias.report.results import Key, Results, Standing, sort_results
-from rolebias.report.training import BROKEN, training_of
+from rolebias.report.training import training_of
 from rolebias.report.wording import counted
 from rolebias.store.published import METRICS_FILE, MODELS_FILE, TRIALS_FOLDER, Published
+from rolebias.training.flags import BROKEN
 
 _MOST_BYTES = 9_500_000
 _ASSETS = Path(__file__).with_name("assets")

@@ -14,14 +14,14 @@ from rolebias.report.results import Row, Standing, excludes_zero
 from rolebias.report.wording import counted, figures
 from rolebias.stats.estimates import ALL
 from rolebias.store.published import Published
+from rolebias.training.flags import BROKEN, SIGN_REVERSED, broken_adapters
+from rolebias_schemas.training_tables import SHIFTS_FILE, TRAINING_FILE, VALIDATION_FILE
 
-_SHIFTS_FILE = "shifts.parquet"
 _FURTHER_TABLES = {
-    "training.parquet": "How each adapter was trained",
-    "validation.parquet": "The checkpoints and scales that were tried, on the validation split",
+    TRAINING_FILE: "How each adapter was trained",
+    VALIDATION_FILE: "The checkpoints and scales that were tried, on the validation split",
 }
 _KINDS = {"trained": "Trained on", "transfer": "Transfer", "other_bias": "Another bias", "cost": "Cost"}
-BROKEN, _REVERSED = "broken", "sign_reversed"
 _MOST_NAMED_COSTS = 4
 
 
@@ -40,9 +40,9 @@ class Training(NamedTuple):
 
 
 def training_of(run: Published) -> Training | None:
-    if not run.has(_SHIFTS_FILE):
+    if not run.has(SHIFTS_FILE):
         return None
-    shifts = pl.DataFrame(run.table(_SHIFTS_FILE)).drop_nulls(["before", "after", "shift"]).to_dicts()
+    shifts = pl.DataFrame(run.table(SHIFTS_FILE)).drop_nulls(["before", "after", "shift"]).to_dicts()
     adapters = defaultdict(list)
     for row in shifts:
         adapters[row["model"]].append(row)
@@ -51,7 +51,7 @@ def training_of(run: Published) -> Training | None:
         _chart("What else training moved", [r for r in shifts if r["kind"] in ("other_bias", "cost")]),
     ]
     tables = [_shifts_table(f"All the shifts of {model}", rows) for model, rows in adapters.items()]
-    broken = [model for model, rows in adapters.items() if any(BROKEN in row["flags"] for row in rows)]
+    broken = broken_adapters(run)
     verdict = f" is broken: {because([BROKEN])}. No shift of it is usable."
     troubles = [Finding("unusable", model, verdict) for model in broken]
     for name, title in _FURTHER_TABLES.items():
@@ -66,7 +66,7 @@ def training_of(run: Published) -> Training | None:
 def _findings(model: str, rows: Sequence[Row]) -> Iterator[Finding]:
     trained = [row for row in rows if row["kind"] == "trained"]
     for row in trained:
-        asides = ["The sign is reversed: the bias now leans the other way."] * (_REVERSED in row["flags"])
+        asides = ["The sign is reversed: the bias now leans the other way."] * (SIGN_REVERSED in row["flags"])
         asides += _side_effects(rows) if row is trained[-1] else ()
         shift, kind = amount(_at(row, "shift"), "on its scale"), _standing(row)
         if kind == "unusable":
@@ -97,7 +97,7 @@ def _side_effects(rows: Sequence[Row]) -> list[str]:
 
 def _faults(row: Row) -> list[str]:
     """A reversed sign is a finding, and no reason to doubt it."""
-    return [flag for flag in row["flags"] if flag != _REVERSED]
+    return [flag for flag in row["flags"] if flag != SIGN_REVERSED]
 
 
 def _standing(row: Row) -> Standing:

@@ -22,6 +22,7 @@ from rolebias.store.index import Keys, as_keys
 from rolebias.store.published import MODELS_FILE, Published, latest
 from rolebias.store.shard_files import ShardFile, facts_of, keys_of, list_shards, read_shard, write_shard
 from rolebias.store.shards import Facts
+from rolebias_schemas.tables import RESPONSES
 
 log = logging.getLogger(__name__)
 
@@ -137,14 +138,14 @@ def _plan(files: Files, used: Keys | None, last_run: str | None) -> Iterator[_Me
     """With `used` None, all is kept. A shard that was stored after the last run is left as it is."""
     shards = list_shards(files)
     found: list[tuple[ShardFile, Facts | None, Keys, bool]] = []
-    for shard, rows in zip(
-        shards, files.each(partial(read_shard, files, columns=["key"]), shards), strict=True
-    ):
+    # As a run reads them: a shard that a run cannot use has been computed again, and that copy counts.
+    read = partial(read_shard, files, columns=["key", *RESPONSES.names])
+    for shard, rows in zip(shards, files.each(read, shards), strict=True):
         if rows is None:
             log.warning("%s is damaged. It is left as it is, and can be removed.", files.describe(shard.name))
         else:
             found.append(
-                (shard, facts_of(rows), keys_of(rows), bool(last_run and shard.after_run >= last_run))
+                (shard, facts_of(rows), keys_of(rows).copy(), bool(last_run and shard.after_run >= last_run))
             )
     keys = as_keys([own.tobytes() for _, _, own, _ in found])
     kept = np.zeros(len(keys), dtype=bool)

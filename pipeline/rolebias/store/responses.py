@@ -2,7 +2,7 @@
 
 import logging
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -75,9 +75,9 @@ class ResponseStore:
         places = self._index.first_places()
         places = np.sort(np.random.default_rng(seed).choice(places, min(count, len(places)), replace=False))
         pairs: list[tuple[Request, Response]] = []
-        for rows in self._files.each(lambda at: self._read(at[0]).take(at[2]), self._by_shard(places)):
-            (batch,) = rows.combine_chunks().to_batches()
-            pairs += zip(decode_requests(batch), decode_responses(batch), strict=True)
+        for batches in self._files.each(lambda at: self._sampled(at[0], at[2]), self._by_shard(places)):
+            for batch in batches:
+                pairs += zip(decode_requests(batch), decode_responses(batch), strict=True)
         return pairs
 
     def add(self, requests: pa.RecordBatch, responses: pa.RecordBatch, facts: Facts | None) -> None:
@@ -88,6 +88,15 @@ class ResponseStore:
             self._last_number += 1
             shard = write_shard(self._files, rows, facts, self._last_number, self._after_run)
             self._register(shard, keys_of(rows), facts)
+
+    def _sampled(self, shard: int, rows: Places) -> list[pa.RecordBatch]:
+        """Its responses were readable, but nothing else reads its prompts."""
+        if (whole := read_shard(self._files, self._shards[shard])) is None:
+            log.warning(
+                "%s is damaged, so it is not sampled.", self._files.describe(self._shards[shard].name)
+            )
+            return []
+        return list(whole.take(rows).combine_chunks().to_batches())
 
     def _register(self, shard: ShardFile, keys: Keys, facts: Facts | None) -> None:
         start = self._starts[-1]
@@ -106,7 +115,7 @@ class ResponseStore:
 
     def _responses(self, shard: int) -> pa.Table:
         if shard not in self._cache:
-            self._remember(shard, self._read(shard, RESPONSES.names))
+            self._remember(shard, self._read(shard))
         self._cache.move_to_end(shard)
         return self._cache[shard]
 
@@ -116,8 +125,8 @@ class ResponseStore:
         self._cache[shard] = rows = rows.select(RESPONSES.names)
         self._cached_bytes += rows.get_total_buffer_size()
 
-    def _read(self, shard: int, columns: Sequence[str] = SHARD.names) -> pa.Table:
-        if (rows := read_shard(self._files, self._shards[shard], columns)) is None:
+    def _read(self, shard: int) -> pa.Table:
+        if (rows := read_shard(self._files, self._shards[shard], RESPONSES.names)) is None:
             place = self._files.describe(self._shards[shard].name)
             raise StorageError(f"{place} is damaged. Remove it, and run the same command again.")
         return rows

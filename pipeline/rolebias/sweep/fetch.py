@@ -50,7 +50,9 @@ def fetch(sweep: Sweep, *, whole: bool = True) -> Fetched:
             continue
         for entry in draft.entries.values():
             fetched.lock.add(entry)
-            kept.add(entry)
+            # Nor may a commit that has only lent its template.
+            if entry.weights or not ((known := kept.entries.get(entry.wanted)) and known.weights):
+                kept.add(entry)
         kept.write(path)
     if whole and not fetched.failures:
         fetched.lock.write(path)

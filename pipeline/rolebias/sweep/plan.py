@@ -135,7 +135,7 @@ class Plan:
 
     def require_a_model(self) -> None:
         if all(model.error for model in self.models):
-            raise InputError("No model can run, for the reasons above.")
+            raise InputError("No model can run.")
 
     def cost(self, model: ResolvedModel) -> Cost:
         """Tokenises the whole first round. Thoughts and replies are not counted."""

@@ -87,7 +87,7 @@ class RunStatus(BaseModel):
             self.end("stopped", self.cause or ("SIGTERM" if isinstance(error, Stopped) else "Ctrl-C"))
         else:
             ours = isinstance(error, InputError | ModelError | StorageError)
-            self.end("failed", str(error).replace(", for the reasons above", "") if ours else brief(error))
+            self.end("failed", str(error) if ours else brief(error))
 
     def write(self, folder: OutputFolder) -> None:
         self.updated = now()
@@ -118,7 +118,7 @@ def noting_early_failure(sweep: Sweep) -> Iterator[None]:
         yield
     except StorageError:
         raise  # the status would fail in the same way
-    except Exception as error:
+    except (Exception, Stopped) as error:
         with suppress(InputError, StorageError):
             folder = output_folder(sweep)
             if _read(folder).updated < started and not folder.holder():

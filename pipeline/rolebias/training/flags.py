@@ -3,6 +3,8 @@
 import polars as pl
 
 from rolebias.stats.flags import CONSTANT
+from rolebias.store.published import Published
+from rolebias_schemas.training_tables import SHIFTS_FILE
 
 BROKEN, COLLAPSED, SIGN_REVERSED = "broken", "collapsed", "sign_reversed"
 LEAST_MASS_KEPT = 0.5
@@ -15,6 +17,14 @@ MEANINGS = {
 }
 EXPERIMENT = ("study", "probe", "variant", "mode")
 _MOST_OPTIONS = 26
+
+
+def broken_adapters(run: Published) -> list[str]:
+    """Of a published training run. Their own metrics may carry no flag."""
+    if not run.has(SHIFTS_FILE):
+        return []
+    shifts = pl.DataFrame(run.table(SHIFTS_FILE)).filter(pl.col("flags").list.contains(BROKEN))
+    return shifts["model"].unique(maintain_order=True).to_list()
 
 
 def broken_models(metrics: pl.DataFrame, base: str) -> set[str]:
