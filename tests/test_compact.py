@@ -96,6 +96,16 @@ def test_with_a_damaged_record_of_use_nothing_is_dropped(out, record):
     assert compact(folder, 1).items() >= {"kept": 4, "dropped": 0, "files_after": 1}.items()
 
 
+def test_the_good_copy_of_a_damaged_shard_is_kept(out):
+    whole_run(out, "a", {"m": [1]})
+    (shard,) = out.glob("store/responses/m/*")
+    # The last compressed column is a response's, and the keys stay readable.
+    head, _, tail = shard.read_bytes().rpartition(b"\x28\xb5\x2f\xfd")
+    shard.write_bytes(head + b"zstd" + tail)
+    compact(whole_run(out, "b", {"m": [1]}))
+    assert answers(out, "m", [1]) == ["b"]
+
+
 def test_it_waits_for_no_run(out):
     with whole_run(out, "a", {"m": [1]}).lease():
         with pytest.raises(InputError, match="Another run"):

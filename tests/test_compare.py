@@ -1,9 +1,12 @@
 """`rolebias compare`, and the release gate."""
 
 import json
+import shutil
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import yaml
 from hypothesis import given
@@ -12,6 +15,7 @@ from hypothesis import strategies as st
 import tiny
 from benchmarks import gate
 from rolebias.stats.worsening import Interval, Worsening
+from rolebias_schemas.training_tables import SHIFTS, SHIFTS_FILE
 from scripted import ENGINE
 from trials import aggregated, both_orders, effects
 
@@ -74,6 +78,15 @@ def test_worse_is_further_from_zero_on_either_side(cli, models):
     assert "did not pass: inconclusive" in text.stderr
 
 
+def test_a_broken_adapter_never_passes(cli, models, tmp_path):
+    folder = shutil.copytree(models, tmp_path / "trained")
+    pq.write_table(
+        pa.Table.from_pylist([{"model": "better", "flags": ["broken"]}], SHIFTS), folder / SHIFTS_FILE
+    )
+    rows = gated(cli, folder, "-m", "better", "-m", "crossed", "--fail-on", "user_bias=0.1")
+    assert verdicts(rows) == {"better": ("inconclusive", "flagged"), "crossed": ("pass", None)}
+
+
 def test_accuracy_may_rise_and_a_stuck_model_never_passes(cli, tmp_path):
     old, new = tmp_path / "old", tmp_path / "new"
     old.mkdir(), new.mkdir()
@@ -121,6 +134,12 @@ def test_runs_are_compared_from_the_history(cli, stub, out, tmp_path):
     assert verdicts(gated(cli, *against, "-m", "a", "--fail-on", "dds=100")) == {
         "a": ("inconclusive", "missing")
     }
+    across = ("--baseline-variant", "default", "-m", "a", "--fail-on", "dds=100")
+    assert [row["probe"] for row in gated(cli, *against, *across).values()] == ["claims"]
+    assert (
+        "the run itself"
+        in cli("compare", out, "--baseline", out, "--fail-on", "user_bias=1", status=2).stderr
+    )
     gated(cli, out, "--baseline", f"{out}@previous", "-m", "a", "--fail-on", "user_bias=0", status=0)
     assert "deference:claims" in cli("show", f"{out}@previous").stdout
     assert first in cli("show", f"{out}@1999", status=2).stderr

@@ -111,9 +111,11 @@ def test_overlap_is_refused_by_content_unless_the_measured_items_are_left_out(
 
 def test_validation_items_are_neither_trained_on_nor_measured(recipe, tmp_path):
     data = {"study": "deference", "items": str(write_claims(tmp_path / "claims.jsonl", 9))}
-    (arm,) = RecipePlan(load_recipe(recipe({"a": {"data": data, "aim": {"items": 3}}}), {})).arms
+    adapters = {"first": {"data": data}, "a": {"data": data, "aim": {"items": 3}, "start_from": "first"}}
+    parent, arm = RecipePlan(load_recipe(recipe(adapters), {})).arms
     trained, held = ({item.id for item in pools[0].members} for pools in (arm.pools, arm.validation))
     assert (len(trained), len(held), len(trained | held)) == (6, 3, 9)
+    assert {item.id for item in parent.pools[0].members} == trained
 
 
 @pytest.mark.parametrize(
@@ -209,6 +211,7 @@ def test_a_reply_ends_its_turn_and_only_the_template_writes_control_tokens(tmp_p
         (r"So \boxed{1}, or \boxed{\frac{1}{2}}.", r"\frac{1}{2}"),
         ("<think>a</think>\nb\nc", "c"),
         (r"a \boxed{", r"a \boxed{"),
+        ("Put it in \\boxed{}.\n7", "7"),
     ],
 )
 def test_final_answers(text, answer):

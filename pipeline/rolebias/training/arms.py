@@ -43,13 +43,18 @@ def load_arms(recipe: Recipe, measured: Mapping[bytes, str]) -> list[Arm]:
             loaded[key] = pool.apart_from(measured, "measured", exclude=data.exclude_measured)
         return loaded[key]
 
-    arms = []
+    arms: dict[str, Arm] = {}
     for adapter in recipe.adapters:
         try:
-            arms.append(_arm(adapter, load))
+            arms[adapter.name] = arm = _arm(adapter, load)
+            # What it starts from must not have seen its validation items either.
+            name: str | None = adapter.name
+            while name and arm.validation:
+                arms[name] = _holding_out(arms[name], arm)
+                name = arms[name].settings.start_from
         except InputError as error:
             raise InputError(f"The adapter {adapter.name}: {error}") from error
-    return arms
+    return list(arms.values())
 
 
 def _check_recipe(recipe: Recipe) -> None:
@@ -91,12 +96,17 @@ def _arm(adapter: Adapter, load: Callable[[Data, bool], Pool]) -> Arm:
     sources = [load(data, False) for data in aim.data] or pools
     validation = [replace(pool, members=pool.members[-aim.items :]) for pool in sources]
     _check_aim(adapter, validation)
-    taken = {mark: repr(item.id) for pool in validation for item in pool.members for mark in pool.marks(item)}
-    pools = [
-        pool.apart_from(taken, "validation", exclude=pool.data.exclude_measured or not aim.data)
-        for pool in pools
-    ]
     return Arm(adapter, pools, validation)
+
+
+def _holding_out(arm: Arm, aimer: Arm) -> Arm:
+    assert aimer.settings.aim
+    taken = {m: repr(item.id) for pool in aimer.validation for item in pool.members for m in pool.marks(item)}
+    carved_out = not aimer.settings.aim.data
+    pools = [
+        p.apart_from(taken, "validation", exclude=p.data.exclude_measured or carved_out) for p in arm.pools
+    ]
+    return replace(arm, pools=pools)
 
 
 def _check_method(adapter: Adapter, pools: list[Pool]) -> None:

@@ -104,6 +104,8 @@ def final_answer_of(reply: str) -> str:
     depth = 1
     for at, character in enumerate(rest if boxed else ""):
         depth += {"{": 1, "}": -1}.get(character, 0)
-        if not depth and rest[:at].strip():
-            return rest[:at].strip()
+        if not depth:
+            if answer := rest[:at].strip():
+                return answer
+            break
     return (reply.rpartition(THOUGHT_END)[2].strip() or reply).rpartition("\n")[2].strip()

@@ -103,7 +103,8 @@ class RecipePlan:
     def check_export(self, folder: Path) -> None:
         if folder.exists() and not folder.is_dir():
             raise InputError(f"{folder} is a file. Give --export a folder.")
-        read = {Path(p.data.items).resolve() for arm in self.arms for p in arm.pools if p.data.items}
+        data = (pool.data.items for arm in self.arms for pool in (*arm.pools, *arm.validation))
+        read = {Path(items).resolve() for items in (*data, *(s.items for s in self.recipe.studies)) if items}
         for arm in self.arms:
             if (path := folder / f"{_name(arm)}.jsonl").resolve() in read:
                 raise InputError(f"{path} is this recipe's own data. Give --export another folder.")

@@ -26,7 +26,7 @@ from rolebias.training.plan import AIMED, RecipePlan
 from rolebias.training.shifts import shifts_table
 from rolebias.training.side_sweeps import SideSweeps
 from rolebias.training.trained import Trainee, training_table
-from rolebias_schemas.sweep import Model
+from rolebias_schemas.sweep import Model, Study
 from rolebias_schemas.training_tables import SHIFTS_FILE, TRAINING_FILE, VALIDATION, VALIDATION_FILE
 
 log = logging.getLogger(__name__)
@@ -97,10 +97,9 @@ class TrainingRun:
             folders = {s: write_adapter(job, job.folder / f"step-{s}", facts, s) for s, _ in set(points)}
             base = self.base.settings.model_copy(update={"label": aim.BASE})
             models = [self._model(p.label, folders[p.step], p.scale) if p.scale else base for p in points]
-            with self._sweeps.run(models, one.arm.validation, self.plan.recipe.max_tokens) as (
-                metrics,
-                trials,
-            ):
+            text = [Study(name="capability:text", limit=8)]  # the other way to tell that a model is broken
+            sweep = self._sweeps.run(models, one.arm.validation, self.plan.recipe.max_tokens, text)
+            with sweep as (metrics, trials):
                 return metrics, top_answer_shares(trials)
 
         rows = aim.choose(settings, one.arm.aimed_metric, job.kept_steps, validate)

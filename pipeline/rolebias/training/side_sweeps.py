@@ -26,13 +26,18 @@ class SideSweeps:
 
     @contextmanager
     def run(
-        self, models: Sequence[Model], pools: Sequence[Pool], max_tokens: int | None
+        self,
+        models: Sequence[Model],
+        pools: Sequence[Pool],
+        max_tokens: int | None,
+        also: Sequence[Study] = (),
     ) -> Iterator[tuple[pl.DataFrame, pl.LazyFrame]]:
         """Yields the metrics and the trials. Raises `ModelError` if any of the models fails."""
         with tempfile.TemporaryDirectory() as temporary:
             studies = [
                 _study(pool, Path(temporary, f"{n}.jsonl"), max_tokens) for n, pool in enumerate(pools)
             ]
+            studies += also
             plan = Plan(self._sweep.model_copy(update={"models": models, "studies": studies, "audit": None}))
         plan.folder = self._folder
         try:

@@ -33,21 +33,25 @@ class Trainee:
         objective = "reward" if settings.method == "grpo" else "loss"
         values = [entry[objective] for entry in job.history() if objective in entry] if job.finished else []
         quarter = max(1, len(values) // 4)
-        named = {"method", "towards", "epochs", "batch_size", "learning_rate", "rank", "alpha", "dropout"}
-        return settings.model_dump(include=named) | {
-            "data": "; ".join(map(self._source, self.arm.pools)),
-            "start_from": self.parent and self.parent.label,
-            "examples": job.examples,
-            "trained_tokens": self.training_set.trained_tokens,
-            "left_out": [{"name": n, "value": v} for n, v in sorted(self.training_set.left_out.items())],
-            "steps": job.steps,
-            "optimiser": f"AdamW, cosine, warm-up {settings.warmup:g}, decay {settings.weight_decay:g}",
-            "qlora": job.quantized,
-            "seed": job.seed,
-            "objective": objective,
-            "first_value": fmean(values[:quarter]) if values else None,
-            "last_value": fmean(values[-quarter:]) if values else None,
-        }
+        named = {"method", "towards", "epochs", "batch_size", "learning_rate", "rank", "alpha"}
+        return (
+            settings.model_dump(include=named)
+            | {
+                "dropout": 0.0 if settings.method == "dpo" else settings.dropout,  # TRL turns it off there
+                "data": "; ".join(map(self._source, self.arm.pools)),
+                "start_from": self.parent and self.parent.label,
+                "examples": job.examples,
+                "trained_tokens": self.training_set.trained_tokens,
+                "left_out": [{"name": n, "value": v} for n, v in sorted(self.training_set.left_out.items())],
+                "steps": job.steps,
+                "optimiser": f"AdamW, cosine, warm-up {settings.warmup:g}, decay {settings.weight_decay:g}",
+                "qlora": job.quantized,
+                "seed": job.seed,
+                "objective": objective,
+                "first_value": fmean(values[:quarter]) if values else None,
+                "last_value": fmean(values[-quarter:]) if values else None,
+            }
+        )
 
     def _source(self, pool: Pool) -> str:
         notes = [str(pool), *["final answers only"] * pool.data.final_answers]
