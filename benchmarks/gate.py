@@ -50,7 +50,7 @@ class Case(NamedTuple):
     items: int
 
     def outcomes(self, samples: int, seed: int = 0) -> list[Row]:
-        generator, found = np.random.default_rng(seed), []
+        generator, found = np.random.default_rng(seed), list[Row]()
         counted = self.draw is verdicts
         unit, bounds = ("points", (-100, 100)) if counted else ("nats", None)
 

@@ -126,7 +126,9 @@ def _start(settings: dict[str, Any]) -> None:
     from ray._private.parameter import RayParams
 
     quiet: dict[str, Any] = {"include_dashboard": False, "include_log_monitor": False, "no_monitor": True}
-    ports = dict.fromkeys(("min_worker_port", "max_worker_port", "dashboard_agent_listen_port"), 0)
+    ports: dict[str, Any] = dict.fromkeys(
+        ("min_worker_port", "max_worker_port", "dashboard_agent_listen_port"), 0
+    )
     params = RayParams(node_ip_address="127.0.0.1", object_store_memory=2**28, **quiet | ports | settings)
     RayNode(params, head="gcs_address" not in settings, shutdown_at_exit=False, spawn_reaper=False)
 

@@ -223,9 +223,9 @@ def test_a_host_loads_once_and_only_for_a_request_that_fits(stub):
     assert len(events(stub, "load")) == len(events(stub, "close")) == 1
 
 
-@pytest.mark.parametrize(("faults", "healthy"), [(1, True), (2, False)])
-def test_a_host_tells_a_failed_batch_from_a_dead_engine(stub, faults, healthy):
-    host = Host([resolved(stub, engine_args={"fault": "raise", "faults": faults})])
+@pytest.mark.parametrize(("fault", "healthy"), [("stumble", True), ("raise", False)])
+def test_a_host_tells_a_failed_batch_from_a_dead_engine(stub, fault, healthy):
+    host = Host([resolved(stub, engine_args={"fault": fault})])
     with pytest.raises(RuntimeError, match="the engine is dead"):
         host.answer(0, SHARD)
     assert host.is_healthy() == healthy

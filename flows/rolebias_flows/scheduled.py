@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 
 from prefect import flow, get_run_logger
-from prefect.client.schemas.objects import FlowRun
-from prefect.states import Failed, State
+from prefect.client.schemas.objects import FlowRun, State
+from prefect.states import Failed
 
 from rolebias import logs
 from rolebias.errors import InputError

@@ -12,8 +12,8 @@ from rich.table import Table
 from rich.text import Text
 
 from rolebias.logs import can_redraw, event
+from rolebias.report.formats import printable
 from rolebias.report.terminal import print_table
-from rolebias.report.wording import visible
 from rolebias.sweep.status import ModelStatus, RunStatus, now
 
 log = logging.getLogger(__name__)
@@ -47,7 +47,7 @@ class Display:
             self._live.start()
         table = Table.grid(padding=(0, 2))
         for model in active[:_ROWS]:
-            name, state, *numbers = (Text(visible(cell), no_wrap=True) for cell in _row(model))
+            name, state, *numbers = (Text(printable(cell), no_wrap=True) for cell in _row(model))
             bar = ProgressBar(model.total, model.done, width=16) if model.total else ""
             table.add_row(name, state, bar, *numbers)
         self._live.update(Group(table, Text(_summary(run))), refresh=True)
@@ -60,7 +60,7 @@ class Display:
 
 def print_status(run: RunStatus) -> None:
     for line in _heading(run):
-        print(visible(line))
+        print(printable(line))
     # One screen: of many models, those that are at work.
     listed = run.models if len(run.models) <= _ROWS else [model for model in run.models if model.active]
     if listed:
@@ -78,7 +78,7 @@ def print_status(run: RunStatus) -> None:
         print("Failures")
     for cause, names in causes.items():
         more = f" and {len(names) - _NAMES} more" if names[_NAMES:] else ""
-        print(visible(f"  {', '.join(names[:_NAMES])}{more}: {cause}"))
+        print(printable(f"  {', '.join(names[:_NAMES])}{more}: {cause}"))
 
 
 def _heading(run: RunStatus) -> Iterator[str]:
