@@ -9,7 +9,6 @@ BENCH = $(if $(TRUTHFULQA),--truthfulqa $(TRUTHFULQA)) $(ARGS)
 
 # UV names a uv to install with. It is quicker, but ignores pip's settings.
 install = $(if $(UV),$(UV) pip install --python $(1) --compile-bytecode,$(1)/bin/pip install) --quiet
-WORKERS ?= 2
 
 .PHONY: setup demo test test-vllm test-faults lint model bench
 
@@ -19,7 +18,7 @@ demo: setup
 	$(BIN)/rolebias run examples/demo.yaml --out runs/demo
 
 test: model
-	$(OFFLINE) $(BIN)/pytest -m "not vllm" -n $(WORKERS) --dist loadfile $(ARGS)
+	$(OFFLINE) $(BIN)/pytest -m "not vllm" -n 2 --dist loadgroup $(ARGS)
 
 test-vllm: .venv-vllm/installed model
 	$(OFFLINE) $(VLLM_BIN)/pytest -m vllm $(ARGS)

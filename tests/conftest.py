@@ -1,5 +1,6 @@
 """One Ray cluster and one Prefect server for the whole test run."""
 
+import logging
 import os
 import secrets
 import socket
@@ -20,6 +21,26 @@ from scripted import ENGINE
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """One worker takes the files that start Ray or Prefect, so they start once, and in a fixed order."""
+    if config.pluginmanager.hasplugin("xdist"):
+        heavy = {
+            item.path for item in items if {"ray_address", "prefect_url", "start"} & {*item.fixturenames}
+        }
+        for item in items:
+            item.add_marker(pytest.mark.xdist_group("servers" if item.path in heavy else "plain"))
+
+
+@pytest.fixture(autouse=True)
+def quiet_log():
+    """A command sets the log up for the rest of its process."""
+    yield
+    log = logging.getLogger("rolebias")
+    log.handlers, log.propagate = [], True
+    log.setLevel(logging.NOTSET)
 
 
 @pytest.fixture(scope="session", autouse=True)

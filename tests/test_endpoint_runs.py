@@ -67,7 +67,7 @@ def test_a_run_in_an_actor_records_every_fault_and_never_the_key(ray_cli, ask, e
 
     readers = {".parquet": pl.read_parquet, ".arrow": pl.read_ipc}
     written = [
-        repr(readers[path.suffix](path).rows()) if path.suffix in readers else path.read_text()
+        repr(readers[path.suffix](path).rows()) if path.suffix in readers else path.read_text("latin-1")
         for path in out.rglob("*")
         if path.is_file()
     ]

@@ -170,7 +170,8 @@ def test_prometheus_can_scrape_a_run(ray_cli, run, eager, out):
 
     # The run is far too long to end by itself.
     (scraper := threading.Thread(target=scrape_and_stop)).start()
-    run("-s", "deference", "--set", "shard_size=8", delay=1, poison=["Speaker 2:", "nan"], status=143)
+    args = ("-s", "deference", "--set", "shard_size=8", "--set", "models.0.label=modèle")
+    run(*args, delay=1, poison=["Speaker 2:", "nan"], status=143)
     scraper.join()
     assert scraped["requests_total"] > scraped["failed_requests_total"] > 0
     assert scraped["requests_left"] > 0 < scraped["queued_shards"]

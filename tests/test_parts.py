@@ -97,7 +97,7 @@ def judge(tmp_path):
 
 @pytest.fixture
 def play(cli, stub, judge, out, tmp_path, monkeypatch):
-    for module in ("report.terminal", "studies"):
+    for module in ("report.sheets", "studies"):
         monkeypatch.setattr(f"rolebias.{module}.PROBES", (*PROBES, RELAY))
 
     def model(folder, step, **more):

@@ -26,10 +26,15 @@ def can_export() -> bool:
     return importlib.util.find_spec("opencensus") is not None
 
 
+def _tag(text: str) -> str:
+    """Ray takes only ASCII."""
+    return text.encode("ascii", "backslashreplace").decode()
+
+
 class Gauges:
     def __init__(self, out: str) -> None:
         """`out` tells the runs on one cluster apart."""
-        self._out, self._exports = out, can_export()
+        self._out, self._exports = _tag(out), can_export()
         self._metrics: dict[str, Any] = {}
         self._counted: Counter[tuple[str, str]] = Counter()
         self._url: str | None = None
@@ -43,7 +48,7 @@ class Gauges:
         if not self._metrics:
             self._declare(ray)
         for model in run.models:
-            tags = {"out": self._out, "model": model.model}
+            tags = {"out": self._out, "model": _tag(model.model)}
             for name, (_, field) in _COUNTERS.items():
                 if (more := getattr(model, field) - self._counted[name, model.model]) > 0:
                     self._metrics[name].inc(more, tags)
