@@ -27,7 +27,7 @@ test-vllm: .venv-vllm/installed model
 test-faults: setup
 	FAULT_ROUNDS=6 $(OFFLINE) $(BIN)/pytest -s tests/test_nodes.py
 
-# About 55 minutes on 2 cores. docs/performance.md has the method and the options.
+# About 50 minutes on 2 cores. docs/performance.md has the method and the options.
 bench: .venv/bench-installed .venv-vllm/bench-installed model
 	$(OFFLINE) $(BIN)/python -m benchmarks transformers generation whole-run overhead metrics busy scaling $(BENCH)
 	$(OFFLINE) $(VLLM_BIN)/python -m benchmarks vllm $(BENCH)
