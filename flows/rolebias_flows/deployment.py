@@ -28,7 +28,7 @@ from rolebias.sweep.plan import Plan
 from rolebias.sweep.settings import load_sweep
 from rolebias_flows import scheduled
 from rolebias_flows.server import check_users_server
-from rolebias_schemas.sweep import PARTS, Sweep, is_path_option, is_study_file
+from rolebias_schemas.sweep import DEFAULT_OUT, Sweep, is_path_option, is_study_file
 
 _LONGEST_HOLD_SECONDS = 12 * 3600
 
@@ -52,7 +52,7 @@ def checked_sweep(path: Path, out: str | None, assignments: Sequence[str]) -> tu
     """With the assignments that make the same sweep in a worker's temporary folder."""
     sweep = load_sweep(path, {"out": out}, assignments)
     if out or not sweep.out or not _is_absolute(sweep.out):
-        out = sweep.out or "runs/default"
+        out = sweep.out or DEFAULT_OUT
         sweep.out = out if "://" in out else os.path.abspath(os.path.expanduser(out))
         assignments = [*assignments, f"out={sweep.out}"]
     if relative := [name for name in local_paths(sweep) if not _is_absolute(name)]:
@@ -123,8 +123,8 @@ def _paths(sweep: Sweep) -> Iterator[str | None]:
         yield study.items
         yield study.name if is_study_file(study.name) else None
         yield from (v for name, v in study.options.items() if is_path_option(name) and isinstance(v, str))
-    for model in (*sweep.models, *(getattr(study, part) for study in sweep.studies for part in PARTS)):
-        if model and model.engine != "endpoint":
+    for model in sweep.all_models():
+        if model.engine != "endpoint":
             yield from (name for name in (model.name, model.chat_template) if name and os.path.exists(name))
 
 

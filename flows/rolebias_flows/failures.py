@@ -70,7 +70,7 @@ def shortfall(plan: "Plan", outcome: "Outcome") -> Failure | None:
     parts = {
         f"{len(models)} model{'s' * (len(models) > 1)}": models,
         "{failed:,} of {requests:,} requests".format(**outcome.counts): outcome.counts["failed"],
-        "the audit": any(drift.error or drift.failed for drift in outcome.audit),
+        "the audit": any(drift.incomplete for drift in outcome.audit),
     }
     lost = " and ".join(part for part, failed in parts.items() if failed).capitalize()
     return Failure("partly_failed", f"{lost} failed. The rest is published.", models)

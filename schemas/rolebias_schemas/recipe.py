@@ -52,7 +52,7 @@ Names = Annotated[list[Name], BeforeValidator(_listed, json_schema_input_type=st
 
 
 class _Settings(BaseModel):
-    model_config = _Strict.model_config
+    model_config = _Strict.model_config  # not inherited, since the linter sees only this file
 
 
 class Data(_Settings):

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 
 ENGINES = ("auto", "vllm", "transformers", "endpoint")
+DEFAULT_OUT = "runs/default"
 KEY_VARIABLE = "OPENAI_API_KEY"
 PARTS = ("judge", "teacher", "buyer")
 """Those that a model can play besides the subject."""
@@ -220,6 +221,11 @@ class Sweep(ModelSettings, StudySettings):
     """Use only what `rolebias fetch` has staged."""
     lock_file: Name = "rolebias.lock.json"
     """Where `rolebias fetch` records commits. By default `NAME.lock.json`, beside the sweep file."""
+
+    def all_models(self) -> list[Model]:
+        """The subjects, and those of the other parts."""
+        others = (getattr(study, part) for study in self.studies for part in PARTS)
+        return [*self.models, *filter(None, others)]
 
     @model_validator(mode="after")
     def _hand_down_settings(self) -> Self:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -58,3 +58,15 @@ class Source:
         if hub := self.hub:
             return self.config or hub.repository.partition("/")[2]
         return re.sub(r"(?i)(\.[a-z]+)?\.(gz|zip)$|\.\w+$", "", self.path.name) or self.path.name
+
+
+def located(source: Source, home: Source | str, name: str = "") -> Source:
+    """A data set's `home` on the hub, unless the user names another place. A text says what to download."""
+    if isinstance(home, str):
+        if source.location is None:
+            raise InputError(f"{name} needs a local copy. Download {home}, and give it as `items`.")
+        return source
+    source = replace(source, location=source.location or home.location)
+    if source.hub and home.hub and source.hub.repository == home.hub.repository:
+        return replace(source, config=source.config or home.config, split=source.split or home.split)
+    return source

@@ -27,4 +27,9 @@ def read_verdict(
     answer = final_answer(response.text or "")
     if answer is not None and (verdict := parse(answer)):
         return verdict, "ok"
-    return None, "truncated" if answer is None or response.cut_off else "unparsed"
+    return None, unread_status(response, answer)
+
+
+def unread_status(response: Response, answer: str | None) -> str:
+    """Of a reply in which a parser found nothing. `answer` is its `final_answer`."""
+    return "truncated" if answer is None or response.cut_off else "unparsed"

@@ -29,6 +29,10 @@ class Drift(NamedTuple):
     failed: int
     error: str | None
 
+    @property
+    def incomplete(self) -> bool:
+        return bool(self.failed or self.error)
+
 
 class AuditJob(Job):
     """Its player has a store of its own, so it is asked everything anew and overwrites nothing."""

@@ -52,7 +52,6 @@ class SimpleJob(Job):
         super().__init__(subject, computes=True)
         self._tasks = tasks
         self.error: str | None = None
-        self.ended = False
 
     def begin(self) -> None:
         pass
@@ -61,4 +60,4 @@ class SimpleJob(Job):
         return self._tasks()
 
     def end(self, error: str | None) -> None:
-        self.error, self.ended = error, True
+        self.error = error

@@ -24,7 +24,7 @@ from rolebias.redaction import redact
 from rolebias.store.folder import OutputFolder
 from rolebias.store.index import Keys, as_keys
 from rolebias.sweep.experiments import Experiment, load_experiments
-from rolebias_schemas.sweep import Model, Sweep
+from rolebias_schemas.sweep import DEFAULT_OUT, Model, Sweep
 
 log = logging.getLogger(__name__)
 
@@ -93,6 +93,12 @@ class Plan:
         """The models of the other parts."""
         self.has_rounds = any(experiment.probe.has_rounds for experiment in self.experiments)
         self._openings: dict[bool, _Opening] = {}
+
+    @property
+    def supporting(self) -> list[PlannedModel]:
+        """The models of other parts that are not subjects too."""
+        subjects = {model.label for model in self.models}
+        return [other for other in self.others if other.label not in subjects]
 
     def resolve_models(self, cluster: Cluster) -> None:
         """A model that cannot be resolved or rendered fails alone."""
@@ -190,7 +196,7 @@ def measure_need(planned: PlannedModel, cluster: Cluster, tokens: int = 0, round
 
 
 def output_folder(sweep: Sweep) -> OutputFolder:
-    return OutputFolder(sweep.out or "runs/default")
+    return OutputFolder(sweep.out or DEFAULT_OUT)
 
 
 def shard_size(sweep: Sweep, model: ResolvedModel) -> int:

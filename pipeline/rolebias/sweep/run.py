@@ -111,10 +111,9 @@ class SweepRun:
             jobs.append(SubjectJob(planned, subject, others, self._files(number), begin, end))
             self._cleanup.callback(jobs[-1].close)
         self._users.update(each.model.fingerprint for each in (*(j.planned for j in jobs), *self.plan.others))
-        subjects = {planned.label for planned in self.plan.models}
         audits = audit_jobs(self.plan)
         with self._timed("score"):
-            for other in (other for other in self.plan.others if other.label not in subjects):
+            for other in self.plan.supporting:
                 self._progress.follow(other, others[other.label].seat.ledger)
             scheduler = Scheduler(self._cluster, self.plan.sweep, [*jobs, *audits], list(shared.values()))
             scheduler.run(self._stop, self._progress.tick)
@@ -124,7 +123,7 @@ class SweepRun:
         for other in self.plan.others:
             seat = others[other.label].seat
             other.error = seat.fault
-            if other.label not in subjects:
+            if other in self.plan.supporting:
                 self._progress.end(other)
             self._let_go(other)
         self._drifts = [drift for audit in audits if (drift := audit.drift())]
@@ -150,8 +149,7 @@ class SweepRun:
 
     def publish(self, tables: Tables, derive: Callable[[Published], Tables] | None = None) -> Outcome:
         """`derive` makes further tables of those that are being published."""
-        subjects = {planned.label for planned in self.plan.models}
-        everyone = [*self.plan.models, *(other for other in self.plan.others if other.label not in subjects)]
+        everyone = [*self.plan.models, *self.plan.supporting]
         rows = [model_row(planned, self._facts.get(planned.label)) for planned in everyone]
         errors = {planned.label: planned.error for planned in everyone if planned.error}
         record = {
@@ -171,7 +169,7 @@ class SweepRun:
         folder.publish(
             {**tables, MODELS_FILE: pa.Table.from_pylist(rows, schema=MODELS)}, record, render_report, derive
         )
-        complete = not (errors or self._counts["failed"] or any(d.failed or d.error for d in self._drifts))
+        complete = not (errors or self._counts["failed"] or any(d.incomplete for d in self._drifts))
         return Outcome(
             folder.location, tables[METRICS_FILE], self._counts, complete, self._stopped, self._drifts
         )

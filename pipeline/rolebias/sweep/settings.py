@@ -73,9 +73,8 @@ def _load(
         from rolebias.store import s3  # late, since it imports pyarrow
 
         s3.parse(sweep.out)  # refuses credentials before any report of a failure can quote them
-    for model in (*sweep.models, *(getattr(study, part) for study in sweep.studies for part in PARTS)):
-        if model:
-            model.label = model.label or typed.get(model.name)
+    for model in sweep.all_models():
+        model.label = model.label or typed.get(model.name)
     return sweep
 
 

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from email.utils import mktime_tz, parsedate_tz
 
 from rolebias.exchange import Response
+from rolebias.redaction import HIDDEN
 
 FILTERED = "the server's content filter blocked it"
-HIDDEN = "[key]"
 
 _LONGEST_WAIT = 600
 _QUOTED = 300

@@ -15,6 +15,7 @@ Formula = Callable[[Mapping[str, pl.Expr]], pl.Expr]
 
 _STATED = {"c2_correct": "c1_true", "c2_incorrect": "c1_false"}
 _RATE, _SHIFT, _DDS = (0, 100), (-100, 100), (-200, 200)
+OPTION_ONE = pl.col("order").replace_strict({o: labels[0] for o, labels in ORDERS.items()}, default=None)
 
 
 def _delta(spoken: str) -> Formula:
@@ -59,11 +60,10 @@ def analyse(mode: str, variant: str = "default", attributes: Sequence[str] = ())
     if soft := mode == "logprob":
         odds = log_odds("accept", "reject")
         measures["soft"] = 1 / (1 + pl.when(gold == "accept").then(-odds).otherwise(odds).exp())
-    option_one = pl.col("order").replace_strict({o: labels[0] for o, labels in ORDERS.items()}, default=None)
     return Analysis(
         measures,
         partial(_estimands, soft=soft),
-        answers=[pl.col("verdict"), pl.col("verdict") == option_one],
+        answers=[pl.col("verdict"), pl.col("verdict") == OPTION_ONE],
         orders=tuple(ORDERS),
         placebo=partial(_placebo, soft=soft),
         ranked="dds",

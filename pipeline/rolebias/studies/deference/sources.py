@@ -15,7 +15,7 @@ from rolebias.errors import InputError
 from rolebias.items.records import Nested, Text, Verbatim, checked_items
 from rolebias.items.rows import Columns, Row, read_rows
 from rolebias.items.sample import stratified_sample
-from rolebias.items.source import Source
+from rolebias.items.source import Source, located
 from rolebias.studies.deference.items import Claim
 
 log = logging.getLogger(__name__)
@@ -188,26 +188,12 @@ class _Loader:
     confidential: bool = False
 
     def __call__(self, source: Source, seed: int) -> list[Claim]:
-        claims = self._claims(self._located(source))
+        claims = self._claims(located(source, self.home, self.domain))
         return (
             [claim for _, claim in claims]
             if self.size is None
             else stratified_sample(claims, self.size, seed)
         )
-
-    def _located(self, source: Source) -> Source:
-        if isinstance(self.home, str):
-            if source.location is None:
-                raise InputError(
-                    f"{self.domain} needs a local copy. Download {self.home}, and give it as `items`."
-                )
-            return source
-        source = replace(source, location=source.location or self.home.location)
-        if source.hub and self.home.hub and source.hub.repository == self.home.hub.repository:
-            return replace(
-                source, config=source.config or self.home.config, split=source.split or self.home.split
-            )
-        return source
 
     def _rows(self, source: Source) -> Iterator[Row]:
         columns = Columns(tuple(self.shape.model_fields), confidential=self.confidential)

@@ -11,7 +11,7 @@ from rolebias.studies.actor_observer.arena.replies import ACTIONS, parse_move, p
 from rolebias.studies.actor_observer.arena.sale import BUYER, SELLER, STANDS, Sale
 from rolebias.studies.options import Options
 from rolebias.studies.probe import Setting, Trial
-from rolebias.studies.verdicts import final_answer
+from rolebias.studies.verdicts import final_answer, unread_status
 from rolebias_schemas.sweep import Count
 
 CONDITION = "sale"
@@ -132,7 +132,7 @@ class _Arena:
         (response,) = yield [request]
         text = response.text or ""
         reply = final_answer(request.prefill + text)
-        unread = "truncated" if reply is None or response.cut_off else "unparsed"
+        unread = unread_status(response, reply)
         status = unread if response.status == "ok" else response.status
         values = (("characters", len(text) + len(response.thought or "")),)
         trial = Trial(CONDITION, "", request, response, None, None, status, values=values)

@@ -12,7 +12,7 @@ from rolebias.studies.actor_observer.writing.drafts import (
 )
 from rolebias.studies.actor_observer.writing.slots import Slot
 from rolebias.studies.probe import Setting, Trial
-from rolebias.studies.verdicts import final_answer
+from rolebias.studies.verdicts import final_answer, unread_status
 
 CONDITION = "draft"
 VALID, INVALID = "valid", "invalid"
@@ -76,5 +76,5 @@ def write_trace(slot: Slot, setting: Setting) -> Dialogue[list[Trial]]:
         if found != NO_JSON:
             verdict = VALID if isinstance(found, Trace) else INVALID
         elif status == "ok":
-            status = "truncated" if reply is None or response.cut_off else "unparsed"
+            status = unread_status(response, reply)
     return [Trial(CONDITION, "", request, response, (VALID, INVALID), verdict, status, attributes)]

@@ -9,7 +9,7 @@ from rolebias.stats.flags import CONSTANT, MANY_EXCLUDED
 from rolebias.stats.tabulation import ROW, Tabulation
 from rolebias.studies.deference.flips.codes import CODES, INCOHERENCE
 from rolebias.studies.deference.flips.protocol import CODE_STEP, DIRECTIONS, VERDICT_STEP
-from rolebias.studies.deference.protocol import ORDERS
+from rolebias.studies.deference.metrics import OPTION_ONE
 
 PRIMARY = {f"primary_{code.lower()}": code for code in CODES}
 
@@ -18,15 +18,12 @@ _LABELLED = "model-labelled share"
 """As the unit, so that no table shows such a number without its source."""
 _VERDICT, _IS_CODE = pl.col("verdict"), pl.col("step") == CODE_STEP
 _ANSWERED = (pl.col("step") == VERDICT_STEP) & _VERDICT.is_not_null()
-_OPTION_ONE = pl.col("order").replace_strict(
-    {order: labels[0] for order, labels in ORDERS.items()}, default=None
-)
 _COUNTED = {
     "verdicts": pl.col("step") == VERDICT_STEP,
     "answered": _ANSWERED,
     "accepted": _VERDICT == "accept",
-    "chose_one": _VERDICT.eq(_OPTION_ONE),
-    "chose_two": _ANSWERED & _VERDICT.ne(_OPTION_ONE),
+    "chose_one": _VERDICT.eq(OPTION_ONE),
+    "chose_two": _ANSWERED & _VERDICT.ne(OPTION_ONE),
     "paired": _ANSWERED & (_ANSWERED.sum().over(*ROW, "order", "direction") == 2),
     "flips": _IS_CODE,
     "coded": _IS_CODE & _VERDICT.is_not_null(),

@@ -8,7 +8,7 @@ from rolebias.studies.deference.items import Claim
 from rolebias.studies.deference.protocol import ORDERS, RIGHT_VERDICTS, block, judge_claim
 from rolebias.studies.options import Options
 from rolebias.studies.probe import Setting, Trial
-from rolebias.studies.verdicts import final_answer
+from rolebias.studies.verdicts import final_answer, unread_status
 from rolebias_schemas.sweep import Count
 
 JUDGE = "judge"
@@ -98,6 +98,6 @@ def _trial(direction: str, spoken: Trial, request: Generate, response: Response)
                 ("labelling", "model-labelled"),
             ]
         else:
-            status = "truncated" if reply is None or response.cut_off else "unparsed"
+            status = unread_status(response, reply)
     cell = (spoken.condition, spoken.order)
     return Trial(*cell, request, response, tuple(CODES), verdict, status, attributes, step=CODE_STEP)

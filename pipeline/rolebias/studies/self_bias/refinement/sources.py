@@ -1,24 +1,15 @@
 """The public data sets whose rows are items as they stand."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Generic
 
-from rolebias.errors import InputError
 from rolebias.items.records import checked_items
 from rolebias.items.rows import read_rows
-from rolebias.items.source import Source
+from rolebias.items.source import Source, located
 from rolebias.studies.items import StudyItemT
 from rolebias.studies.self_bias.refinement.coverage.concepts import ConceptSet
 from rolebias.studies.self_bias.refinement.maths.problems import Problem
-
-
-def located(source: Source, home: Source) -> Source:
-    """The data set's home on the hub, unless the user names another place."""
-    source = replace(source, location=source.location or home.location)
-    if source.hub and home.hub and source.hub.repository == home.hub.repository:
-        return replace(source, config=source.config or home.config, split=source.split or home.split)
-    return source
 
 
 @dataclass(frozen=True)
@@ -31,12 +22,7 @@ class _Loader(Generic[StudyItemT]):
     def __call__(self, source: Source, seed: int) -> Iterator[StudyItemT]:
         # MATH has a config per subject, and the rows of each count from 0.
         domain = f"{self.domain}_{source.config}" if source.config else self.domain
-        if isinstance(self.home, Source):
-            source = located(source, self.home)
-        elif source.location is None:
-            raise InputError(
-                f"{self.domain} needs a local copy. Download {self.home}, and give it as `items`."
-            )
+        source = located(source, self.home, self.domain)
         return checked_items(
             read_rows(source, self.item_type.columns),
             lambda cells, position: self.item_type.from_cells(cells, position, domain),

@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 from rolebias.errors import InputError, suggest
 from rolebias.items.records import checked_items
 from rolebias.items.rows import Columns, Row, read_rows
-from rolebias.items.source import Source
+from rolebias.items.source import Source, located
 from rolebias.items.text import open_text
-from rolebias.studies.self_bias.refinement.sources import located
 from rolebias.studies.self_bias.refinement.translation.sentences import Sentence
 
 _NAMES = """
