@@ -67,7 +67,7 @@ def judge(comparison: Comparison, tolerances: Mapping[str, float]) -> pl.DataFra
         for metric, tolerance in tolerances.items():
             keys = [key for pair in pairs for key in _expected(comparison, pair, metric)]
             for key in keys or [(model, baseline, *[None] * 6, metric)]:
-                row = found.get(key) or dict(zip(_KEY, key, strict=True)) | {"flags": []}
+                row: Row = found.get(key) or dict(zip(_KEY, key, strict=True)) | {"flags": []}
                 row["flags"] = [*row["flags"], BROKEN] if broken else row["flags"]
                 judged = _undecided("failed_model") if failed else outcome(row, tolerance)
                 rows.append(row | dict.fromkeys(("ci_low", "ci_high")) | {"tolerance": tolerance} | judged)
