@@ -87,9 +87,12 @@ def test_an_adapter_equals_pefts_own_pass_and_leaves_the_base_as_it_was(tmp_path
         assert engine.score(JOBS) == before
 
 
-def test_an_adapter_runs_on_a_quantised_base(base, adapter):
+@pytest.mark.parametrize("cpu_has_bf16", [False, True])
+def test_an_adapter_runs_on_a_quantised_base(base, adapter, monkeypatch, cpu_has_bf16):
+    monkeypatch.setattr("bitsandbytes.nn.modules.has_avx512bf16", lambda: cpu_has_bf16)
     engine = load_engine("transformers", EngineConfig(str(base), quantization="bitsandbytes"))
     engine.use_adapter(Adapter(str(adapter)))
+    monkeypatch.setattr("bitsandbytes.nn.modules.has_avx512bf16", lambda: False)
     nf4 = transformers.BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4")
     model = peft_model(base, adapter, quantization_config=nf4, device_map="cpu")
     assert_close(engine.score(JOBS), plain_scores(model, JOBS))

@@ -186,6 +186,10 @@ def _load(config: EngineConfig, args: dict[str, Any]) -> Any:
     if missing := sorted(report["missing_keys"]):
         # transformers fills these with random numbers and goes on.
         raise ModelError(f"the checkpoint lacks {len(missing)} of the model's weights, such as {missing[0]}")
+    for layer in model.modules():
+        # On some CPUs bitsandbytes takes a kernel that ignores the dtype and fails on some widths.
+        if getattr(layer, "support_avx512bf16_for_cpu", False):
+            layer.support_avx512bf16_for_cpu = False
     # The checkpoint's sampling defaults never apply.
     model.generation_config = transformers.GenerationConfig()
     return model.to(config.device).eval()
