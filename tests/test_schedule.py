@@ -261,3 +261,23 @@ def test_a_broken_webhook_changes_no_status_and_stays_secret(cli, monkeypatch, u
     said = cli("run", "absent.yaml", status=2).stderr
     assert "The webhook in ROLEBIAS_FAILURE_WEBHOOK was not told" in said
     assert SECRET not in said
+
+
+def test_a_key_in_an_unexpected_error_reaches_no_state_on_the_server(cli, client, write_sweep, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", SECRET)
+
+    def crash(*_):
+        raise ValueError(f"the hub refused {SECRET}")
+
+    monkeypatch.setattr("rolebias.sweep.run.SweepRun.compute_metrics", crash)
+    with pytest.raises(RuntimeError, match=r"ValueError: the hub refused \[key\]"):
+        cli("run", write_sweep())
+
+    def told():
+        runs = (*client.read_flow_runs(), *client.read_task_runs())
+        return [
+            run.state.message for run in runs if run.state and "the hub refused" in (run.state.message or "")
+        ]
+
+    wait_until(lambda: len(told()) == 2)  # the task's and the flow's
+    assert SECRET not in str(told())

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from rolebias.cluster.connection import Cluster
-from rolebias.errors import ModelError
+from rolebias.errors import ModelError, brief
+from rolebias.redaction import redact
 from rolebias.scoring import ScoringRun
 from rolebias.sweep.fetch import staged_only
 from rolebias.sweep.plan import Plan, PlannedModel
@@ -123,7 +124,7 @@ def as_flow(name: str, stages: Callable[[], T], api: PrefectApi) -> T:
     if (running := FlowRunContext.get()) and running.flow and running.flow.name == name:
         return stages()  # a deployment has started it
     with api.connected():
-        return flow(name=name, persist_result=False)(lambda: stages())()
+        return flow(name=name, persist_result=False)(lambda: without_keys(stages))()
 
 
 def as_task(name: str, stage: Callable[[], T]) -> T:
@@ -131,4 +132,14 @@ def as_task(name: str, stage: Callable[[], T]) -> T:
     from prefect.cache_policies import NO_CACHE
 
     # With no arguments, Prefect has nothing to walk through, hash or send.
-    return task(name=name, cache_policy=NO_CACHE, persist_result=False)(lambda: stage())()
+    return task(name=name, cache_policy=NO_CACHE, persist_result=False)(lambda: without_keys(stage))()
+
+
+def without_keys(stage: Callable[[], T]) -> T:
+    """Prefect stores the message of an exception that ends a task or a flow."""
+    try:
+        return stage()
+    except Exception as error:
+        if redact(str(error)) == str(error):
+            raise
+        raise RuntimeError(brief(error)) from error
