@@ -180,6 +180,33 @@ def test_fetch_stages_bases_parts_scorers_and_trusted_code(cli, hub, stub, tmp_p
     assert [name for name in files if "modeling.py" in files[name]] == ["acme/chat"]
 
 
+def test_a_recipe_is_staged_with_its_data_and_its_teacher(cli, hub, tmp_path):
+    hub.repositories["me/pairs"] = {"train.jsonl": b'{"prompt": "Hi", "chosen": "Yes", "rejected": "No"}'}
+    adapters = [{"name": "a", "data": {"items": "hf://me/pairs"}}]
+    cases = {"study": "actor_observer:finqa", "items": "cases.jsonl", "teacher": "acme/tiny-Instruct"}
+    recipe = write_sweep(tmp_path, ["acme/chat"], adapters=[*adapters, {"name": "b", "data": cases}])
+    message = cli("train", recipe, "--offline", "--export", "sets", status=2).stderr
+    names = {"acme/chat", "acme/tiny-Instruct", "me/quiz", "me/pairs"}
+    assert all(f"{name} is not in the lock" in message for name in names)
+
+    cli("fetch", recipe)
+    assert locked(tmp_path).keys() == names
+    calls = hub.calls
+    cli("train", write_sweep(tmp_path, ["acme/chat"], adapters=adapters), "--offline", "--export", "sets")
+    assert hub.calls == calls
+    assert json.loads((tmp_path / "sets" / "a.jsonl").read_text())["chosen"][0]["content"] == "Yes"
+
+
+def test_a_commit_that_only_lends_its_template_does_not_replace_a_whole_one(cli, hub, tmp_path):
+    sweep = write_sweep(tmp_path, ["acme/tiny-Instruct", "acme/tiny"])
+    cli("fetch", sweep)
+    whole = locked(tmp_path)["acme/tiny-Instruct"]
+    hub.put("acme/tiny-Instruct", tiny.write_stub(tmp_path / "lender", weights=3.0))
+    cli("fetch", sweep, "-m", "acme/tiny")
+    assert locked(tmp_path)["acme/tiny-Instruct"] == whole
+    cli("run", sweep, "--offline", "--dry-run")
+
+
 ENTRY = {"kind": "model", "repository": "a/b", "commit": "a" * 40, "files": {}}
 
 

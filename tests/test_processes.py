@@ -7,6 +7,7 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -90,6 +91,20 @@ def test_the_users_ray_and_prefect_are_used_and_left_running(start, ray_address,
     assert load["cluster"] == ray_address
     wait_until(lambda: not psutil.pid_exists(load["pid"]))
     assert ray.get(ray.remote(lambda: 1).remote()) == 1
+
+
+def test_a_private_cluster_leaves_a_process_that_lives_on_no_children(user_environment):
+    script = """
+import psutil
+from rolebias.cluster.connection import Cluster
+with Cluster() as cluster:
+    assert cluster.ray.is_initialized() and psutil.Process().children()
+assert not psutil.Process().children(), psutil.Process().children()
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", script], env=user_environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
 
 
 def test_an_unreachable_prefect_server_is_bad_input(start, stub, out):

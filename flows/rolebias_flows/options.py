@@ -44,3 +44,6 @@ items_option = click.option(
 limit_option = click.option(
     "--limit", type=click.IntRange(min=1), metavar="N", help="At most N items per domain, chosen by seed."
 )
+offline_option = click.option(
+    "--offline", is_flag=True, default=None, help="Use only what `rolebias fetch` has staged."
+)

@@ -22,7 +22,7 @@ _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON,
 @click.option("-s", "--study", "studies", multiple=True, metavar="STUDY[:PROBE]", help="As for `run`.")
 @set_option
 def fetch(sweep_file: Path | None, assignments: tuple[str, ...], **options: Any) -> None:
-    """Downloads all that a sweep needs, for `run --offline`.
+    """Downloads all that a sweep or a recipe needs, for `--offline`.
 
     Files go to the hub's cache, and their commits to SWEEP.lock.json.
 
@@ -34,9 +34,9 @@ def fetch(sweep_file: Path | None, assignments: tuple[str, ...], **options: Any)
 
     from rolebias.report.terminal import print_table
     from rolebias.sweep import fetch as staging
-    from rolebias.sweep.settings import load_sweep
+    from rolebias.sweep.settings import load_either
 
-    sweep = load_sweep(sweep_file, options, assignments)
+    sweep = load_either(sweep_file, options, assignments)
     whole = bool(sweep_file) and not assignments and not any(options.values())
     lock, failures = staging.fetch(sweep, whole=whole)
     rows = [

@@ -9,7 +9,15 @@ from typing import Any
 import click
 
 from rolebias_flows.completion import complete_study
-from rolebias_flows.options import PARTLY_FAILED, PATH, STOPPED, engine_options, items_option, limit_option
+from rolebias_flows.options import (
+    PARTLY_FAILED,
+    PATH,
+    STOPPED,
+    engine_options,
+    items_option,
+    limit_option,
+    offline_option,
+)
 
 log = logging.getLogger("rolebias")
 
@@ -32,7 +40,7 @@ log = logging.getLogger("rolebias")
     "--mode", "modes", multiple=True, type=click.Choice(["logprob", "generate"]), help="Default: logprob."
 )
 @click.option("--out", metavar="DIR", help="The output folder. Default: runs/default.")
-@click.option("--offline", is_flag=True, default=None, help="Use only what `rolebias fetch` has staged.")
+@offline_option
 @click.option(
     "--audit",
     type=click.IntRange(min=1),

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from rolebias_flows.options import PARTLY_FAILED, PATH, STOPPED, engine_options, limit_option
+from rolebias_flows.options import PARTLY_FAILED, PATH, STOPPED, engine_options, limit_option, offline_option
 
 log = logging.getLogger("rolebias")
 
@@ -17,6 +17,7 @@ log = logging.getLogger("rolebias")
 @engine_options
 @limit_option
 @click.option("--out", metavar="DIR", help="The output folder. Default: runs/default.")
+@offline_option
 @click.option("--export", type=PATH, metavar="FOLDER", help="Only write the training sets, in TRL's formats.")
 def train(recipe_file: Path, assignments: tuple[str, ...], export: Path | None, **options: Any) -> None:
     """Trains adapters, then measures what they moved and what that cost.

@@ -1,17 +1,18 @@
 """A Ray cluster of one node that stays on loopback and ends with the run, however that ends."""
 
-import os
 import secrets
 import site
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from rolebias.cluster.reaper import MARK
+from rolebias.environment import with_variables
 
 # One for all of a process's clusters, since Ray goes on using the first token that it read.
 _TOKEN = secrets.token_hex(32)
@@ -22,7 +23,7 @@ def private_cluster(ray: Any, **options: Any) -> Iterator[None]:
     home = tempfile.mkdtemp(prefix="rolebias-ray-")
     reaper = [sys.executable, "-P", "-m", "rolebias.cluster.reaper", home]
     # Leaving this block closes the reaper's input and waits for it.
-    with subprocess.Popen(reaper, stdin=subprocess.PIPE, start_new_session=True):
+    with ExitStack() as afterwards, subprocess.Popen(reaper, stdin=subprocess.PIPE, start_new_session=True):
         # A Ray head asks cloud metadata addresses where it runs, unless this file is in its home.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         # Ray would make a token itself, and announce it.
@@ -37,23 +38,13 @@ def private_cluster(ray: Any, **options: Any) -> Iterator[None]:
             "SPT_NOENV": "1",  # or workers write their titles over the mark
         }
         try:
-            with _environment(inherited):
+            with with_variables(inherited):
                 ray.init("local", include_dashboard=False, object_store_memory=2**29, **options)
             yield
         finally:
             # Ray would wait for each to obey SIGTERM, which they cannot hear. The reaper ends them.
             if node := ray._private.worker._global_node:
+                for started in chain.from_iterable(node.all_processes.values()):
+                    afterwards.callback(started.process.poll)  # or it stays a zombie
                 node.all_processes.clear()
             ray.shutdown()
-
-
-@contextmanager
-def _environment(values: dict[str, str]) -> Iterator[None]:
-    before = {name: os.environ[name] for name in values if name in os.environ}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name in values:
-            del os.environ[name]
-        os.environ.update(before)

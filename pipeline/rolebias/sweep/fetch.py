@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from rolebias.environment import with_variables
 from rolebias.errors import InputError, ModelError
 from rolebias.items.source import HUB_PREFIX
 from rolebias.lock import Lock
@@ -20,6 +21,9 @@ from rolebias.models.hub import download_again
 from rolebias.models.resolve import Hardware, label_of, resolve
 from rolebias.studies import find_probe
 from rolebias.sweep.loading import load_items
+from rolebias.sweep.plan import require_models
+from rolebias.training.pools import load_pool
+from rolebias_schemas.recipe import Data, Recipe
 from rolebias_schemas.sweep import Model, Study, Sweep
 
 log = logging.getLogger(__name__)
@@ -104,8 +108,7 @@ def _repairs(lock: Lock) -> dict[str, Callable[[], object]]:
 
 def _steps(sweep: Sweep) -> dict[str, Callable[[], object]]:
     """Downloads that can each fail alone, by name."""
-    if not sweep.models:
-        raise InputError("No model to run. Name one with -m, or list `models` in a sweep file.")
+    require_models(sweep)
     steps: dict[str, Callable[[], object]] = {}
 
     def add(name: str, step: Callable[[], object]) -> None:
@@ -114,17 +117,31 @@ def _steps(sweep: Sweep) -> dict[str, Callable[[], object]]:
     models = list(sweep.models)
     for study in sweep.studies:
         probe = find_probe(study.name)
-        if study.source or (study.items or "").startswith(HUB_PREFIX):
+        if _from_hub(study):
             add(f"the items {study.items or study.source}", partial(load_items, probe, study, sweep.seed))
         if study.options.keys() & probe.options.scorer_options:
             add(f"the scorer of {study.name}", partial(_stage_scorers, study))
         for part in probe.other_parts:
             if (model := getattr(study, part)) and model not in models:
                 models.append(model)
+    loads = {}
+    for adapter in sweep.adapters if isinstance(sweep, Recipe) else ():
+        for data in (*adapter.data, *(adapter.aim.data if adapter.aim else ())):
+            if _from_hub(data):
+                load = partial(load_pool, data, sweep.seed, pairs=adapter.method == "dpo")
+                loads[data.items or data.source, data.config, data.split] = load
+            if data.teacher and data.teacher not in models:
+                models.append(data.teacher)
+    for (name, *_), load in loads.items():
+        add(f"the training data {name}", load)
     for model in models:
         if model.engine != "endpoint":
             add(label_of(model), partial(_stage_model, model))
     return steps
+
+
+def _from_hub(entry: Study | Data) -> bool:
+    return bool(entry.source) or (entry.items or "").startswith(HUB_PREFIX)
 
 
 def _stage_model(settings: Model) -> None:
@@ -148,11 +165,9 @@ def _hub_switched_off() -> Iterator[None]:
     """Also for libraries that would ask it on their own, here and in the processes that the run starts."""
     from huggingface_hub import constants
 
-    flag, variable = constants.HF_HUB_OFFLINE, os.environ.get("HF_HUB_OFFLINE")
-    constants.HF_HUB_OFFLINE, os.environ["HF_HUB_OFFLINE"] = True, "1"
+    before, constants.HF_HUB_OFFLINE = constants.HF_HUB_OFFLINE, True
     try:
-        yield
+        with with_variables({"HF_HUB_OFFLINE": "1"}):
+            yield
     finally:
-        constants.HF_HUB_OFFLINE = flag
-        del os.environ["HF_HUB_OFFLINE"]
-        os.environ.update({} if variable is None else {"HF_HUB_OFFLINE": variable})
+        constants.HF_HUB_OFFLINE = before

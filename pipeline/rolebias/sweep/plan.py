@@ -79,8 +79,7 @@ class _Opening(NamedTuple):
 class Plan:
     def __init__(self, sweep: Sweep) -> None:
         """Checks all that the user gave, and contacts nothing."""
-        if not sweep.models:
-            raise InputError("No model to run. Name one with -m, or list `models` in a sweep file.")
+        require_models(sweep)
         label, count = Counter(map(label_of, sweep.models)).most_common(1)[0]
         if count > 1:
             raise InputError(f"The model {label} is listed {count} times. Give each entry its own `label`.")
@@ -193,6 +192,11 @@ def measure_need(planned: PlannedModel, cluster: Cluster, tokens: int = 0, round
         raise ModelError(
             f"`tensor_parallel` needs {model.tensor_parallel} GPUs on one node, and there are none."
         )
+
+
+def require_models(sweep: Sweep) -> None:
+    if not sweep.models:
+        raise InputError("No model to run. Name one with -m, or list `models` in a sweep file.")
 
 
 def output_folder(sweep: Sweep) -> OutputFolder:

@@ -53,6 +53,12 @@ def load_recipe(path: Path, options: Mapping[str, Any], assignments: Sequence[st
     return _load(Recipe, path, options, assignments)
 
 
+def load_either(path: Path | None, options: Mapping[str, Any], assignments: Sequence[str] = ()) -> Sweep:
+    """A recipe if the file has `adapters`, else a sweep."""
+    is_recipe = path and "adapters" in read_yaml(path, _Loader, _HINTS[Sweep])[0]
+    return _load(Recipe if is_recipe else Sweep, path, options, assignments)
+
+
 def _load(
     kind: type[Kind], path: Path | None, options: Mapping[str, Any], assignments: Sequence[str]
 ) -> Kind:
