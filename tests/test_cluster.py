@@ -9,6 +9,8 @@ from polars.testing import assert_frame_equal
 
 import tiny
 from helpers import alive, counts, prompts_seen, read_metrics, wait_until
+from rolebias.cluster.handle import Handle
+from rolebias.errors import ModelError
 from rolebias.models.resolve import Hardware, resolve
 from rolebias_schemas.sweep import Model
 from scripted import events
@@ -36,6 +38,30 @@ def test_a_hung_actor_is_replaced_and_takes_its_children_with_it(ray_cli, run, o
     assert "replacing an actor that failed (no answer in 8 s" in printed
     assert (len(events(stub, "load")), counts(out)["computed"]) == (2, 148)
     wait_until(lambda: not any(alive(load[who]) for load in events(stub, "load") for who in ("pid", "child")))
+
+
+def test_an_adapter_that_cannot_be_sent_to_a_worker_fails_alone(
+    ray_cli, run, ray_address, stub, out, tmp_path, monkeypatch
+):
+    adapters = [tmp_path / name for name in ("unsent", "sent")]
+    for folder in adapters:
+        folder.mkdir()
+        (folder / "adapter_model.safetensors").write_text(folder.name)
+        config = {"peft_type": "LORA", "r": 4, "lora_alpha": 8, "base_model_name_or_path": str(stub)}
+        (folder / "adapter_config.json").write_text(json.dumps(config))
+    deliver = Handle._deliver
+
+    def deliver_or_fail(handle, files):
+        if files.name == str(adapters[0]):
+            raise ModelError("A worker cannot keep its files.")
+        return deliver(handle, files)
+
+    monkeypatch.setattr(Handle, "_deliver", deliver_or_fail)
+    models = ("-m", adapters[0], "-m", adapters[1])
+    run(*models, "-s", "deference", "--limit", 1, "--ray-address", ray_address, status=3)
+    errors = pl.read_parquet(out / "models.parquet")["error"].to_list()
+    assert errors == [None, "A worker cannot keep its files.", None]
+    assert set(read_metrics(out)["model"]) == {str(stub), str(adapters[1])}
 
 
 def test_score_runs_a_real_model_in_an_actor(ray_cli, smol, tmp_path):

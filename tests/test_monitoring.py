@@ -25,6 +25,7 @@ SWEEP = ("-s", "deference", "--limit", 1, "--set", "shard_size=8")
 REQUESTS = 64
 SMALL = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 1}
 SMALL |= {"vocab_size": 384}
+ZSTD = b"\x28\xb5\x2f\xfd"
 
 
 @pytest.fixture
@@ -215,6 +216,16 @@ def test_an_audit_reports_drift_and_changes_nothing(run, stub, out, monkeypatch)
     run(*args, "--audit", 5, noise=1, status=3)
     assert "ZeroDivisionError" in audited(out)[0]["error"]
     assert_frame_equal(read_trials(out), trials)
+
+
+def test_an_audit_passes_over_a_shard_whose_prompts_are_damaged(run, out):
+    run(*SWEEP, "--set", "shard_size=16")
+    path = min(out.rglob("*.arrow"))
+    # The first compressed blocks hold the keys, and the next the prompts.
+    *keys, prompts = path.read_bytes().split(ZSTD, 3)
+    path.write_bytes(ZSTD.join(keys) + b"zstd" + prompts)
+    assert f"{path} is damaged, so it is not sampled" in run(*SWEEP, "--audit", 1000).stderr
+    assert audited(out)[0]["scores"] == counts(out)["reused"] - 16 == counts(out)["requests"] - 16
 
 
 def test_an_audit_covers_judges_and_leaves_out_failed_models(cli, inline, status, out, tmp_path):

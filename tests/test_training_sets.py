@@ -109,6 +109,14 @@ def test_overlap_is_refused_by_content_unless_the_measured_items_are_left_out(
     assert "Question 2" not in json.dumps(rows)
 
 
+def test_an_export_never_replaces_the_recipes_own_data(cli, recipe, tmp_path):
+    data = write_rows(tmp_path / "a.jsonl", [{"prompt": "Hi", "chosen": "Yes", "rejected": "No"}])
+    before, path = data.read_bytes(), recipe({"a": {"data": {"items": str(data)}}})
+    assert "this recipe's own data" in cli("train", path, "--export", tmp_path, status=2).stderr
+    assert "is a file" in cli("train", path, "--export", data, status=2).stderr
+    assert data.read_bytes() == before
+
+
 def test_validation_items_are_neither_trained_on_nor_measured(recipe, tmp_path):
     data = {"study": "deference", "items": str(write_claims(tmp_path / "claims.jsonl", 9))}
     adapters = {"first": {"data": data}, "a": {"data": data, "aim": {"items": 3}, "start_from": "first"}}
