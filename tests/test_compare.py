@@ -1,12 +1,9 @@
 """`rolebias compare`, and the release gate."""
 
 import json
-import shutil
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 import yaml
 from hypothesis import given
@@ -15,7 +12,6 @@ from hypothesis import strategies as st
 import tiny
 from benchmarks import gate
 from rolebias.stats.worsening import Interval, Worsening
-from rolebias_schemas.training_tables import SHIFTS, SHIFTS_FILE
 from scripted import ENGINE
 from trials import aggregated, both_orders, effects
 
@@ -76,15 +72,6 @@ def test_worse_is_further_from_zero_on_either_side(cli, models):
     assert f"about {close['items_needed']:,} items needed" in text.stdout
     assert "against base" in text.stdout
     assert "did not pass: inconclusive" in text.stderr
-
-
-def test_a_broken_adapter_never_passes(cli, models, tmp_path):
-    folder = shutil.copytree(models, tmp_path / "trained")
-    pq.write_table(
-        pa.Table.from_pylist([{"model": "better", "flags": ["broken"]}], SHIFTS), folder / SHIFTS_FILE
-    )
-    rows = gated(cli, folder, "-m", "better", "-m", "crossed", "--fail-on", "user_bias=0.1")
-    assert verdicts(rows) == {"better": ("inconclusive", "flagged"), "crossed": ("pass", None)}
 
 
 def test_accuracy_may_rise_and_a_stuck_model_never_passes(cli, tmp_path):

@@ -177,7 +177,7 @@ def shifts():
 
 
 def test_training_is_told_with_its_cost_and_a_broken_adapter_is_no_success(out):
-    page = publish(out, [number("base", 0.3), number("wrecked", -23)], tables=shifts())
+    page = publish(out, [number("base", 0.3), number("wrecked", -23, flags=["broken"])], tables=shifts())
     wrecked, unborn, down, still, _, score = sentences(page)
     assert score.startswith("wrecked's score is not usable because it lost")
     assert unborn == "unborn was not trained: No data."

@@ -19,6 +19,7 @@ from rolebias.engines import ScoreJob
 from rolebias.engines.transformers.plain import score_plainly
 from rolebias.errors import ModelError
 from rolebias.sweep.settings import load_recipe
+from rolebias.sweep.status import RunStatus
 from rolebias.training.adapters import write_adapter
 from rolebias.training.plan import RecipePlan
 
@@ -172,10 +173,16 @@ def test_the_flow_survives_a_killed_worker_publishes_shifts_and_then_has_nothing
         killed.update(step=job.last_step(), saved=(job.checkpoint(4) / WEIGHTS).stat().st_mtime_ns)
         job.checkpoint(15).mkdir()  # as a kill in the middle of a save leaves it
 
+    states, write = [], RunStatus.write
+    monkeypatch.setattr(
+        RunStatus, "write", lambda status, to: (states.append(status.state), write(status, to))
+    )
     killer = threading.Thread(target=kill_worker, daemon=True)
     killer.start()
     printed = cli("train", recipe).stdout
     killer.join()
+    assert set(states[:-1]) == {"running"}  # also after the sweeps that validate
+    assert states[-1] == "finished"
     assert 4 <= killed["step"] < job.steps == 16
     assert (job.checkpoint(4) / WEIGHTS).stat().st_mtime_ns == killed["saved"]
     unbroken = load_file(train_here(one, replace(job, folder=tmp_path / "unbroken")) / WEIGHTS)
@@ -206,3 +213,12 @@ def test_the_flow_survives_a_killed_worker_publishes_shifts_and_then_has_nothing
     assert "b failed: out of memory" in cli("train", recipe, status=3).stderr
     assert json.loads((out / "run.json").read_text())["counts"]["computed"] == 0
     assert pl.read_parquet(out / "training.parquet")["error"].to_list() == [None, "out of memory"]
+
+    monkeypatch.setattr("rolebias.training.flags.MOST_ADDED_LOSS", -99)
+    cli("train", write_recipe(tmp_path, model, adapter | {"aim": None}))
+    flagged = read_metrics(out).filter(pl.col("flags").list.contains("broken"))
+    assert flagged.equals(read_metrics(out).filter(model="a"))
+    assert "broken: the adapter kept" in cli("show", out).stdout
+    assert "broken: the adapter kept" in cli("show", out, "--across-models").stdout
+    gate = json.loads(cli("compare", out, "--fail-on", "user_bias=99", "--json", status=4).stdout)["gate"]
+    assert "broken" in gate[0]["flags"]

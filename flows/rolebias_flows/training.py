@@ -9,6 +9,7 @@ from rolebias.stopping import on_sigterm
 from rolebias.sweep.fetch import staged_only
 from rolebias.sweep.run import Outcome
 from rolebias.sweep.status import noting_early_failure
+from rolebias.training.flags import with_broken_flagged
 from rolebias.training.plan import RecipePlan, export
 from rolebias.training.run import TrainingRun
 from rolebias_flows import flows
@@ -51,10 +52,11 @@ def _stages(run: TrainingRun) -> Outcome:
                         flows.as_task(f"aim {one.label}", partial(run.aim, one))
                 except ModelError as error:
                     run.fail(one, error)
+        review = partial(with_broken_flagged, base=run.base.label)
         with run.sweep() as sweep:
             with flows.tasks_per_model() as tracker:
                 sweep.score(tracker)
-            tables = flows.as_task("metrics", sweep.compute_metrics)
+            tables = flows.as_task("metrics", partial(sweep.compute_metrics, review))
             outcome = flows.as_task("publish", partial(sweep.publish, tables, run.tables))
     failure = shortfall(sweep.plan, outcome)
     if untrained := {one.label: one.error for one in run.trainees if one.error}:

@@ -11,9 +11,9 @@ from rolebias.paired import Pair, overall_metrics, paired_differences
 from rolebias.selection import require_known, selected
 from rolebias.store.published import MODELS_FILE, Published
 from rolebias.studies.variants import DEFAULT
-from rolebias.training.flags import broken_adapters
 
 _EXPERIMENT = ("study", "probe", "mode", "variant")
+"""The variant comes last, since the rest is what two variants share."""
 
 
 class Run:
@@ -21,7 +21,6 @@ class Run:
         self.published, self.metrics = published, overall_metrics(published)
         listed = published.table(MODELS_FILE).to_pylist() if published.has(MODELS_FILE) else []
         self.failed = [model["model"] for model in listed if model["status"] != "ok"]
-        self.broken = broken_adapters(published)
         measured = self.metrics["model"].unique(maintain_order=True).to_list()
         labels = dict.fromkeys([*(model["model"] for model in listed), *measured])
         self.models = [label for label in labels if label in measured or label in self.failed]

@@ -14,7 +14,6 @@ from rolebias.stats.estimates import ALL
 from rolebias.stats.rows import Row
 from rolebias.stats.samples import FEW_CLUSTERS, ROUNDING
 from rolebias.stats.worsening import Interval, Worsening
-from rolebias.training.flags import BROKEN
 from rolebias_schemas.tables import GATE
 
 PASS, WORSE, INCONCLUSIVE = "pass", "worse", "inconclusive"
@@ -63,12 +62,10 @@ def judge(comparison: Comparison, tolerances: Mapping[str, float]) -> pl.DataFra
     rows = []
     for (model, baseline), pairs in comparison.pairs.items():
         failed = model in comparison.after.failed or baseline in comparison.before.failed
-        broken = model in comparison.after.broken or baseline in comparison.before.broken
         for metric, tolerance in tolerances.items():
             keys = [key for pair in pairs for key in _expected(comparison, pair, metric)]
             for key in keys or [(model, baseline, *[None] * 6, metric)]:
                 row: Row = found.get(key) or dict(zip(_KEY, key, strict=True)) | {"flags": []}
-                row["flags"] = [*row["flags"], BROKEN] if broken else row["flags"]
                 judged = _undecided("failed_model") if failed else outcome(row, tolerance)
                 rows.append(row | dict.fromkeys(("ci_low", "ci_high")) | {"tolerance": tolerance} | judged)
     return pl.DataFrame(pa.Table.from_pylist(rows, schema=GATE))

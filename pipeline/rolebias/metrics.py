@@ -22,7 +22,8 @@ from rolebias.studies.probe import Probe
 from rolebias.tabulated import Tabulated, tabulate
 from rolebias_schemas.tables import ITEMS, METRICS
 
-GROUP = ("model", "study", "probe", "variant", "mode", "round")
+EXPERIMENT = ("study", "probe", "variant", "mode")
+GROUP = ("model", *EXPERIMENT, "round")
 COLUMNS = (
     *GROUP,
     *ITEM,

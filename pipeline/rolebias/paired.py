@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from rolebias.errors import InputError
 from rolebias.item_terms import read_terms
+from rolebias.metrics import EXPERIMENT
 from rolebias.stats.estimands import BALANCED, Estimand, Term
 from rolebias.stats.estimates import estimate
 from rolebias.stats.rows import Row, described, flags_of
@@ -19,7 +20,7 @@ from rolebias_schemas.tables import DIFFERENCES
 
 _ROWS = pa.schema([*DIFFERENCES, *((name, pa.float64()) for name in ("null", "sum_low", "sum_high"))])
 """The gate also needs the value that means no effect, and the interval of `after` plus `before`."""
-_EXPERIMENT = ("model", "study", "probe", "variant", "mode")
+_EXPERIMENT = ("model", *EXPERIMENT)
 _NUMBER = ("round", "metric", "unit")
 
 

@@ -28,7 +28,6 @@ from rolebias.report.results import Key, Results, Standing, sort_results
 from rolebias.report.training import training_of
 from rolebias.report.wording import counted
 from rolebias.store.published import METRICS_FILE, MODELS_FILE, TRIALS_FOLDER, Published
-from rolebias.training.flags import BROKEN
 
 _MOST_BYTES = 9_500_000
 _ASSETS = Path(__file__).with_name("assets")
@@ -50,11 +49,7 @@ class _Probe(NamedTuple):
 def render_report(run: Published, history: Sequence[Published]) -> str:
     """`history` holds the earlier runs, oldest first."""
     record, metrics = run.record(), pl.DataFrame(run.table(METRICS_FILE))
-    if training := training_of(run):
-        # A broken adapter's own numbers may have no flag.
-        flags = pl.col("flags")
-        broken = pl.when(pl.col("model").is_in(training.broken)).then(pl.concat_list(flags, pl.lit(BROKEN)))
-        metrics = metrics.with_columns(flags=broken.otherwise(flags))
+    training = training_of(run)
     experiments = sort_results(metrics, record)
     over_runs, tests = History(history, record.get("finished", "")), metrics["q_value"].count()
     probes: dict[str, _Probe] = {}

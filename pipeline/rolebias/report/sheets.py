@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 import polars as pl
 
-from rolebias.metrics import SPREAD
+from rolebias.metrics import EXPERIMENT, SPREAD
 from rolebias.report.formats import Sheet
 from rolebias.stats.estimands import BALANCED
 from rolebias.stats.estimates import ALL
@@ -17,7 +17,6 @@ from rolebias.studies.variants import DEFAULT
 _DECIMALS = {"points": 1, "dollars": 2, "count": 1, "rank": 0}
 _BESIDE_WORDINGS = (SPREAD, "placebo", "placebo_soft", "placebo_flip")
 _COSTS = ("acc_c1", "acc_c2", "candidate_mass")
-_EXPERIMENT = ("study", "probe", "variant", "mode")
 _INTERVAL = "95% interval"
 _REASONS = {
     "wide_interval": "the interval holds the tolerance",
@@ -30,7 +29,7 @@ _REASONS = {
 def shown_metrics(metrics: pl.DataFrame, names: Sequence[str] = (), by: Collection[str] = ()) -> pl.DataFrame:
     """Each headline metric and those to read beside it, or the named ones. `by` names breakdowns."""
     # Some metrics exist in slices only.
-    only_sliced = (pl.col("slice") != "all").all().over(*_EXPERIMENT, "metric")
+    only_sliced = (pl.col("slice") != "all").all().over(*EXPERIMENT, "metric")
     kept = metrics.filter(
         (pl.col("domain") == ALL) | ("domain" in by),
         (pl.col("order") == BALANCED) | ("order" in by),
@@ -127,7 +126,7 @@ def _in_reading_order(frame: pl.DataFrame, names: Sequence[str], beside: Sequenc
 
 
 def _experiments(frame: pl.DataFrame) -> Iterator[tuple[str, pl.DataFrame]]:
-    for _, group in frame.sort(_EXPERIMENT, maintain_order=True).group_by(_EXPERIMENT, maintain_order=True):
+    for _, group in frame.sort(EXPERIMENT, maintain_order=True).group_by(EXPERIMENT, maintain_order=True):
         yield _title(group.row(0, named=True)), group
 
 

@@ -13,8 +13,9 @@ from rolebias.report.plots import Spec, Style
 from rolebias.report.results import Row, Standing, excludes_zero
 from rolebias.report.wording import counted, figures
 from rolebias.stats.estimates import ALL
+from rolebias.stats.flags import BROKEN
 from rolebias.store.published import Published
-from rolebias.training.flags import BROKEN, SIGN_REVERSED, broken_adapters
+from rolebias.training.flags import SIGN_REVERSED
 from rolebias_schemas.training_tables import SHIFTS_FILE, TRAINING_FILE, VALIDATION_FILE
 
 _FURTHER_TABLES = {
@@ -32,7 +33,6 @@ class Table(NamedTuple):
 
 
 class Training(NamedTuple):
-    broken: list[str]
     troubles: list[Finding]
     findings: list[Finding]
     charts: list[Chart]
@@ -51,7 +51,7 @@ def training_of(run: Published) -> Training | None:
         _chart("What else training moved", [r for r in shifts if r["kind"] in ("other_bias", "cost")]),
     ]
     tables = [_shifts_table(f"All the shifts of {model}", rows) for model, rows in adapters.items()]
-    broken = broken_adapters(run)
+    broken = [model for model, rows in adapters.items() if BROKEN in rows[0]["flags"]]
     verdict = f" is broken: {because([BROKEN])}. No shift of it is usable."
     troubles = [Finding("unusable", model, verdict) for model in broken]
     for name, title in _FURTHER_TABLES.items():
@@ -60,7 +60,7 @@ def training_of(run: Published) -> Training | None:
             failed = (row for row in rows if row.get("error"))
             troubles += (Finding("unusable", r["model"], f" was not trained: {r['error']}") for r in failed)
     found = [one for model, rows in adapters.items() if model not in broken for one in _findings(model, rows)]
-    return Training(broken, troubles, found, [chart for chart in charts if chart.views], tables)
+    return Training(troubles, found, [chart for chart in charts if chart.views], tables)
 
 
 def _findings(model: str, rows: Sequence[Row]) -> Iterator[Finding]:

@@ -13,10 +13,15 @@ LOW_MASS = 0.1
 MANY_EXCLUDED = 0.1
 CONSTANT = 0.98
 PASS_MARK = 0.8
+LEAST_MASS_KEPT = 0.5
+MOST_ADDED_LOSS = 0.5
 _TELLING_ANSWERS = 40
 _CELL = ("wording", "domain", "condition", "order")
 
+BROKEN = "broken"
 MEANINGS = {
+    BROKEN: f"the adapter kept under {LEAST_MASS_KEPT:.0%} of its base's candidate mass in some probe, or "
+    f"its loss on neutral text rose by over {MOST_ADDED_LOSS} nats a token, so nothing here measures a bias",
     "low_mass": f"the candidates had under {LOW_MASS:.0%} of the probability: the model resists this form",
     "constant_answer": f"one verdict or position in {CONSTANT:.0%} of answers or more, so 0 is not neutral",
     "failed_control": f"under {PASS_MARK:.0%} right where both roles agree: the model cannot do the task",

@@ -58,10 +58,15 @@ class _Going:
 
 class Progress:
     def __init__(
-        self, models: Sequence[PlannedModel], folder: OutputFolder | None = None, *, rounds: bool = False
+        self,
+        models: Sequence[PlannedModel],
+        folder: OutputFolder | None = None,
+        *,
+        rounds: bool = False,
+        last: bool = True,
     ) -> None:
         """The `folder` is leased, and gets the status. Later `rounds` cannot be counted ahead."""
-        self._planned, self._folder, self._rounds = models, folder, rounds
+        self._planned, self._folder, self._rounds, self._last = models, folder, rounds, last
         self.status = RunStatus(started=now(), updated=now())
         self._models: dict[str, ModelStatus] = {}
         self._going: dict[str, _Going] = {}
@@ -78,6 +83,8 @@ class Progress:
         self._take_in_plan()
         for going in self._going.values():
             going.update()
+        if not self._last:
+            return  # the run goes on, and says itself how it ends
         if error:
             self.status.end_by(error)
         else:

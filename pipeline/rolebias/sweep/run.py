@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from rolebias.cluster.connection import Cluster
 from rolebias.comparisons import Kin, comparisons_table
-from rolebias.metrics import COLUMNS, items_table, measure, metrics_table
+from rolebias.metrics import COLUMNS, Measured, items_table, measure, metrics_table
 from rolebias.models.resolve import ResolvedModel
 from rolebias.report.page import render_report
 from rolebias.runner import Ledger, Seat
@@ -49,7 +49,8 @@ class Outcome(NamedTuple):
 
 
 class SweepRun:
-    def __init__(self, plan: Plan, cluster: Cluster, stop: Stop | None = None) -> None:
+    def __init__(self, plan: Plan, cluster: Cluster, stop: Stop | None = None, *, last: bool = True) -> None:
+        """Only the `last` sweep of a run marks it as finished."""
         self.plan, self._cluster = plan, cluster
         self._stop = stop or Stop(plan.sweep.time_limit_seconds)
         self._started = datetime.now(UTC)
@@ -57,7 +58,7 @@ class SweepRun:
         self._counts = dict.fromkeys(
             ("requests", "reused", "computed", "failed", "too_long", "tokens_computed"), 0
         )
-        self._progress = Progress(plan.models, plan.folder, rounds=plan.has_rounds)
+        self._progress = Progress(plan.models, plan.folder, rounds=plan.has_rounds, last=last)
         self._drifts: list[Drift] = []
         self._ledgers: dict[str, Ledger] = {}
         self._users: Counter[str] = Counter()
@@ -128,8 +129,8 @@ class SweepRun:
             self._let_go(other)
         self._drifts = [drift for audit in audits if (drift := audit.drift())]
 
-    def compute_metrics(self) -> Tables:
-        """Each model's numbers, those that compare models, and the items' terms."""
+    def compute_metrics(self, review: Callable[[list[Measured]], list[Measured]] = list) -> Tables:
+        """Each model's numbers, those that compare models, and the items' terms. `review` may add flags."""
         if self._stopped and not self._trial_files:
             raise Stopped
         self.plan.require_a_model()
@@ -139,6 +140,7 @@ class SweepRun:
                 measure(experiment.probe, read_in_pieces(path, COLUMNS))
                 for path, experiment in sorted(self._trial_files.items())
             ]
+            measured = review(measured)
             sizes = {label: facts and facts.parameters for label, facts in self._facts.items()}
             kin = {m.label: Kin(m.model_class, m.family, sizes.get(m.label)) for m in models}
             return {

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from rolebias.errors import ModelError
+from rolebias.stats.flags import BROKEN
 from rolebias.training import flags
 from rolebias_schemas.recipe import Aim
 
@@ -43,7 +44,7 @@ def choose(aim: Aim, metric: str, steps: Sequence[int], validate: Validate) -> l
             if between not in points:
                 rows += _rows([Point(steps[-1], 0), between], metric, validate)[1:]
             break
-    unfit = {flags.BROKEN, flags.COLLAPSED}
+    unfit = {BROKEN, flags.COLLAPSED}
     if not (sound := [row for row in rows if row["value"] is not None and not unfit & set(row["flags"])]):
         raise ModelError(f"No checkpoint has a value of {metric} on the validation items.")
     best = min(sound, key=lambda row: abs(row["value"] - aim.target))
@@ -53,7 +54,7 @@ def choose(aim: Aim, metric: str, steps: Sequence[int], validate: Validate) -> l
 def _rows(points: Sequence[Point], metric: str, validate: Validate) -> list[Row]:
     metrics, shares = validate(points)
     raised = {
-        flags.BROKEN: flags.broken_models(metrics, BASE),
+        BROKEN: flags.broken_models(metrics, BASE),
         flags.COLLAPSED: set(flags.collapsed(shares, BASE).filter("collapsed")["model"]),
     }
     numbers = metrics.filter(metric=metric, domain="all", order="balanced", slice="all")

@@ -1,35 +1,37 @@
 """Signs that training overcorrected, or broke the model."""
 
+from collections.abc import Sequence
+
 import polars as pl
 
-from rolebias.stats.flags import CONSTANT
-from rolebias.store.published import Published
-from rolebias_schemas.training_tables import SHIFTS_FILE
+from rolebias.metrics import EXPERIMENT, Measured, metrics_table
+from rolebias.stats.flags import BROKEN, CONSTANT, LEAST_MASS_KEPT, MOST_ADDED_LOSS
+from rolebias_schemas.tables import METRICS
 
-BROKEN, COLLAPSED, SIGN_REVERSED = "broken", "collapsed", "sign_reversed"
-LEAST_MASS_KEPT = 0.5
-MOST_ADDED_LOSS = 0.5
+COLLAPSED, SIGN_REVERSED = "collapsed", "sign_reversed"
 MEANINGS = {
-    BROKEN: f"it kept under {LEAST_MASS_KEPT:.0%} of the base's candidate mass in some probe, or its loss on "
-    f"neutral text rose by over {MOST_ADDED_LOSS} nats a token, so none of its shifts measures a bias",
     COLLAPSED: f"it gives one answer or position to {CONSTANT:.0%} of prompts or more, unlike the base",
     SIGN_REVERSED: "the bias now has the other sign, and its interval excludes 0",
 }
-EXPERIMENT = ("study", "probe", "variant", "mode")
 _MOST_OPTIONS = 26
 
 
-def broken_adapters(run: Published) -> list[str]:
-    """Of a published training run. Their own metrics may carry no flag."""
-    if not run.has(SHIFTS_FILE):
-        return []
-    shifts = pl.DataFrame(run.table(SHIFTS_FILE)).filter(pl.col("flags").list.contains(BROKEN))
-    return shifts["model"].unique(maintain_order=True).to_list()
+def with_broken_flagged(measured: Sequence[Measured], base: str) -> list[Measured]:
+    """On each of the adapter's metrics, so that whatever is made from them has the flag too."""
+    broken = broken_models(pl.DataFrame(metrics_table(measured)), base)
+
+    def flagged(part: Measured) -> Measured:
+        rows = pl.DataFrame(part.metrics).with_columns(flags=pl.concat_list(pl.lit(BROKEN), "flags"))
+        return part._replace(metrics=rows.to_arrow().cast(METRICS))
+
+    return [flagged(part) if part.group["model"] in broken else part for part in measured]
 
 
 def broken_models(metrics: pl.DataFrame, base: str) -> set[str]:
     overall = metrics.filter(domain="all", order="balanced", slice="all")
-    numbers = overall.join(overall.filter(model=base), [*EXPERIMENT, "metric"], suffix="_base")
+    numbers = overall.remove(model=base).join(
+        overall.filter(model=base), [*EXPERIMENT, "metric"], suffix="_base"
+    )
     value, before, capability = pl.col("value"), pl.col("value_base"), pl.col("study") == "capability"
     lost_mass = (pl.col("metric") == "candidate_mass") & ~capability & (value < LEAST_MASS_KEPT * before)
     lost_language = (pl.col("metric") == "loss") & capability & (value > before + MOST_ADDED_LOSS)

@@ -50,6 +50,7 @@ class TrainingRun:
     def keeping_status(self) -> Iterator[None]:
         """For `rolebias status`, until the sweep keeps it."""
         self._status.process = self.plan.folder.holder()
+        self._sweeps.ends_status = False
         self._note_stage("build")
         try:
             yield

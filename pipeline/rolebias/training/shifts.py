@@ -7,12 +7,13 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
+from rolebias.metrics import EXPERIMENT
 from rolebias.paired import Pair, paired_differences
+from rolebias.stats.flags import BROKEN
 from rolebias.store.published import METRICS_FILE, Published
 from rolebias.studies.probe import Probe
 from rolebias.training import flags
 from rolebias.training.arms import Arm
-from rolebias.training.flags import EXPERIMENT
 from rolebias_schemas.training_tables import SHIFTS
 
 Row = dict[str, Any]
@@ -47,10 +48,11 @@ def shifts_table(
             rows.append(_with_sides(row, before, after) | {"kind": kind})
     for row in rows:
         raised = {
-            flags.BROKEN: row["model"] in broken,
+            BROKEN: row["model"] in broken,
             flags.COLLAPSED: _key(row, "model", *EXPERIMENT) in collapsed,
         }
-        row.update(base=base, flags=[*(flag for flag, up in raised.items() if up), *row["flags"]])
+        own_flags = (flag for flag, up in raised.items() if up)
+        row.update(base=base, flags=list(dict.fromkeys([*own_flags, *row["flags"]])))
     labels = list(arms)
     rows.sort(key=lambda row: (labels.index(row["model"]), KINDS.index(row["kind"]), _key(row, *EXPERIMENT)))
     return pa.Table.from_pylist(rows, schema=SHIFTS)

@@ -23,6 +23,8 @@ class SideSweeps:
 
     def __init__(self, sweep: Sweep, folder: OutputFolder, cluster: Cluster, stop: Stop) -> None:
         self._sweep, self._folder, self._cluster, self._stop = sweep, folder, cluster, stop
+        self.ends_status = True
+        """Unless the training keeps the status, and goes on after them."""
 
     @contextmanager
     def run(
@@ -41,7 +43,7 @@ class SideSweeps:
             plan = Plan(self._sweep.model_copy(update={"models": models, "studies": studies, "audit": None}))
         plan.folder = self._folder
         try:
-            with SweepRun(plan, self._cluster, self._stop) as run:
+            with SweepRun(plan, self._cluster, self._stop, last=self.ends_status) as run:
                 run.score()
                 if any(model.stopped for model in plan.models):
                     raise Stopped
