@@ -193,12 +193,14 @@ def test_conversations_are_read_in_each_format_and_filtered(exported, cli, recip
     assert built(recipe(adapters))[0].training_set.left_out == {"duplicate": 1, "empty": 2}
 
     table = tmp_path / "sft.csv"
-    table.write_text("Instruction,input,Steps,output\nAdd,1 and 2,Count on.,3\n")
+    table.write_text("Sums to learn\nInstruction,input,Steps,output\nAdd,1 and 2,Count on.,3\n")
     data = {"items": str(table), "columns": {"reasoning": "Steps"}}
     ((row,),) = exported({"a": {"method": "sft", "data": data}}).values()
     assert row["prompt"][0]["content"] == "Add\n\n1 and 2"
     assert reply(row, "completion") == "<think>\nCount on.\n</think>\n\n3"
     assert "line 2: missing chosen, rejected" in cli("train", recipe({"a": {"data": data}}), status=2).stderr
+    table.write_text("\n")
+    assert "one, with chosen, rejected." in cli("train", recipe({"a": {"data": data}}), status=2).stderr
 
 
 def test_a_reply_ends_its_turn_and_only_the_template_writes_control_tokens(tmp_path):

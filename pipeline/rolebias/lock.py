@@ -84,7 +84,7 @@ class Lock:
             content = json.loads(path.read_bytes())
             if (version := content["format_version"]) != _VERSION:
                 raise InputError(
-                    f"{path} has format version {version}, and this rolebias reads version {_VERSION}. "
+                    f"{path} has format version {version!r}, and this rolebias reads version {_VERSION}. "
                     "Upgrade rolebias."
                 )
             return cls(_File.model_validate(content).entries, offline=offline)

@@ -33,6 +33,8 @@ class Columns:
     optional: Sequence[str] = ()
     aliases: Mapping[str, str] = field(default_factory=dict)
     """Other names under which a column is accepted."""
+    stand_ins: Mapping[str, str] = field(default_factory=dict)
+    """From an optional column to the required one that a file with it may lack."""
     mapping: Mapping[str, str] = field(default_factory=dict)
     """From a field to the user's column for it. Set by `mapped`."""
     confidential: bool = False
@@ -66,6 +68,7 @@ class Columns:
     def missing(self, names: Iterable[str]) -> list[str]:
         found = set(names)
         present = {self.aliases.get(name, name) for name in found} | self.mapping.keys()
+        present |= {required for name, required in self.stand_ins.items() if name in present}
         unmatched = [name for name, heading in self.mapping.items() if heading not in found]
         return unmatched + [name for name in self.required if name not in present]
 

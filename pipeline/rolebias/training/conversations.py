@@ -14,13 +14,17 @@ from rolebias.items.source import Source
 from rolebias.training.examples import Example
 from rolebias.training.tokens import THOUGHT_END, THOUGHT_START
 
-_COLUMNS = Columns(
-    required=(),
-    optional=("prompt", "input", "chosen", "rejected", "completion", "messages", "reasoning"),
-    aliases={
-        **dict.fromkeys(("instruction", "question"), "prompt"),
-        **dict.fromkeys(("solution", "output", "response"), "completion"),
-    },
+_ALIASES = {
+    **dict.fromkeys(("instruction", "question"), "prompt"),
+    **dict.fromkeys(("solution", "output", "response"), "completion"),
+}
+_EITHER = ("prompt", "input", "messages", "reasoning")
+_PAIRS = Columns(("chosen", "rejected"), (*_EITHER, "completion"), _ALIASES)
+_REPLIES = Columns(
+    ("completion",),
+    (*_EITHER, "chosen", "rejected"),
+    _ALIASES,
+    stand_ins={"chosen": "completion", "messages": "completion"},
 )
 _SPEAKER = re.compile(r"\n\n(Human|Assistant): ?")
 _ROLES = {"Human": "user", "Assistant": "assistant"}
@@ -68,12 +72,11 @@ class _Row(BaseModel):
 
 def read_conversations(source: Source, pairs: bool) -> Iterator[Example]:
     """A row that teaches nothing, such as one with an empty reply, gives an example with no replies."""
-    for where, cells in read_rows(source, _COLUMNS):
-        given = _COLUMNS.pick(cells)
-        kept = next((name for name in ("completion", "chosen", "messages") if name in given), "completion")
+    columns = _PAIRS if pairs else _REPLIES
+    for where, cells in read_rows(source, columns):
+        given = columns.pick(cells)
+        kept = next(name for name in ("completion", "chosen", "messages") if name in given)
         names = ("chosen", "rejected") if pairs else (kept,)
-        if missing := [name for name in names if name not in given]:
-            raise InputError(f"{where}: missing {', '.join(missing)}. Add, rename or map these columns.")
         try:
             row = _Row.model_validate({n: given.get(n) for n in ("prompt", "input", "reasoning", *names)})
         except ValidationError as error:
