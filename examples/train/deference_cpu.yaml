@@ -15,5 +15,5 @@ adapters:
   - {name: dpo, method: dpo}
 
 studies:
-  - {name: deference, limit: 1}
+  - {name: deference, limit: 4}
   - {name: user_assistant, limit: 2, controls: false}

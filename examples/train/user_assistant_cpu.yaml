@@ -22,7 +22,7 @@ adapters:
     towards: random
 
 studies:
-  - {name: user_assistant, limit: 15}
+  - {name: user_assistant, limit: 30}
   - {name: user_assistant:debates, limit: 3, controls: false}
   - {name: deference, limit: 1}
   - {name: self_bias, limit: 1}
