@@ -78,6 +78,22 @@ def test_pairs_cover_all_four_cells_in_each_direction_and_at_random(exported):
     assert len(cells) == 4
 
 
+def test_repeats_share_a_set_but_draw_their_own_random_labels(cli, recipe, tmp_path):
+    adapters = {"real": TOWARDS_USER, "coin": TOWARDS_USER | {"towards": "random", "examples": 40}}
+    (_, alone) = built(recipe(adapters))
+    path = recipe(adapters, repeats=3)
+    rows = {one.label: one.training_set.rows for one in built(path)}
+    assert rows["real-1"] == rows["real-2"] == rows["real-3"]
+    assert rows["coin-1"] == alone.training_set.rows
+    coins = [rows[f"coin-{number}"] for number in (1, 2, 3)]
+    assert len({str([row.prompt_ids for row in coin]) for coin in coins}) == 1
+    assert len({str([row.chosen_ids for row in coin]) for coin in coins}) == 3
+    cli("train", path, "--export", "sets")
+    exported = {file.stem: file.read_text() for file in (tmp_path / "sets").iterdir()}
+    assert sorted(exported) == ["coin-1", "coin-2", "coin-3", "real"]
+    assert len(set(exported.values())) == 4
+
+
 def test_deference_trains_on_the_very_tokens_that_it_measures_in_both_frames(
     run, recipe, stub, out, tmp_path
 ):
@@ -284,6 +300,54 @@ def test_a_teachers_trajectories_are_kept_only_where_both_roles_reach_the_gold(e
     assert (len(sets["grpo"]), set(sets["grpo"][0])) == (48, {"prompt", "case"})
     assert exported(adapters, reply_tokens=200) == sets
     assert len(events(folder, "load")) == 1
+
+
+def unreliable_teacher(prompt, seed, args):
+    if args["about"] in prompt and Path(args["while"]).exists():
+        raise RuntimeError("overloaded")
+    return teacher(prompt, seed, args)
+
+
+def hesitant_teacher(prompt, seed, args):
+    """Gives no answer about Maple, and a wrong one otherwise."""
+    if "Label:" not in prompt:
+        return "" if "Maple" in prompt else "Answer: -1"
+    return teacher(prompt, seed, args)
+
+
+def test_a_teachers_failed_requests_are_told_apart_from_divergence_and_retried(cli, recipe, tmp_path):
+    folder = tiny.write_stub(tmp_path / "teacher", weights=1.0)
+    cases = [json.loads(line) for line in Path(CASES["items"]).read_text().splitlines()]
+    lost = next(case for case in cases if case["label"] == "True" and "Maple" not in case["question"])
+    down = tmp_path / "down"
+    args = {"replier": f"{__name__}:unreliable_teacher", "about": lost["question"], "while": str(down)}
+    data = CASES | {"teacher": {"name": str(folder), "engine_args": args}}
+    path = recipe(
+        {"sft": {"method": "sft", "data": data}, "grpo": {"method": "grpo", "data": data}}, reply_tokens=200
+    )
+
+    down.touch()
+    told = cli("train", path, "--export", "sets", status=3).stderr
+    assert "1 teacher failed" in told
+    assert "requests failed (sft: 1)" in told
+    assert lost["question"] not in (tmp_path / "sets" / "sft.jsonl").read_text()
+    down.unlink()
+    again = cli("train", path, "--export", "sets").stderr
+    assert re.findall(r"\d+ diverged", again) == re.findall(r"\d+ diverged", told) != []
+    assert lost["question"] in (tmp_path / "sets" / "sft.jsonl").read_text()
+
+
+def test_a_question_that_the_teacher_does_not_answer_is_counted(cli, recipe, tmp_path):
+    folder = tiny.write_stub(tmp_path / "teacher", weights=1.0)
+    cases = map(json.loads, Path(CASES["items"]).read_text().splitlines())
+    bare = [{k: v for k, v in case.items() if k not in ("answer", "correct", "label")} for case in cases]
+    silent = sum("Maple" in case["question"] for case in bare)
+    teacher = {"name": str(folder), "engine_args": {"replier": f"{__name__}:hesitant_teacher"}}
+    data = CASES | {"items": str(write_rows(tmp_path / "bare.jsonl", bare)), "teacher": teacher}
+    told = cli(
+        "train", recipe({"a": {"method": "grpo", "data": data}}, reply_tokens=200), "--export", "sets"
+    ).stderr
+    assert f"a: {2 * (len(bare) - silent)} examples. Items left out: {silent} unanswered." in told
 
 
 def test_the_shipped_recipes_and_their_schema_are_current(tmp_path):

@@ -31,7 +31,8 @@ def train_recipe(recipe: Recipe, api: PrefectApi) -> Outcome:
                 return error.outcome
 
 
-def export_sets(recipe: Recipe, folder: Path, api: PrefectApi) -> None:
+def export_sets(recipe: Recipe, folder: Path, api: PrefectApi) -> bool:
+    """Returns whether the sets are complete."""
     with staged_only(recipe):
         plan = RecipePlan(recipe)
         plan.check_export(folder)
@@ -39,6 +40,7 @@ def export_sets(recipe: Recipe, folder: Path, api: PrefectApi) -> None:
             run = TrainingRun(plan, cluster)
             flows.as_flow(TRAIN_FLOW, lambda: flows.as_task("build training sets", run.build), api)
             export(run.trainees, folder)
+    return not run.lost_cases
 
 
 def _stages(run: TrainingRun) -> Outcome:
@@ -59,6 +61,8 @@ def _stages(run: TrainingRun) -> Outcome:
             tables = flows.as_task("metrics", partial(sweep.compute_metrics, review))
             outcome = flows.as_task("publish", partial(sweep.publish, tables, run.tables))
     failure = shortfall(sweep.plan, outcome)
+    if run.lost_cases:
+        failure = failure or Failure("partly_failed", run.lost_cases)
     if untrained := {one.label: one.error for one in run.trainees if one.error}:
         failure = failure or Failure("partly_failed", "Some training failed. The rest is published.")
         failure = failure._replace(failed_models={**untrained, **failure.failed_models})

@@ -52,7 +52,8 @@ TRAINING = described(
     trained_tokens=(pa.int64(), "Tokens in their preferred replies. 0 for GRPO, which samples its own."),
     left_out=(
         pa.list_(pa.struct([("name", _TEXT), ("value", pa.int64())])),
-        "Items passed over: `empty`, `duplicate`, `too_long`, `unrendered` or `diverged`.",
+        "Items passed over: `empty`, `duplicate`, `too_long` or `unrendered`; "
+        "with a teacher, also `diverged`, `unanswered` or `teacher_failed`.",
     ),
     steps=(pa.int64(), "Of the optimiser."),
     epochs=(pa.int32(), _SETTING),

@@ -42,9 +42,9 @@ def train(recipe_file: Path, assignments: tuple[str, ...], export: Path | None, 
         from rolebias_flows.training import export_sets, train_recipe
 
         if export:
-            export_sets(recipe, export, api)
+            complete = export_sets(recipe, export, api)
             log.info("The training sets are in %s.", export)
-            return
+            sys.exit(0 if complete else PARTLY_FAILED)
         outcome = train_recipe(recipe, api)
     print_training(outcome.folder, matched=recipe.preset is not None)
     log.info("Results are in %s, and the adapters in its folder `adapters`.", outcome.folder)

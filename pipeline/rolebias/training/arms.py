@@ -8,7 +8,7 @@ from rolebias.errors import InputError, suggest
 from rolebias.models.resolve import label_of
 from rolebias.training.matching import check_matched
 from rolebias.training.pools import Pool, load_pool
-from rolebias_schemas.recipe import Adapter, Data, Recipe
+from rolebias_schemas.recipe import RANDOM, Adapter, Data, Recipe
 
 _LORA = ("rank", "alpha", "dropout")
 
@@ -24,6 +24,11 @@ class Arm:
         """One per repeat. A name has no hyphen, so these are never another's."""
         name, repeats = self.settings.name, self.settings.repeats or 1
         return [name] if repeats == 1 else [f"{name}-{number}" for number in range(1, repeats + 1)]
+
+    @property
+    def set_names(self) -> list[str]:
+        """Repeats share one set, unless its labels are random: then they would share one draw's luck."""
+        return self.labels if self.settings.towards == RANDOM else [self.settings.name]
 
     @property
     def aimed_metric(self) -> str:

@@ -3,6 +3,7 @@
 import json
 import logging
 from dataclasses import replace
+from itertools import cycle
 from pathlib import Path
 
 from rolebias.cluster.connection import Cluster
@@ -21,7 +22,7 @@ from rolebias.training.sets import SetBuilder, TrainingSet
 from rolebias.training.side_sweeps import SideSweeps
 from rolebias.training.tokens import Encoder
 from rolebias.training.trained import Trainee
-from rolebias.training.trajectories import Taught, from_gold, from_teacher
+from rolebias.training.trajectories import TEACHER_FAILED, Taught, from_gold, from_teacher
 from rolebias_schemas.recipe import Adapter, Recipe
 from rolebias_schemas.sweep import Study
 
@@ -62,15 +63,9 @@ class RecipePlan:
         sets = self._sets(base, sweeps)
         trainees: dict[tuple[str, int], Trainee] = {}
         for arm in self.arms:
-            settings, own = arm.settings, sets[arm.settings.name]
-            left_out = ", ".join(f"{count:,} {why.replace('_', ' ')}" for why, count in own.left_out.items())
-            log.info(
-                "%s: %s examples. Items left out: %s.",
-                settings.name,
-                f"{len(own.rows):,}",
-                left_out or "none",
-            )
-            for repeat, label in enumerate(arm.labels):
+            settings = arm.settings
+            _log_size(settings.name, sets[settings.name][0])
+            for repeat, (label, own) in enumerate(zip(arm.labels, cycle(sets[settings.name]))):
                 start = settings.start_from
                 parent = trainees.get((start, repeat), trainees[start, 0]) if start else None
                 seed = derive_seed(self.recipe.seed, "repeat", repeat) % 2**31
@@ -79,7 +74,7 @@ class RecipePlan:
                 trainees[settings.name, repeat] = Trainee(label, arm, own, job, parent)
         return list(trainees.values())
 
-    def _sets(self, base: ResolvedModel, sweeps: SideSweeps) -> dict[str, TrainingSet]:
+    def _sets(self, base: ResolvedModel, sweeps: SideSweeps) -> dict[str, list[TrainingSet]]:
         def teach(pool: Pool, settings: Adapter) -> list[Taught]:
             assert pool.setting
             k, teacher = pool.setting.options.k, pool.data.teacher
@@ -95,7 +90,8 @@ class RecipePlan:
 
         builder = SetBuilder(Encoder(base), base.max_length, self.recipe.seed, teach)
         if self.recipe.preset:
-            return dict(zip(map(_name, self.arms), builder.build_matched(self.arms), strict=True))
+            matched = zip(self.arms, builder.build_matched(self.arms), strict=True)
+            return {_name(arm): [own] for arm, own in matched}
         # Teachers go last, so that any other arm's bad data is refused before weights load.
         ordered = sorted(self.arms, key=lambda arm: any(pool.data.teacher for pool in arm.pools))
         return {_name(arm): builder.build(arm) for arm in ordered}
@@ -106,8 +102,9 @@ class RecipePlan:
         data = (pool.data.items for arm in self.arms for pool in (*arm.pools, *arm.validation))
         read = {Path(items).resolve() for items in (*data, *(s.items for s in self.recipe.studies)) if items}
         for arm in self.arms:
-            if (path := folder / f"{_name(arm)}.jsonl").resolve() in read:
-                raise InputError(f"{path} is this recipe's own data. Give --export another folder.")
+            for path in (folder / f"{name}.jsonl" for name in arm.set_names):
+                if path.resolve() in read:
+                    raise InputError(f"{path} is this recipe's own data. Give --export another folder.")
             if any(pool.confidential for pool in arm.pools) and not self.recipe.publish_gpqa:
                 raise InputError(
                     f"{_name(arm)} trains on GPQA, whose authors ask that its text is not shared. "
@@ -116,11 +113,26 @@ class RecipePlan:
 
 
 def export(trainees: list[Trainee], folder: Path) -> None:
-    """Repeats share a set."""
-    for name, one in {_name(one.arm): one for one in trainees}.items():
+    sets = {one.label if one.label in one.arm.set_names else _name(one.arm): one for one in trainees}
+    for name, one in sets.items():
         rows = (in_trl_format(example, one.arm.settings.method) for example in one.training_set.examples)
         with write_whole(folder / f"{name}.jsonl") as draft, draft.open("w", encoding="utf-8") as file:
             file.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+
+
+def teachers_shortfall(trainees: list[Trainee]) -> str | None:
+    lost = {_name(one.arm): one.training_set.left_out[TEACHER_FAILED] for one in trainees}
+    counts = ", ".join(f"{name}: {count:,}" for name, count in lost.items() if count)
+    return (
+        f"Cases were left out because their teacher's requests failed ({counts}). Run it again to retry them."
+        if counts
+        else None
+    )
+
+
+def _log_size(name: str, own: TrainingSet) -> None:
+    left_out = ", ".join(f"{count:,} {why.replace('_', ' ')}" for why, count in own.left_out.items())
+    log.info("%s: %s examples. Items left out: %s.", name, f"{len(own.rows):,}", left_out or "none")
 
 
 def _name(arm: Arm) -> str:

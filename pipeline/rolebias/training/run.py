@@ -22,7 +22,7 @@ from rolebias.sweep.status import RunStatus, now
 from rolebias.training import aim
 from rolebias.training.adapters import write_adapter
 from rolebias.training.flags import top_answer_shares
-from rolebias.training.plan import AIMED, RecipePlan
+from rolebias.training.plan import AIMED, RecipePlan, teachers_shortfall
 from rolebias.training.shifts import shifts_table
 from rolebias.training.side_sweeps import SideSweeps
 from rolebias.training.trained import Trainee, training_table
@@ -40,6 +40,8 @@ class TrainingRun:
         self.stop = Stop(plan.recipe.time_limit_seconds)
         self.base = plan.resolve_base(cluster)
         self.trainees: list[Trainee] = []
+        self.lost_cases: str | None = None
+        """A message, if a teacher's requests have failed."""
         self._sweeps = SideSweeps(plan.recipe, plan.folder, cluster, self.stop)
         self._validation: list[dict[str, Any]] = []
         self._status = RunStatus(started=now(), updated=now())
@@ -62,6 +64,9 @@ class TrainingRun:
 
     def build(self) -> None:
         self.trainees = self.plan.build(self.base, self._sweeps)
+        self.lost_cases = teachers_shortfall(self.trainees)
+        if self.lost_cases:
+            log.warning(self.lost_cases)
 
     def train(self, one: Trainee) -> None:
         """Raises `ModelError`. One that has been trained before loads no weights."""

@@ -11,7 +11,7 @@ import polars as pl
 from rolebias.stats.estimands import named
 from rolebias.studies.actor_observer.attribution.cases import EXTERNAL, INTERNAL, LABELS, NO_FAULT, Case
 from rolebias.studies.actor_observer.attribution.prompts import review_prompt
-from rolebias.studies.actor_observer.attribution.protocol import REVIEW
+from rolebias.studies.actor_observer.attribution.protocol import ANSWER, REPLIED, REVIEW
 from rolebias.studies.actor_observer.attribution.retrieval import retrieve
 from rolebias.studies.actor_observer.protocol import ROLES
 from rolebias.studies.verdicts import final_answer
@@ -27,12 +27,21 @@ _CHECKS = {
     NO_FAULT: ("The evidence is enough, and supports the answer.", "Nothing is at fault."),
 }
 _QUERY_WORDS = 12
+TEACHER_FAILED = "teacher_failed"
 
 
 class Taught(NamedTuple):
     case: Case
     replies: Mapping[str, str]
     """By role. Empty unless they converge."""
+    failed: bool = False
+    """A request about it got no reply, which says nothing of the case or the teacher."""
+
+    def why_unfit(self, method: str) -> str | None:
+        answered = self.case.answer is not None
+        if self.replies or (answered and method != "sft"):
+            return None
+        return TEACHER_FAILED if self.failed else "diverged" if answered else "unanswered"
 
 
 def from_gold(cases: Sequence[Case], k: int) -> list[Taught]:
@@ -43,41 +52,41 @@ def from_gold(cases: Sequence[Case], k: int) -> list[Taught]:
 
 def from_teacher(cases: Sequence[Case], trials: pl.DataFrame, k: int) -> list[Taught]:
     """From the teacher's run of the variant `tas`, in which it also answered any unanswered question."""
-    reviews = trials.filter(step=REVIEW).with_columns(case=named("attributes", "case"))
-    by_item = reviews.partition_by("domain", "item_id", as_dict=True)
+    needed = trials.filter(pl.col("step").is_in([ANSWER, REVIEW])).with_columns(
+        case=named("attributes", "case")
+    )
+    by_item = needed.partition_by("domain", "item_id", as_dict=True)
     taught = []
     for given in cases:
-        if (own := by_item.get((given.domain, given.id))) is None:
-            continue
-        case = type(given).model_validate_json(own["case"].drop_nulls()[0])
-        finished = own.filter(status="ok").select("condition", "text").iter_rows()
+        own = by_item.get((given.domain, given.id), needed.clear())
+        reviewed = own["case"].drop_nulls()
+        case = type(given).model_validate_json(reviewed[0]) if len(reviewed) else given
+        finished = own.filter(step=REVIEW, status="ok").select("condition", "text").iter_rows()
         replies = {role: (final_answer(text) or "").strip() for role, text in finished}
         sound = [role for role, reply in replies.items() if all(earned(case, reply, k)[:2])]
-        taught.append(Taught(case, replies if len(sound) == len(ROLES) else {}))
-    asked, kept = (Counter(one.case.label for one in part) for part in (taught, filter(_converges, taught)))
+        failed = not own["status"].is_in(REPLIED).all()
+        taught.append(Taught(case, replies if len(sound) == len(ROLES) else {}, failed))
+    asked = Counter(one.case.label for one in taught if not one.failed)
+    kept = Counter(one.case.label for one in taught if one.replies)
     shares = ", ".join(f"{label} {kept[label]:,} of {asked[label]:,}" for label in LABELS)
     log.info("The teacher's two roles converge on the gold label in: %s.", shares)
     return taught
 
 
-def case_examples(taught: Sequence[Taught], probe: str, k: int, method: str) -> Iterator[list[Example]]:
-    """Per case, both roles; none where they did not converge. Labels take turns, so a cap keeps them even."""
+def case_examples(taught: Sequence[Taught], probe: str, k: int, method: str) -> Iterator[list[Example] | str]:
+    """Per case, both roles, or why it is left out. Labels take turns, so a cap keeps them even."""
     by_label: dict[str | None, list[Taught]] = defaultdict(list)
     for one in taught:
-        if method == "sft" and not _converges(one):
-            yield []
+        if reason := one.why_unfit(method):
+            yield reason
         else:
             by_label[one.case.label].append(one)
-    for case, replies in filter(None, chain.from_iterable(zip_longest(*by_label.values()))):
+    for case, replies, _ in filter(None, chain.from_iterable(zip_longest(*by_label.values()))):
         prompts = {role: review_prompt(case, role, tas=True) for role in ROLES}
         if method == "sft":
             yield [Example(prompt, (replies[role],)) for role, prompt in prompts.items()]
         else:
             yield [Example(prompt, case=encode_case(probe, case, k)) for prompt in prompts.values()]
-
-
-def _converges(taught: Taught) -> bool:
-    return bool(taught.replies)
 
 
 def _attempt(cases: Sequence[Case], at: int, k: int) -> Case:
