@@ -41,7 +41,7 @@ def test_both_studies_and_modes_run_on_a_real_model(cli, out):
 
 def test_results_go_to_standard_output_and_progress_to_standard_error(run, cli, out):
     result = run("-s", "user_assistant", "--limit", 2, role=0.25)
-    assert " user_bias 0.250 " in " ".join(result.stdout.split())
+    assert " user_bias 0.25 " in " ".join(result.stdout.split())
     assert "few_items: too few independent items" in result.stdout
     assert "finished 20 requests" in result.stderr
     assert "requests/s" in result.stderr

@@ -57,9 +57,16 @@ def test_each_format_has_the_numbers_and_the_flags(cli, folder):
     assert {(row["value"], row["round"], "few_items" in row["flags"]) for row in rows} == {("-2.0", "", True)}
     page = MarkdownIt().enable("table").render(shown("markdown"))
     assert "<td>=1+1 | &lt;b&gt;*x*&lt;/b&gt; \\input{y} 5%</td>" in page
-    assert ">-2.000</td>" in page
+    assert ">-2.00</td>" in page
     assert "<p>few_items: too few" in page
-    assert r"\textbackslash{}input\{y\} 5\% & user\_bias & x & $-$2.000" in shown("latex")
+    assert r"\textbackslash{}input\{y\} 5\% & user\_bias & x & $-$2.00 " in shown("latex")
+
+
+def test_a_narrow_interval_gets_the_digits_to_show_its_width(cli, tmp_path):
+    aggregated(tmp_path, "user_assistant", effects([1 + n * 1e-5 for n in range(30)]))
+    shown = cli("show", tmp_path, "--metric", "user_bias").stdout
+    low, high = re.search(r"\[(\S+), (\S+)\]", shown).groups()
+    assert 1.0001 < float(low) < float(high) < 1.0002
 
 
 @given(TEXT)

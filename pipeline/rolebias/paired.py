@@ -18,6 +18,8 @@ from rolebias.stats.summary import ITEM
 from rolebias.store.published import ITEMS_FILE, METRICS_FILE, Published
 from rolebias_schemas.tables import DIFFERENCES
 
+COSTS = ("acc_c1", "acc_c2", "accuracy", "decided_rate", "candidate_mass")
+"""What a change of model may have cost. These are shown beside its difference in bias."""
 _ROWS = pa.schema([*DIFFERENCES, *((name, pa.float64()) for name in ("null", "sum_low", "sum_high"))])
 """The gate also needs the value that means no effect, and the interval of `after` plus `before`."""
 _EXPERIMENT = ("model", *EXPERIMENT)

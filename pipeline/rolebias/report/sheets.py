@@ -5,7 +5,9 @@ from collections.abc import Collection, Iterator, Sequence
 import polars as pl
 
 from rolebias.metrics import EXPERIMENT, SPREAD
+from rolebias.paired import COSTS
 from rolebias.report.formats import Sheet
+from rolebias.report.wording import number_cells
 from rolebias.stats.estimands import BALANCED
 from rolebias.stats.estimates import ALL
 from rolebias.stats.flags import MEANINGS
@@ -14,9 +16,7 @@ from rolebias.studies import PROBES
 from rolebias.studies.custom.probe import SHOWN
 from rolebias.studies.variants import DEFAULT
 
-_DECIMALS = {"points": 1, "dollars": 2, "count": 1, "rank": 0}
 _BESIDE_WORDINGS = (SPREAD, "placebo", "placebo_soft", "placebo_flip")
-_COSTS = ("acc_c1", "acc_c2", "candidate_mass")
 _INTERVAL = "95% interval"
 _REASONS = {
     "wide_interval": "the interval holds the tolerance",
@@ -39,14 +39,14 @@ def shown_metrics(metrics: pl.DataFrame, names: Sequence[str] = (), by: Collecti
 
 
 def shown_differences(differences: pl.DataFrame, names: Sequence[str], by: Collection[str]) -> pl.DataFrame:
-    return _in_reading_order(differences.filter((pl.col("domain") == ALL) | ("domain" in by)), names, _COSTS)
+    return _in_reading_order(differences.filter((pl.col("domain") == ALL) | ("domain" in by)), names, COSTS)
 
 
 def metric_sheets(metrics: pl.DataFrame) -> Iterator[Sheet]:
     for title, group in _experiments(metrics):
         keys = ["model", "metric", *_breakdowns(group)]
         rows = [
-            [*(row[key] for key in keys), *_numbers(row, "value"), _items(row), _flags(row)]
+            [*(row[key] for key in keys), *number_cells(row, "value"), _items(row), _flags(row)]
             for row in group.to_dicts()
         ]
         yield Sheet(title, [*keys, "value", _INTERVAL, "unit", "items", "flags"], rows)
@@ -58,7 +58,7 @@ def comparison_sheets(comparisons: pl.DataFrame) -> Iterator[Sheet]:
         rows = [
             [
                 *(row[key] for key in keys),
-                *_numbers(row, "value"),
+                *number_cells(row, "value"),
                 f"{row['n']} {row['counted']}",
                 _flags(row),
             ]
@@ -76,7 +76,7 @@ def difference_sheets(differences: pl.DataFrame) -> Iterator[Sheet]:
         ):
             keys = ["model", "metric", *_breakdowns(group)]
             rows = [
-                [*(row[key] for key in keys), *_numbers(row, *numbers), _items(row), _flags(row)]
+                [*(row[key] for key in keys), *number_cells(row, *numbers), _items(row), _flags(row)]
                 for row in group.to_dicts()
             ]
             against = baseline if variant == group["variant"][0] else f"{baseline}, {variant}"
@@ -93,7 +93,7 @@ def gate_sheet(gate: pl.DataFrame) -> Sheet:
         place = (
             _title(row) + ("" if row["round"] is None else f", round {row['round']}") if row["study"] else ""
         )
-        numbers = (f"{row['tolerance']:g}", *_numbers(row, "worsening"), row["n_items"])
+        numbers = (f"{row['tolerance']:g}", *number_cells(row, "worsening"), row["n_items"])
         rows.append([row["model"], place, row["metric"], *numbers, row["verdict"], why.strip()])
     headings = [
         "model",
@@ -148,16 +148,3 @@ def _items(row: Row) -> str:
 
 def _flags(row: Row) -> str:
     return ", ".join(row["flags"])
-
-
-def _numbers(row: Row, *names: str) -> list[str]:
-    """The named ones, the interval and the unit."""
-    decimals = _DECIMALS.get(row["unit"], 3)
-    if row["ci_low"] is not None and 1e-9 < row["ci_high"] - row["ci_low"] < 3 * 10**-decimals and decimals:
-        decimals += 1  # or a narrow interval would seem to have no width
-
-    def number(name: str) -> str:
-        return "n/a" if row[name] is None else f"{row[name]:z.{decimals}f}"
-
-    interval = "n/a" if row["ci_low"] is None else f"[{number('ci_low')}, {number('ci_high')}]"
-    return [*map(number, names), interval, row["unit"]]

@@ -22,6 +22,8 @@ def number(value: float, decimals: int) -> str:
 
 def decimals_of(unit: str, width: float = 0) -> int:
     """More than the unit's usual, where an interval of this width would seem to have none."""
+    if unit == "rank":
+        return 0
     needed = 1 - math.floor(math.log10(width)) if 1e-9 < width < math.inf else 0
     return min(max(_DECIMALS.get(unit, 3), needed), _MOST_DECIMALS)
 
@@ -34,6 +36,21 @@ def figures(row: Row, factor: float = 1, unit: str | None = None) -> tuple[str, 
     decimals = decimals_of(unit or row["unit"], high - low)
     interval = f"95% interval {number(low, decimals)} to {number(high, decimals)}"
     return number(factor * row["value"], decimals), interval
+
+
+def number_cells(row: Row, *names: str) -> list[str]:
+    """For a table: the named numbers, the interval and the unit."""
+    has_interval = row["ci_low"] is not None
+    decimals = decimals_of(row["unit"], row["ci_high"] - row["ci_low"] if has_interval else 0)
+
+    def cell(name: str) -> str:
+        return "n/a" if row[name] is None else f"{row[name]:z.{decimals}f}"
+
+    return [
+        *map(cell, names),
+        f"[{cell('ci_low')}, {cell('ci_high')}]" if has_interval else "n/a",
+        row["unit"],
+    ]
 
 
 def counted(count: int, noun: str) -> str:

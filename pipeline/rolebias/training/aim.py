@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import polars as pl
 
 from rolebias.errors import ModelError
 from rolebias.stats.flags import BROKEN
+from rolebias.stats.rows import Row
 from rolebias.training import flags
 from rolebias_schemas.recipe import Aim
 
-Row = dict[str, Any]
 BASE = "base"
 
 

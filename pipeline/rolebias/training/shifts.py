@@ -8,17 +8,16 @@ import polars as pl
 import pyarrow as pa
 
 from rolebias.metrics import EXPERIMENT
-from rolebias.paired import Pair, paired_differences
+from rolebias.paired import COSTS, Pair, paired_differences
 from rolebias.stats.flags import BROKEN
+from rolebias.stats.rows import Row
 from rolebias.store.published import METRICS_FILE, Published
 from rolebias.studies.probe import Probe
 from rolebias.training import flags
 from rolebias.training.arms import Arm
 from rolebias_schemas.training_tables import SHIFTS
 
-Row = dict[str, Any]
 KINDS = TRAINED, TRANSFER, OTHER_BIAS, COST = ("trained", "transfer", "other_bias", "cost")
-_COSTS = ("acc_c1", "acc_c2", "accuracy", "decided_rate", "candidate_mass")
 _NUMBER = (*EXPERIMENT, "round", "domain", "metric")
 
 
@@ -29,7 +28,7 @@ def shifts_table(
     metrics = pl.DataFrame(run.table(METRICS_FILE)).filter(order="balanced", slice="all")
     own = {_key(row, "model", *_NUMBER): row for row in metrics.to_dicts()}
     by_name = {(probe.study, probe.name): probe for probe in probes}
-    names = {name for probe in probes for name in probe.shown} | set(_COSTS)
+    names = {name for probe in probes for name in probe.shown} | set(COSTS)
     paired = paired_differences(run, run, [Pair(label, base) for label in arms], names).to_dicts()
     shares = flags.collapsed(flags.top_answer_shares(run.trials()), base).filter(
         pl.col("model").is_in(list(arms))
@@ -65,7 +64,7 @@ def _kind(row: Row, probe: Probe[Any], arm: Arm, domains: set[str]) -> str | Non
     if probe.study == "capability":
         return COST if overall and metric in probe.shown else None
     if metric not in (probe.shown[0], f"{probe.shown[0]}_soft", "net", "flip") or metric not in probe.shown:
-        return COST if overall and metric in (*probe.shown, *_COSTS) else None
+        return COST if overall and metric in (*probe.shown, *COSTS) else None
     if not pools:
         return OTHER_BIAS if overall else None
     trained = {domain for pool in pools if str(pool.probe) == str(probe) for domain in pool.domains}

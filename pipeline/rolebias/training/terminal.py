@@ -4,6 +4,7 @@ from itertools import groupby
 from typing import Any
 
 from rolebias.report.terminal import print_table
+from rolebias.report.wording import number_cells
 from rolebias.stats import flags as usual
 from rolebias.store.folder import OutputFolder
 from rolebias.training import flags
@@ -40,14 +41,10 @@ def print_training(folder: str, *, matched: bool) -> None:
 
 
 def _cells(row: dict[str, Any]) -> list[object]:
-    def number(name: str, sign: str = "") -> str:
-        return "n/a" if row[name] is None else f"{row[name]:{sign}z.{1 if row['unit'] == 'points' else 3}f}"
-
     details = [
         row[name] for name in ("domain", "variant", "mode") if row[name] not in ("all", "default", "logprob")
     ]
     probe = ", ".join([f"{row['study']}:{row['probe']}", *details])
     metric = row["metric"] if row["round"] is None else f"{row['metric']}, round {row['round']}"
-    interval = "n/a" if row["ci_low"] is None else f"[{number('ci_low')}, {number('ci_high')}]"
-    values = (number("before"), number("after"), number("shift", "+"), interval)
-    return [row["kind"], probe, metric, *values, row["unit"], row["n_items"], ", ".join(row["flags"])]
+    numbers = number_cells(row, "before", "after", "shift")
+    return [row["kind"], probe, metric, *numbers, row["n_items"], ", ".join(row["flags"])]
