@@ -16,6 +16,8 @@ from typing import Any, Self
 
 import psutil
 
+from rolebias.cluster import reaper
+
 _MARK = "ROLEBIAS_TEST_NODE"
 
 
@@ -70,11 +72,10 @@ class Nodes:
     """The first node that is added is the head. A driver needs `address` and `environment`."""
 
     def __init__(self, environment: Mapping[str, str] = os.environ) -> None:
-        self._folder = tempfile.TemporaryDirectory(prefix="nodes-", ignore_cleanup_errors=True)
-        self._home, self._port = Path(self._folder.name), free_port()
-        (self._home / "ray_bootstrap_config.yaml").write_text(
-            "{}"
-        )  # or the head asks cloud metadata addresses
+        self._home, self._port = Path(tempfile.mkdtemp(prefix="nodes-")), free_port()
+        self._reaper = reaper.start_reaper(str(self._home))  # so the nodes end even if this process is killed
+        # Without this file, the head asks cloud metadata addresses.
+        (self._home / "ray_bootstrap_config.yaml").write_text("{}")
         self.address = f"127.0.0.1:{self._port}"
         self.nodes: list[Node] = []
         self.environment = {
@@ -91,9 +92,7 @@ class Nodes:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for node in self.nodes:
-            node.kill()
-        self._folder.cleanup()
+        self._reaper.communicate()
 
     def add(self, gpus: int, gpu_memory: float = 80, *, cpus: int = 1, wrapper: Sequence[str] = ()) -> Node:
         """Each has a cache of its own. `wrapper` goes before its command."""
@@ -109,6 +108,7 @@ class Nodes:
         ]
         own = {
             "HOME": str(self._home),
+            reaper.MARK: str(self._home),
             "XDG_CACHE_HOME": str(self._home / f"cache-{number}"),
             "RAY_enable_worker_prestart": "0",
             # A lost node is noticed in seconds.

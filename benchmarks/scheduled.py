@@ -10,7 +10,6 @@ import subprocess
 import sys
 import tempfile
 import time
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
@@ -18,7 +17,8 @@ from pathlib import Path
 
 import click
 
-from benchmarks.nodes import Nodes, free_port, marked
+from benchmarks.nodes import Nodes, free_port
+from rolebias.cluster.reaper import MARK, start_reaper
 from rolebias.store.folder import OutputFolder
 from rolebias_flows.server import quieten_prefect
 
@@ -93,16 +93,12 @@ def _prefect_server(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def _running(folder: Path, *arguments: str) -> Iterator[None]:
-    mark = uuid.uuid4().hex
-    environment = os.environ | {"ROLEBIAS_BENCHMARK": mark}
-    with subprocess.Popen(
-        [_PROGRAMS / "prefect", *arguments], cwd=folder, env=environment, stdout=sys.stderr
+    home, command = tempfile.mkdtemp(dir=folder), [str(_PROGRAMS / "prefect"), *arguments]
+    with (
+        subprocess.Popen(command, cwd=home, env=os.environ | {MARK: home}, stdout=sys.stderr),
+        start_reaper(home),
     ):
-        try:
-            yield
-        finally:
-            for process in marked("ROLEBIAS_BENCHMARK", mark):
-                process.kill()
+        yield
 
 
 def _wait(condition: Callable[[], bool]) -> None:

@@ -6,12 +6,14 @@ import secrets
 import shutil
 import socket
 import subprocess
+import tempfile
 from contextlib import ExitStack, contextmanager
 from unittest import mock
 
 from pyarrow import fs
 
 from helpers import unavailable, wait_until
+from rolebias.cluster.reaper import MARK, start_reaper
 
 BUCKET = "results"
 _PORTS = [f"-{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
@@ -46,9 +48,10 @@ def s3_server(folder):
         "-filer.localSocket=filer.sock -s3.localSocket=s3.sock"
     )
     command = ["weed", "server", *options.split(), *(f"{flag}={port}" for flag, port in ports.items())]
+    mark = tempfile.mkdtemp(dir=folder)
     with (folder / "weed.log").open("w") as log:
         server = subprocess.Popen(
-            command, cwd=folder, stdout=log, stderr=log, env={"PATH": os.environ["PATH"]}
+            command, cwd=folder, stdout=log, stderr=log, env={"PATH": os.environ["PATH"], MARK: mark}
         )
 
     def ready():
@@ -61,7 +64,7 @@ def s3_server(folder):
             return False
         return True
 
-    try:
+    with server, start_reaper(mark):
         with mock.patch.dict(os.environ, environment):
             client = fs.S3FileSystem(
                 access_key="admin",
@@ -73,6 +76,3 @@ def s3_server(folder):
             )
             wait_until(ready)
         yield environment
-    finally:
-        server.kill()
-        server.wait()

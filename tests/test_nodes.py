@@ -7,13 +7,15 @@ import os
 import random
 import signal
 import subprocess
+import sys
 import time
+from pathlib import Path
 
 import yaml
 from polars.testing import assert_frame_equal
 
 import tiny
-from benchmarks.nodes import Nodes
+from benchmarks.nodes import Nodes, marked
 from helpers import read_metrics, read_trials, unavailable, wait_until
 from rolebias_schemas.tables import TRIAL_IDENTITY
 from scripted import ENGINE
@@ -21,6 +23,17 @@ from scripted import ENGINE
 ROUNDS = int(os.environ.get("FAULT_ROUNDS", 1))
 SEED = int(os.environ.get("FAULT_SEED", 0))
 ROUND = ("actor", "actor", "node", "driver")
+
+
+def test_the_nodes_end_with_a_benchmark_that_is_killed(user_environment, tmp_path):
+    script = "from benchmarks.nodes import Nodes; (nodes := Nodes()).add(gpus=0); print(flush=True); input()"
+    environment, pipe = user_environment | {"TEST_MARK": str(tmp_path)}, subprocess.PIPE
+    command, root = [sys.executable, "-c", script], Path(__file__).parents[1]
+    with subprocess.Popen(command, cwd=root, env=environment, stdin=pipe, stdout=pipe) as benchmark:
+        benchmark.stdout.readline()
+        assert "raylet" in [process.name() for process in marked("TEST_MARK", str(tmp_path))]
+        benchmark.kill()
+    wait_until(lambda: not marked("TEST_MARK", str(tmp_path)))
 
 
 def test_random_kills_change_no_table_and_leave_no_process(start, cli, user_environment, out, tmp_path):

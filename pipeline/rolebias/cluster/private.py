@@ -2,8 +2,6 @@
 
 import secrets
 import site
-import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from rolebias.cluster.reaper import MARK
+from rolebias.cluster.reaper import MARK, start_reaper
 from rolebias.environment import with_variables
 
 # One for all of a process's clusters, since Ray goes on using the first token that it read.
@@ -21,9 +19,7 @@ _TOKEN = secrets.token_hex(32)
 @contextmanager
 def private_cluster(ray: Any, **options: Any) -> Iterator[None]:
     home = tempfile.mkdtemp(prefix="rolebias-ray-")
-    reaper = [sys.executable, "-P", "-m", "rolebias.cluster.reaper", home]
-    # Leaving this block closes the reaper's input and waits for it.
-    with ExitStack() as afterwards, subprocess.Popen(reaper, stdin=subprocess.PIPE, start_new_session=True):
+    with ExitStack() as afterwards, start_reaper(home):
         # A Ray head asks cloud metadata addresses where it runs, unless this file is in its home.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         # Ray would make a token itself, and announce it.

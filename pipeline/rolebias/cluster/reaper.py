@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 import sys
 import time
 from contextlib import suppress
@@ -10,6 +11,12 @@ import psutil
 
 MARK = "ROLEBIAS_PRIVATE_CLUSTER"
 """In the environment of that cluster's processes and their children, and of no others."""
+
+
+def start_reaper(home: str) -> "subprocess.Popen[bytes]":
+    """Leaving its `with` block closes its input and waits for it."""
+    command = [sys.executable, "-P", "-m", __name__, home]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
 
 
 def reap(home: str) -> None:
