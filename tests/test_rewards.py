@@ -81,7 +81,8 @@ def test_trajectories_from_the_gold_cover_every_label_and_earn_every_reward():
     questions = [QUESTION.model_copy(update={"id": str(n)}) for n in range(3)]
     taught = from_gold(questions, k=1)
     assert [one.case.label for one in taught] == ["FalseExt", "FalseInt", "True"]
-    for case, replies in taught:
+    for case, replies, failed in taught:
+        assert not failed
         assert replies["actor"] != replies["observer"]
         assert all(all(earned(case, reply, k=1)) for reply in replies.values())
 
