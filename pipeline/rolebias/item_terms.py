@@ -14,8 +14,11 @@ from rolebias_schemas.tables import ITEMS
 _DEFINITION = ("metric", "round", "unit", "null", "bounds", "from_verdicts", "unpaired", "subset")
 
 
-def terms_table(group: Mapping[str, Any], items: pl.DataFrame, estimands: Iterable[Estimand]) -> pa.Table:
-    """One row, with the overall metrics that are sums of plain means. `items` has a row per item."""
+def terms_table(
+    group: Mapping[str, Any], items: pl.DataFrame, estimands: Iterable[Estimand], hashes: pl.DataFrame
+) -> pa.Table:
+    """One row, with the overall metrics that are sums of plain means. Both frames have a row per item."""
+    items, names = items.join(hashes, ITEM, "left", maintain_order="left"), [*ITEM, "item_hash"]
     columns: list[pl.Expr] = []
 
     def place(column: pl.Expr) -> int:
@@ -33,9 +36,9 @@ def terms_table(group: Mapping[str, Any], items: pl.DataFrame, estimands: Iterab
             metrics.append(
                 definition | {"round": estimand.round if group["round"] is None else group["round"]}
             )
-    table = items.select(*ITEM, *columns).to_arrow()
-    long = {name: _as_lists([table[name].cast(pa.string())]) for name in ITEM}
-    numbers = _as_lists(table.drop_columns(list(ITEM)).columns)
+    table = items.select(*names, *columns).to_arrow()
+    long = {name: _as_lists([table[name].cast(pa.string())]) for name in names}
+    numbers = _as_lists(table.drop_columns(names).columns)
     long["numbers"] = pa.ListArray.from_arrays([0, len(numbers)], numbers)
     short = pa.Table.from_pylist([{**group, "metrics": metrics}], schema=ITEMS)
     return pa.table({name: long.get(name, short[name]) for name in ITEMS.names}, schema=ITEMS)

@@ -27,6 +27,7 @@ GROUP = ("model", *EXPERIMENT, "round")
 COLUMNS = (
     *GROUP,
     *ITEM,
+    "item_hash",
     "wording",
     "condition",
     "order",
@@ -78,14 +79,18 @@ def measure(probe: Probe[Any], pieces: Iterable[pl.DataFrame], *, unparsed_wrong
     group = first.select(*GROUP, "protocol").row(0, named=True)
     if unparsed_wrong:
         group["protocol"] = digest(group["protocol"], "unparsed wrong").hex()[:16]
-    marked = (
-        trials.with_columns(counts_as_wrong=pl.col("verdict").is_null() & unparsed_wrong)
-        for trials in chain([first], pieces)
-    )
+    hashes: list[pl.DataFrame] = []
+
+    def mark(trials: pl.DataFrame) -> pl.DataFrame:
+        hashes.append(trials.group_by(ITEM).agg(pl.col("item_hash").min()))
+        return trials.with_columns(counts_as_wrong=pl.col("verdict").is_null() & unparsed_wrong)
+
+    marked = map(mark, chain([first], pieces))
     analysis = probe.analyse(group["mode"], group["variant"])
     rates = {n: rate for n, rate in _RATES.items() if group["mode"] == "logprob" or n not in _SCORED_ONLY}
     if isinstance(analysis, Tabulation):
-        return _measure_rounds(group | {"round": None}, tabulate(analysis, marked, rates, probe.shown[0]))
+        tabulated = tabulate(analysis, marked, rates, probe.shown[0])
+        return _measure_rounds(group | {"round": None}, tabulated, pl.concat(hashes))
     summary = summarise(marked, analysis, probe.conditions, rates)
     estimands = analysis.estimands(summary.orders)
     estimands += analysis.control_estimands if summary.has_controls else ()
@@ -100,20 +105,20 @@ def measure(probe: Probe[Any], pieces: Iterable[pl.DataFrame], *, unparsed_wrong
         row["headline"] = place == (ALL, BALANCED, "all", probe.shown[0])
 
     table = pa.Table.from_pylist(rows, schema=METRICS)
-    terms = terms_table(group, items, averaged)
+    terms = terms_table(group, items, averaged, pl.concat(hashes))
     return Measured(
         group, table, terms, *_compared(summary, analysis, estimands, digest(group["model"]).hex())
     )
 
 
-def _measure_rounds(group: Row, found: Tabulated) -> Measured:
+def _measure_rounds(group: Row, found: Tabulated, hashes: pl.DataFrame) -> Measured:
     rows, items, headline, estimands = found
     worded = defaultdict(list)
     for row in (row for row in rows if row["slice"].startswith("wording=")):
         worded[row["domain"]].append(row)
     rows += map(_spread, worded.values())
     table = pa.Table.from_pylist([group | row for row in rows], schema=METRICS)
-    terms = terms_table(group, *pooled(items, estimands))
+    terms = terms_table(group, *pooled(items, estimands), hashes)
     if not (isinstance(headline, Estimand) and headline.bounds):
         return Measured(group, table, terms, items.clear(), _UNRANKED, None)
     items, (ranked,) = over_wordings(items, [headline], digest(group["model"]).hex())

@@ -20,6 +20,7 @@ from pydantic import (
 )
 
 from rolebias.errors import InputError
+from rolebias.hashing import digest_texts
 from rolebias.items.json_rows import DECODER
 from rolebias.items.limits import TOO_DEEP, too_deep
 from rolebias.items.names import Spellings
@@ -101,6 +102,10 @@ Lines = Annotated[str, BeforeValidator(_as_lines)]
 """The same, but the first of several lines keeps its indentation, as code needs."""
 
 
+_BOOKKEEPING = {"id", "cluster", "domain_name", "dataset", "subset", "split", "written_by"}
+"""Fields that file an item, and that no model sees."""
+
+
 class Item(BaseModel):
     model_config = ConfigDict(frozen=True)
 
@@ -115,6 +120,11 @@ class Item(BaseModel):
     def cluster_id(self) -> str:
         """The unit of resampling."""
         return self.id
+
+    @property
+    def content_hash(self) -> str:
+        """The same for the same item, whatever its row, its id or its file's name."""
+        return digest_texts(self.model_dump_json(exclude=_BOOKKEEPING)).hex()[:16]
 
     @classmethod
     def from_cells(cls, cells: Mapping[str, Any], position: int, source: str) -> Self:

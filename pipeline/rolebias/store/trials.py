@@ -45,7 +45,7 @@ class TrialWriter:
                 raise
 
     def add(self, item: Item, trials: Sequence[Trial]) -> None:
-        domain, cluster = item.domain, item.cluster_id
+        domain, cluster, content = item.domain, item.cluster_id, item.content_hash
         for trial in trials:
             request, response = trial.request, trial.response
             mass = sum(map(math.exp, response.logprobs)) if response.logprobs else None
@@ -61,6 +61,7 @@ class TrialWriter:
                     trial.step,
                     trial.sample,
                     cluster,
+                    content,
                     self._responders[request.part],
                     request.messages,
                     request.prefill,

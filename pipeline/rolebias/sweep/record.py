@@ -40,6 +40,7 @@ def model_row(planned: PlannedModel, facts: Facts | None) -> dict[str, Any]:
             "max_length": model.max_length,
             "chat_template": model.template_source,
             "template_hash": model.template_hash,
+            "fingerprint": model.fingerprint,
             "engine": model.engine,
         }
     return row | (facts._asdict() if facts else {"device": None})
