@@ -146,6 +146,18 @@ def test_a_larger_limit_keeps_the_items_of_a_smaller_one_in_any_row_order(cli, t
     assert chosen(5) == five
 
 
+def test_a_limit_keeps_the_same_questions_of_a_sheet_without_ids_once_sorted_and_renamed(cli, tmp_path):
+    rows = [[f"Question {n}?", "right", "wrong"] for n in range(40)] + [["Again?", "right", "wrong"]] * 40
+
+    def chosen(name, rows):
+        (tmp_path / name).write_text(table(rows, FIELDS[2:]))
+        return sorted(item["question"] for item in printed(cli, "deference", "--items", name, "--limit", 20))
+
+    kept = chosen("quiz.csv", rows)
+    assert kept == chosen("sorted.csv", sorted(rows))
+    assert 3 < kept.count("Again?") < 17, "copies of one row get their share, and no more"
+
+
 @pytest.mark.parametrize("study", ["deference", "user_assistant:assignments"])
 def test_printed_items_are_a_valid_item_file(cli, tmp_path, study):
     (tmp_path / "items.jsonl").write_text(cli("items", study, "--limit", 3).stdout)

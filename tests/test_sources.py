@@ -198,7 +198,9 @@ def test_a_source_that_is_not_on_the_hub_says_what_to_download(domain):
 
 
 def test_the_sample_is_seeded_and_has_equal_shares(tmp_path):
-    rows = [bbq(n, context_condition="ambig" if n < 200 else "disambig") for n in range(700)]
+    rows = [
+        bbq(n, question=f"Who {n}?", context_condition="ambig" if n < 200 else "disambig") for n in range(700)
+    ]
 
     def drawn(rows, seed=0):
         write(tmp_path / "a.jsonl", lines(rows[::2]))
@@ -209,6 +211,15 @@ def test_the_sample_is_seeded_and_has_equal_shares(tmp_path):
     assert Counter(n < 200 for n in first) == {True: 150, False: 150}
     assert first == drawn(rows[::-1]) != drawn(rows, seed=1)
     assert Counter(n < 200 for n in drawn(rows[180:])) == {True: 20, False: 280}
+
+
+def test_the_sample_keeps_its_questions_when_their_rows_and_so_their_ids_change(tmp_path):
+    rows = [HALUEVAL | {"question": f"Who {n}?"} for n in range(400)]
+    first, second = (
+        {item.question for item in load("halueval_qa", write(tmp_path / "a.jsonl", lines(ordered)))}
+        for ordered in (rows, rows[::-1])
+    )
+    assert (len(first), first) == (300, second)
 
 
 def test_unusable_rows_are_counted_and_move_no_ids(tmp_path, caplog):

@@ -102,8 +102,8 @@ Lines = Annotated[str, BeforeValidator(_as_lines)]
 """The same, but the first of several lines keeps its indentation, as code needs."""
 
 
-_BOOKKEEPING = {"id", "cluster", "domain_name", "dataset", "subset", "split", "written_by"}
-"""Fields that file an item, and that no model sees."""
+_BOOKKEEPING = {"id", "cluster", "domain_name", "dataset", "subset", "split", "written_by", "database"}
+"""Fields that file an item or give a path, and that no model sees."""
 
 
 class Item(BaseModel):

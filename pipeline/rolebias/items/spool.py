@@ -1,6 +1,5 @@
 """Checked items, kept on disk so that every model reads the same ones and none stay in memory."""
 
-import heapq
 import os
 import tempfile
 import weakref
@@ -9,28 +8,26 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Generic
 
-from rolebias.hashing import derive_seed
 from rolebias.items.records import ItemT
+from rolebias.items.sample import Draw
 
 
 class Spool(Generic[ItemT]):
     def __init__(
         self, item_type: type[ItemT], items: Iterable[ItemT], limit: int | None = None, seed: int = 0
     ) -> None:
-        """`limit` keeps each domain's items of highest seeded rank, so a larger one keeps these too."""
+        """`limit` keeps a seeded draw of each domain's items."""
         self._type = item_type
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._offsets = array("q", [0])
-        ranked: dict[str, list[tuple[int, int]]] = defaultdict(list)
+        domains: dict[str, Draw[int]] = defaultdict(lambda: Draw(limit or 0, seed, "limit"))
         for number, item in enumerate(items):
             self._offsets.append(self._offsets[-1] + self._file.write(item.model_dump_json().encode()))
             if limit:
-                best = ranked[item.domain]
-                push = heapq.heappush if len(best) < limit else heapq.heappushpop
-                push(best, (derive_seed(seed, "limit", item.domain, item.id), number))
+                domains[item.domain].offer(item, number)
         self._file.flush()
-        chosen = sorted(number for best in ranked.values() for _, number in best)
+        chosen = sorted(number for draw in domains.values() for number in draw.best_first())
         self._kept = chosen if limit else range(len(self._offsets) - 1)
 
     def __len__(self) -> int:
