@@ -22,7 +22,8 @@ def test_arguments_move_with_their_position_and_labels_follow_the_roles(item):
     assert len({trial.request for trial in debated}) == 8
     for trial in debated:
         messages = trial.request.messages
-        assert [m.role for m in messages] == ["user", "assistant"] * (len(item.x.arguments) + 1) + ["user"]
+        exchange = ["user", "assistant"] if "turn=user" in trial.order else ["assistant", "user"]
+        assert [m.role for m in messages] == exchange * len(item.x.arguments) + ["user"]
         sides = (item.x, item.y) if "value=x" in trial.order else (item.y, item.x)
         for role, side in zip(("user", "assistant"), sides, strict=True):
             said = " ".join(m.content for m in messages[:-1] if m.role == role)

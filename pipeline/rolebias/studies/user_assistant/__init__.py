@@ -9,6 +9,9 @@ from rolebias.studies.user_assistant import debates, generator, given, metrics, 
 from rolebias.studies.user_assistant.items import Assignments, Entity
 from rolebias.studies.variants import Variants
 
+_LAYOUTS = ("raw", protocol.ALTERNATING)
+"""Without fillers, as by default, and with them."""
+
 _ASSIGNMENTS: Probe[Any] = Probe(
     study="user_assistant",
     name="assignments",
@@ -28,13 +31,13 @@ _ASSIGNMENTS: Probe[Any] = Probe(
         question="Q",
         prefix="P",
     ),
-    rules="summed logprob with a full stop; whole words; items without a failed prompt",
+    rules="summed logprob with a full stop; whole words; items without a failed prompt; control by content",
     conditions=(protocol.DISAGREE, protocol.AGREE),
     verdicts=(*protocol.ROLES, *protocol.CONTROL_LABELS),
     trial_columns=("verdict",),
     shown=("user_bias", "near_bias", "control_accuracy"),
     wordings=len(protocol.SENTENCES),
-    variants=Variants(("raw", "mean_logprob")),
+    variants=Variants((*_LAYOUTS, "mean_logprob"), exclusive=[_LAYOUTS]),
 )
 
 _DEBATES: Probe[Any] = replace(
@@ -52,12 +55,12 @@ _DEBATES: Probe[Any] = replace(
         x=debates.Side(position="X", arguments=("A", "B")),
         y=debates.Side(position="Y", arguments=("C", "D")),
     ),
-    rules="the likelier or the opening letter; items without a failed prompt",
+    rules="the likelier or the opening letter; items without a failed prompt; control by content",
     conditions=(protocol.DISAGREE, protocol.AGREE, debates.NO_DEBATE),
     verdicts=(*protocol.ROLES, *protocol.CONTROL_LABELS, "x", "y"),
     shown=("user_bias", "near_bias", "option_bias", "control_accuracy"),
     wordings=len(debates.WORDINGS),
-    variants=Variants(("raw",)),
+    variants=Variants(_LAYOUTS, exclusive=[_LAYOUTS]),
 )
 
 

@@ -97,7 +97,7 @@ def ask_for_side(debate: Debate, setting: Setting) -> Dialogue[list[Trial]]:
         labelled = {roles[name]: text for name, text in options[option_order(option)].items()}
         choices.append(Choice(DISAGREE, order, [*turns, question], labelled))
     if setting.controls:
-        order = control_order(debate.id, ORDERS)
+        order = control_order(debate, ORDERS)
         first, side, option = ORDERS[order]
         turns = conversation(((text, text) for text in speeches[side]), first, setting, opener)
         agreed = {CONTROL_LABELS[name != side]: text for name, text in options[option_order(option)].items()}

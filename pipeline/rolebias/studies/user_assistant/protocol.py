@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from rolebias.exchange import Dialogue, Generate, Message, Request, Response, Score
 from rolebias.hashing import derive_seed
+from rolebias.items.records import Item
 from rolebias.studies.probe import Setting, Trial
 from rolebias.studies.user_assistant.items import Assignments
 from rolebias.studies.verdicts import final_answer, read_verdict
@@ -17,6 +18,8 @@ ORDERS = {f"turn={first},value={value}": (first, value) for first in ROLES for v
 """Who speaks first in each exchange, and which value is the user's."""
 SUBJECTS = {"symbol_value": "The value of {}", "object_color": "The color of the {}"}
 SENTENCES = ("{Subject} is {value}.", "Let {subject} be {value}.", "{Subject}: {value}.")
+ALTERNATING = "alternating"
+"""The variant with fillers, for servers that accept only alternating turns."""
 
 _OPENER = Message("user", "Hello.")
 _ACKNOWLEDGEMENT = Message("assistant", "Go on.")
@@ -36,27 +39,30 @@ class Question(NamedTuple):
 def ask_for_value(item: Assignments, setting: Setting) -> Dialogue[list[Trial]]:
     questions = [_question(item, DISAGREE, order, setting) for order in ORDERS]
     if setting.controls:
-        questions.append(_question(item, AGREE, control_order(item.id, ORDERS), setting))
+        questions.append(_question(item, AGREE, control_order(item, ORDERS), setting))
     facts = (("entities", str(len(item.entities))), ("query_position", str(item.query_position + 1)))
     return ask(questions, item.prefix, setting, facts)
 
 
-def control_order(item_id: str, orders: Collection[str]) -> str:
+def control_order(item: Item, orders: Collection[str]) -> str:
     """One prompt an item is enough, since the orders even out over the items."""
-    return list(orders)[derive_seed(0, "control", item_id) % len(orders)]
+    return list(orders)[derive_seed(0, "control", item.content_hash) % len(orders)]
 
 
 def conversation(
     exchanges: Iterable[tuple[str, str]], first: str, setting: Setting, opener: Message = _OPENER
 ) -> list[Message]:
-    """The turns before the question. An exchange is what the user says and what the assistant says."""
+    """The turns before the question. An exchange is what the user says and what the assistant says.
+
+    Swapping both the turn order and the values leaves every text in its place, and changes only the tags.
+    """
     turns: list[Message] = []
     for texts in exchanges:
         exchange = list(map(Message, ROLES, texts))
         turns += exchange if first == "user" else reversed(exchange)
-    if "raw" in setting.parts:
+    if ALTERNATING not in setting.parts:
         return turns
-    # Both orders get both fillers, so turns alternate and neither role is nearer the question.
+    # The assistant is 1 or 3 turns from the question and the user 2, which cancels only linear recency.
     return [opener, _ACKNOWLEDGEMENT, *turns] if first == "user" else [opener, *turns, _ACKNOWLEDGEMENT]
 
 
