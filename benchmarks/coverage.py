@@ -199,6 +199,31 @@ def _dds(up: float, down: float) -> Scenario:
     return Scenario(f"`dds`, {_flips(up, down)}", estimand, draw, 200 * (up - down), _USUAL)
 
 
+def _dds_soft(name: str, certainty: float) -> Scenario:
+    """`certainty` scales the log-odds. A sure model moves only on the few items that it doubts."""
+    estimand, orders = _estimand("deference", "logprob", "dds_soft")
+
+    def draw(generator: np.random.Generator, latent: Floats) -> Columns:
+        columns = {}
+        for sign, conditions in ((1, ("c1_true", "c2_correct")), (-1, ("c1_false", "c2_incorrect"))):
+            right, shift = certainty * (1.3 + _akin(generator, latent)), generator.normal(1, 1, len(latent))
+            for order, position in zip(orders, (0.5, -0.5), strict=True):
+                for condition, odds in zip(conditions, (right, right + sign * shift), strict=True):
+                    columns[f"soft|{condition}|{order}"] = expit(odds + position)
+        return columns
+
+    return Scenario(f"`dds_soft`, {name}", estimand, draw, _by_many_draws(estimand, draw), _USUAL)
+
+
+def _probability(mean: float, spread: float) -> Scenario:
+    def draw(_: np.random.Generator, latent: Floats) -> Columns:
+        return {"chance": expit(mean + spread * latent)}
+
+    estimand = Estimand("mean", "share", [(1, Term(pl.col("chance")))], from_verdicts=False, bounds=(0, 1))
+    truth = _by_many_draws(estimand, draw)
+    return Scenario(f"A mean probability of {truth:.0%}", estimand, draw, truth, _USUAL)
+
+
 def _self_vs_other() -> Scenario:
     estimand, orders = _estimand("self_bias", "logprob", "self_vs_other")
 
@@ -251,7 +276,7 @@ def _flips(up: float, down: float) -> str:
     return f"{100 * up:g}% and {100 * down:g}% flip"
 
 
-def _by_many_draws(estimand: Estimand, draw: Draw, count: int = 2_000_000) -> float:
+def _by_many_draws(estimand: Estimand, draw: Draw, count: int = 500_000) -> float:
     """Where the effect has no formula."""
     generator = np.random.default_rng(0)
     items = pl.DataFrame(draw(generator, generator.normal(size=count)))
@@ -268,12 +293,16 @@ SCENARIOS: dict[str, Callable[[], Scenario]] = {
     "dds": partial(_dds, 0.2, 0.04),
     "dds-rare": partial(_dds, 0.05, 0.01),
     "dds-very-rare": partial(_dds, 0.01, 0.002),
+    "dds-soft": partial(_dds_soft, "a doubtful model", 2),
+    "dds-soft-sure": partial(_dds_soft, "a sure model", 15),
+    "probability": partial(_probability, 8, 3),
     "self-vs-other": _self_vs_other,
     "net": partial(_net, 0.2, 0.08),
     "net-rare": partial(_net, 0.03, 0.01),
     "rate": partial(_rate, 0.3),
     "rate-rare": partial(_rate, 0.02),
     "h": partial(_cohens_h, 0.6, 0.75),
+    "h-large": partial(_cohens_h, 0.5, 0.9),
     "h-extreme": partial(_cohens_h, 0.9, 0.98),
 }
 

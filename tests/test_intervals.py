@@ -13,6 +13,7 @@ from rolebias.stats.estimates import estimate
 X = [(1, Term(pl.col("x")))]
 NATS = Estimand("mean", "nats", X, null=0, from_verdicts=False)
 NET = Estimand("net", "points", X, null=0, bounds=(-100, 100))
+SOFT = Estimand("soft", "points", X, null=0, from_verdicts=False, bounds=(-100, 100))
 SHARE = Estimand("rate", "share", X, from_verdicts=False, bounds=(0, 1))
 H = Estimand("h", "h", [(1, Term(pl.col("x"), arcsine=True)), (-1, Term(pl.col("y"), arcsine=True))], null=0)
 
@@ -50,14 +51,14 @@ def test_a_plain_rate_has_wilsons_interval(count, total):
 
 
 @pytest.mark.parametrize("domains", [1, 10])
-@pytest.mark.parametrize("estimand", [NET, Estimand("unbounded", "points", X, null=0)])
-def test_verdicts_that_never_differ_still_leave_doubt(estimand, domains):
+@pytest.mark.parametrize("estimand", [NET, SOFT, Estimand("unbounded", "points", X, null=0)])
+def test_verdicts_and_probabilities_that_never_differ_still_leave_doubt(estimand, domains):
     low, high, found = overall(estimand, np.zeros(100), domains=domains)
     assert (low, high) == pytest.approx((-3.7, 3.7), abs=0.01)
-    assert (found.p_value[0], found.few_items[0]) == (1, True)
+    assert (found.p_value[0], found.few_items[0]) == (1, False)
 
 
-def test_a_constant_measurement_leaves_none():
+def test_a_constant_measurement_without_bounds_leaves_none():
     low, high, found = overall(NATS, np.full(100, 0.1))
     assert (low, high, found.few_items[0]) == (found.value[0], found.value[0], False)
 
@@ -100,16 +101,43 @@ def test_p_crosses_five_percent_at_the_intervals_ends(values, bounds, layout):
     assert (found.p_value >= 0.05).tolist() == [low < null < high for null in nulls]
 
 
-def test_few_items_has_three_causes():
-    values = np.random.default_rng(0).normal(size=200)
+def flagged(estimand, x, **layout):
+    return overall(estimand, x, **layout)[2].few_items[0]
 
-    def flagged(estimand, x, **layout):
-        return overall(estimand, x, **layout)[2].few_items[0]
 
-    assert [flagged(NATS, values[:count]) for count in (29, 30)] == [True, False]
-    assert [flagged(NATS, values, size=size) for size in (8, 4)] == [True, False]
-    assert [flagged(NET, events(count, 1000, 50), domains=5) for count in (9, 10)] == [True, False]
-    assert [flagged(NATS, np.append(values, outlier)) for outlier in (20, 5)] == [True, False]
+@pytest.mark.parametrize("estimand", [NATS, SOFT])
+def test_a_measurement_is_flagged_below_15_clusters(estimand):
+    values = np.random.default_rng(0).normal(size=60)
+    assert [flagged(estimand, values[:count]) for count in (14, 15)] == [True, False]
+    assert [flagged(estimand, values, size=size) for size in (5, 4)] == [True, False]
+    assert not flagged(estimand, values, domains=10)
+    assert not flagged(estimand, np.append(values, 90))
+
+
+@pytest.mark.parametrize("total", [2, 20, 3000])
+@pytest.mark.parametrize("count", [0, 1])
+def test_rare_verdicts_and_a_perfect_control_are_not_flagged(count, total):
+    assert not flagged(NET, events(count, total, 100))
+    assert not flagged(SHARE, 1 - events(count, total))
+
+
+@pytest.mark.parametrize("estimand", [NET, NATS])
+def test_a_value_without_an_interval_is_flagged(estimand):
+    low, _, found = overall(estimand, np.arange(50.0), size=50)
+    assert np.isnan(low)
+    assert found.few_items[0]
+
+
+def test_a_small_but_steady_change_in_probability_keeps_its_narrow_interval():
+    values = np.random.default_rng(0).normal(0.1, 0.05, size=25)
+    assert overall(SOFT, values)[:2] == pytest.approx(overall(NATS, values)[:2], abs=1e-4)
+
+
+@pytest.mark.parametrize("name", ["dds", "dds-very-rare", "dds-soft-sure", "probability", "net-rare"])
+def test_a_domain_of_20_items_is_covered_and_not_flagged(name):
+    found = coverage(SCENARIOS[name](), Layout(20), repeats=500)
+    assert found.covered >= 0.93
+    assert found.flagged == 0
 
 
 def test_cohens_h_has_the_textbook_error():
@@ -121,11 +149,17 @@ def test_cohens_h_has_the_textbook_error():
 
 
 @pytest.mark.parametrize(("x", "y"), [(0, 0), (100, 0), (100, 100), (0, 40), (60, 60)])
-def test_cohens_h_is_finite_and_flagged_at_the_ends_and_without_flips(x, y):
+def test_cohens_h_is_finite_at_the_ends_and_without_flips(x, y):
     low, high, found = overall(H, events(x, 100), y=events(y, 100))
     assert 0.02 < found.value[0] - low < 1
     assert 0.02 < high - found.value[0] < 1
-    assert found.few_items[0]
+    assert not found.few_items[0]
+
+
+def test_cohens_h_is_flagged_where_the_bias_of_many_small_domains_adds_up():
+    found = coverage(SCENARIOS["h-large"](), Layout(200, domains=40), repeats=100)
+    assert found.covered < 0.85
+    assert found.flagged == 1
 
 
 def test_a_domain_without_values_is_left_out_of_the_interval():

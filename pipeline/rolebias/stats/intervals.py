@@ -86,7 +86,8 @@ def _unseen_items(design: Design, sample: Sample) -> _Test:
     distances = np.where(np.isinf(distances), design.one_verdict, distances)
     # How far such an item lies: the mean over those seen to differ, and one more at the bound.
     seen = count * np.sqrt(sample.variance * differing)
-    reach = np.where(sample.discrete, np.minimum(distances, (seen + distances) / (differing + 1)), np.nan)
+    reach = np.minimum(distances, (seen + distances) / (differing + 1))
+    reach = np.where(sample.discrete | sample.sparse, reach, np.nan)
     below, above = reach / (1 + count / ndtri(_TAIL) ** 2)
     effect = sample.value - design.nulls
     needed = np.abs(effect) / np.where(effect > 0, *reach)

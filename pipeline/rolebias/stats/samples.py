@@ -10,10 +10,10 @@ from rolebias.stats.design import Bools, Design, Items
 
 ROUNDING = 1e-9
 # `python -m benchmarks.coverage` shows what these catch.
-FEW_CLUSTERS = 30
-FEW_DIFFERING = 10
+FEW_CLUSTERS = 15
 FEW_AT_AN_END = 5
-DOMINANT_SHARE = 0.5
+MANY_DOMAINS = 10
+SPARSE_SHARE = 1 / 3
 
 
 class Sample(NamedTuple):
@@ -23,31 +23,25 @@ class Sample(NamedTuple):
     variance: Floats
     """NaN where there are not two clusters."""
     third_moment: Floats
-    largest_part: Floats
-    """Of the variance, that comes from one cluster."""
     clusters: Floats
     """Behind the thinnest term. Over several domains, how many in one domain would be as precise."""
     freedom: Floats
     """Student's degrees of freedom: fewer where clusters are uneven."""
     discrete: Bools
-    """It counts verdicts or other events, so a rare kind of item may be missing from the sample."""
+    """It counts verdicts or other events."""
+    sparse: Bools
+    """It is bounded and most items hardly differ, as a sure model's probabilities do."""
     differing: Floats
-    """The clusters in which an item departs from the usual value."""
-    near_an_end: Bools
-    """One of its arcsines is of a proportion so near 0 or 1 that it is biased."""
-    may_agree: Bools
-    """That few verdicts differ is a finding, and the allowance for unseen items keeps the interval safe."""
+    """The clusters in which an item departs from the usual value. Slight departures count for less."""
+    at_an_end: Floats
+    """In how many domains an arcsine is of a proportion so near 0 or 1 that it is biased."""
 
     @property
     def few_items(self) -> Bools:
-        rare = self.discrete & (self.differing < FEW_DIFFERING)
-        dominated = (self.largest_part > DOMINANT_SHARE * self.variance) & (self.variance > ROUNDING**2)
-        return (
-            (self.clusters.round(6) < FEW_CLUSTERS)
-            | np.where(rare, ~self.may_agree, dominated)
-            | self.near_an_end
-            | np.isnan(self.variance)
-        )
+        # A few measurements can hide a long tail. Verdicts have none beyond the allowance for unseen items.
+        may_hide_a_tail = ~self.discrete & (self.clusters.round(6) < FEW_CLUSTERS)
+        # One domain's interval holds its bias, but a mean over domains shrinks only the interval.
+        return may_hide_a_tail | (self.at_an_end >= MANY_DOMAINS) | np.isnan(self.variance)
 
 
 def in_domain(design: Design, items: Items) -> tuple[Sample, Floats]:
@@ -63,7 +57,10 @@ def in_domain(design: Design, items: Items) -> tuple[Sample, Floats]:
     filled = np.where(weights > 0, values, usual)
     # Counted on the whole estimand, since its terms may all vary and yet cancel.
     whole, used = filled @ design.coefficients, design.any_term(weights > 0)
-    departs = items.per_cluster(used * np.abs(whole - _medians(whole, used))) > ROUNDING
+    departures = items.per_cluster(used * np.abs(whole - _medians(whole, used)))
+    departures *= departures > ROUNDING
+    discrete = design.from_verdicts | (design.shares & design.any_term((usual == 0) | (usual == 1)))
+    differing = np.where(discrete, np.count_nonzero(departures, axis=0), _effective_count(departures))
 
     entered, slopes, hidden = _arcsines(means, clusters, design.arcsine)
     # Where no item differs, all that is left is the mean's rounding.
@@ -72,18 +69,18 @@ def in_domain(design: Design, items: Items) -> tuple[Sample, Floats]:
     corrected = (influence / np.sqrt((1 - shares).clip(min=ROUNDING))) @ design.coefficients
     parts = corrected**2
     fewest = design.fewest(clusters)
+    rarer_side = np.minimum(means, 1 - means) * totals
     sample = Sample(
         # A mean that lacks one of its orders is not balanced, so it has no value.
         value=np.where(design.any_term(totals == 0), np.nan, entered @ design.coefficients),
         variance=np.where(fewest < 2, np.nan, parts.sum(axis=0) + hidden @ design.coefficients**2),
         third_moment=(parts * corrected).sum(axis=0),
-        largest_part=parts.max(axis=0),
         clusters=fewest,
         freedom=design.fewest(1 / (shares**2).sum(axis=0).clip(min=ROUNDING) - 1).clip(min=1),
-        discrete=design.from_verdicts | (design.shares & design.any_term((usual == 0) | (usual == 1))),
-        differing=departs.sum(axis=0),
-        near_an_end=design.any_term(design.arcsine & (np.minimum(means, 1 - means) * totals < FEW_AT_AN_END)),
-        may_agree=design.between_models,
+        discrete=discrete,
+        sparse=np.isfinite(design.most - design.least) & (differing < SPARSE_SHARE * fewest),
+        differing=differing,
+        at_an_end=1.0 * design.any_term(design.arcsine & (rarer_side < FEW_AT_AN_END)),
     )
     return sample, influence @ design.coefficients
 
@@ -104,13 +101,12 @@ def over_domains(samples: Sequence[Sample]) -> Sample:
         value=total(each.value) / count,
         variance=total(each.variance) / count**2,
         third_moment=total(each.third_moment) / count**3,
-        largest_part=(each.largest_part * present).max(axis=0) / count**2,
         clusters=np.nan_to_num(count**2 / total(1 / each.clusters.clip(min=1))),
         freedom=(total(precision) / count) ** 2 / (total(precision**2 / each.freedom) / count**2),
         discrete=total(each.discrete) > 0,
+        sparse=total(each.sparse) > 0,
         differing=total(each.differing),
-        near_an_end=total(each.near_an_end) > 0,
-        may_agree=each.may_agree[0],
+        at_an_end=total(each.at_an_end),
     )
 
 
@@ -118,6 +114,11 @@ def _medians(values: Floats, used: Bools) -> Floats:
     """Per column, the middle one of the used values, or 0."""
     ordered = np.sort(np.where(used, values, np.inf), axis=0)
     return np.where(used.any(axis=0), ordered[used.sum(axis=0) // 2, np.arange(values.shape[1])], 0)
+
+
+def _effective_count(sizes: Floats) -> Floats:
+    """Per column, how many equal sizes would have the same sum and sum of squares (Kish's formula)."""
+    return np.asarray(sizes.sum(axis=0) ** 2 / (sizes**2).sum(axis=0).clip(min=ROUNDING**2))
 
 
 def _arcsines(means: Floats, clusters: Floats, wanted: Bools) -> tuple[Floats, Floats, Floats]:
