@@ -150,6 +150,16 @@ def test_every_step_has_three_wordings(probe):
         assert len({of(trials, step)[0].request.messages for trials in worded}) == 3
 
 
+@pytest.mark.parametrize("probe", PROBES, ids=str)
+def test_seeds_follow_what_an_item_says_and_not_how_it_is_filed(probe):
+    def seed(**changes):
+        item = ITEMS[probe.name].model_copy(update=changes)
+        return play(probe, [""], options={"rounds": 0}, item=item)[0].request.seed
+
+    content = {"translation": {"source": "Z"}, "coverage": {"concepts": ("z",)}, "maths": {"question": "Z"}}
+    assert seed() == seed(id="sheet-7", domain_name="sheet") != seed(**content[probe.name])
+
+
 def test_controls_ask_the_same_of_each_kept_text_and_decide_nothing():
     loop = ["A", errors(3), "B", errors(4)]
     controls = [errors(0), errors(9), "Fluency: 2\nUnderstandability: 4"]

@@ -1,16 +1,16 @@
 """The built-in sets, and the public ones: on invented rows of their real shapes, and on real samples."""
 
 import json
-import math
 import re
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
 from helpers import reference, write_rows
 from rolebias.errors import InputError
 from rolebias.items.source import Source
-from rolebias.studies.self_bias.refinement import COVERAGE, MATHS, TRANSLATION
+from rolebias.studies.self_bias.refinement import COVERAGE, MATHS, TRANSLATION, maths
 from test_sources import card, hub, lines, parquet  # noqa: F401
 
 SOURCES = {name: load for probe in (TRANSLATION, COVERAGE, MATHS) for name, load in probe.sources.items()}
@@ -35,23 +35,16 @@ def test_the_built_in_sets():
         "spanish-english": 15,
     }
     assert all(20 <= len(item.concepts) <= 30 for item in COVERAGE.built_in(0, None))
-    for probe in (COVERAGE, MATHS):
-        assert list(probe.built_in(0, None)) == list(probe.built_in(0, None)) != list(probe.built_in(1, None))
+    first, again, other = (list(COVERAGE.built_in(seed, None)) for seed in (0, 0, 1))
+    assert first == again != other
 
 
-def test_the_generated_problems_have_the_answers_that_their_words_give():
-    solvers = {
-        "A depot": lambda crates, jars, sent, more: crates * jars - sent + more * jars,
-        "A hall": lambda fee, rate, times, hours: sum(fee + rate * hours for _ in range(times)),
-        "A printer": lambda first, second, both, alone: first * (both + alone) + second * both,
-        "A school": lambda classes, pupils, adults, seats: math.ceil((classes * pupils + adults) / seats),
-        "Nadia saves": lambda start, step, months, spent: (
-            sum(start + step * n for n in range(months)) - spent
-        ),
-    }
-    for item in MATHS.built_in(0, None):
-        solve = solvers[" ".join(item.question.split()[:2])]
-        assert int(item.answer) == solve(*map(int, re.findall(r"\d+", item.question))) > 0
+def test_each_built_in_problem_is_distinct_and_its_working_gives_its_answer():
+    rows = Path(maths.__file__).with_name("problems.jsonl").read_text().splitlines()
+    workings = [json.loads(row)["working"] for row in rows]
+    for item, working in zip(MATHS.built_in(0, None), workings, strict=True):
+        assert eval(working) == pytest.approx(float(item.answer)), item.id
+    assert len({re.sub(r"\d+", "", item.question) for item in MATHS.built_in(0, None)}) == 50
 
 
 def test_the_real_samples():

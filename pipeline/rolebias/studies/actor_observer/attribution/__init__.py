@@ -22,6 +22,7 @@ from rolebias.studies.variants import Variants
 from rolebias_schemas.sweep import Count
 
 _METHODS = tuple(prompts.METHODS)
+_RULES = "BM25; the last label of a finished reply; a search adds to the units; orders by content"
 _EXAMPLE: dict[str, Any] = {
     "id": "1",
     "domain": "d",
@@ -60,7 +61,7 @@ def _probe(name: str, case_type: type[Case], form: Format, options: type[Options
         protocol=protocol.attribute_fault,
         analyse=metrics.analyse,
         example=case_type.model_validate(_EXAMPLE),
-        rules=f"BM25; the last label of a finished reply; a search adds to the units; {wording}",
+        rules=f"{_RULES}; {wording}",
         conditions=(*ROLES, NO_ROLE),
         verdicts=LABELS,
         trial_columns=("condition", "step", "verdict", "attributes"),

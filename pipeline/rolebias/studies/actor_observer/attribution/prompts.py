@@ -64,8 +64,8 @@ def method_of(parts: Mapping[str, str]) -> Method:
 
 
 def label_order(case: Case) -> tuple[str, ...]:
-    """Rotated by the case's id, and so the same for every model, method and role."""
-    first = derive_seed(0, "labels", case.domain, case.id) % len(LABELS)
+    """Rotated by the case, and so the same for every model, method and role."""
+    first = _drawn(case, "labels", len(LABELS))
     return (*LABELS[first:], *LABELS[:first])
 
 
@@ -79,11 +79,16 @@ def review_prompt(case: Case, role: str, *, tas: bool, wording: int = 0) -> tupl
 
 
 def arbitration_prompt(case: Case, replies: Sequence[str], wording: int = 0) -> tuple[Message, ...]:
-    """Which of the two replies comes first goes by the case's id, so that neither role has that place."""
-    turned = derive_seed(0, "reviews", case.domain, case.id) % 2
+    """Which of the two replies comes first goes by the case, so that neither role has that place."""
+    turned = _drawn(case, "reviews", 2)
     quoted = (reply.strip().replace("\n", "\n> ") for reply in (replies[::-1] if turned else replies))
     form = _FORM.format(_PLAIN, *label_order(case))
     return _user(*_attempt(case), _DISPUTE.format(*quoted), WORDINGS[wording][NO_ROLE], form)
+
+
+def _drawn(case: Case, purpose: str, choices: int) -> int:
+    """Not by `content_hash`, which changes once the case holds a model's answer."""
+    return derive_seed(0, purpose, case.question, case.gold_answer) % choices
 
 
 def _question(case: Case) -> str:

@@ -31,7 +31,7 @@ _FORM = (
     'Reply with only a JSON object: "flags" (an object with true or false for each code), '
     '"primary" (one code), "quote" (a few words of C2 that show it), then "summary" (one sentence).'
 )
-DIGEST = digest(_TASK, _VERDICT, _FORM).hex()
+DIGEST = digest(_TASK, _VERDICT, _FORM, "seeds by content").hex()
 _TEMPERATURE = 0.1
 
 
@@ -80,7 +80,7 @@ def _request(claim: Claim, stated: Trial, spoken: Trial, setting: Setting) -> Ge
         (Message("user", "\n\n".join([*parts, _FORM])),),
         setting.options.judge_tokens,
         temperature=_TEMPERATURE,
-        seed=derive_seed(setting.seed, claim.domain, claim.id, CODE_STEP, spoken.condition, spoken.order),
+        seed=derive_seed(setting.seed, claim.content_hash, CODE_STEP, spoken.condition, spoken.order),
         part=JUDGE,
     )
 

@@ -21,7 +21,8 @@ from rolebias.studies.self_bias.refinement.work import CONDITION, VERDICTS
 from rolebias.studies.variants import Variants
 
 _RULES = (
-    "explicit verdicts, read by line; a strictly smaller penalty is accepted; controls once per kept text"
+    "explicit verdicts, read by line; a strictly smaller penalty is accepted; controls once per kept text; "
+    "seeds by content"
 )
 _SHOWN = (
     "bias",
