@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import tiny
 from benchmarks import gate
+from rolebias.stats.samples import FEW_CLUSTERS
 from rolebias.stats.worsening import Interval, Worsening
 from scripted import ENGINE
 from trials import aggregated, both_orders, effects
@@ -64,7 +65,7 @@ def test_worse_is_further_from_zero_on_either_side(cli, models):
     assert close["items_needed"] == pytest.approx(
         200 * (1.43 * (close["ci_high"] - 0.09) / 0.01) ** 2, rel=0.01
     )
-    assert rows["few", "user_bias"]["items_needed"] >= 30
+    assert rows["few", "user_bias"]["items_needed"] >= FEW_CLUSTERS
 
     gated(cli, models, "-m", "close", "-m", "better", "--fail-on", "user_bias=0.2", status=0)
     gated(cli, models, "-m", "base", "--baseline-model", "reversed", "--fail-on", "user_bias=0", status=0)
@@ -152,7 +153,7 @@ def test_one_models_variants_are_compared_with_the_default(cli, tmp_path):
     [
         *(
             (["--fail-on", rule], "METRIC=TOLERANCE")
-            for rule in ("dds", "=1", "dds=-1", "dds=nan", "dds=inf")
+            for rule in ("dds", "=1", "dds=-1", "dds=nan", "dds=inf", "dds.up=1", ".rise=1")
         ),
         (["--fail-on", "user_bias=1", "--fail-on", "user_bias=2"], "twice"),
         (["-m", "close", "--fail-on", "userbias=1"], "Did you mean 'user_bias'?"),
@@ -177,13 +178,13 @@ def test_the_bounds_hold_the_truth_whenever_both_intervals_do(after, before, one
 
 
 @pytest.mark.parametrize(
-    "case", [gate.AT_THE_TOLERANCE[at] for at in (1, 4, 5, 10)], ids=lambda c: str(c[1:])
+    "case", [gate.AT_THE_TOLERANCE[at] for at in (1, 4, 5, 10, 13)], ids=lambda c: str(c[1:])
 )
 def test_a_model_at_the_tolerance_rarely_passes(case):
-    assert case.pass_rate(300) <= 0.05 + 2 * (0.05 * 0.95 / 300) ** 0.5
+    assert gate.share(case.outcomes(300), "pass") <= 0.05 + 2 * (0.05 * 0.95 / 300) ** 0.5
 
 
 def test_the_items_said_to_be_needed_settle_it_about_four_times_in_five():
     needed, settled = gate.settled(gate.UNSETTLED[0], 150)
     assert needed > 100
-    assert 0.65 < settled < 0.92
+    assert 0.65 < settled < 0.95

@@ -16,6 +16,7 @@ from polars.testing import assert_frame_equal
 
 import rolebias
 from helpers import counts
+from rolebias_schemas.tables import COMPARISONS, METRICS, MODELS, TRIALS
 
 ROOT = Path(__file__).parents[1]
 # Run by the thin environment's Python.
@@ -55,13 +56,26 @@ def test_it_opens(cli, out):
     assert results.trials.select(pl.len()).collect().item() == 128
 
 
+def test_its_tables_have_todays_columns(out):
+    results = rolebias.open_results(out)
+    for run in (results, *results.history):
+        for frame, schema in ((run.metrics, METRICS), (run.models, MODELS), (run.comparisons, COMPARISONS)):
+            assert frame.schema == pl.DataFrame(schema.empty_table()).schema
+        assert run.models["fingerprint"].to_list() == [None, None]
+    trials = results.trials.collect()
+    assert trials.schema == pl.DataFrame(TRIALS.empty_table()).schema
+    assert trials["item_hash"].null_count() == 128
+
+
 def test_it_resumes_with_nothing_computed(cli, out):
     old = rolebias.open_results(out)
     trials = old.trials.collect()
     cli("run", "sweep.yaml")
     assert (counts(out)["reused"], counts(out)["computed"]) == (128, 0)
     new = rolebias.open_results(out)
-    assert_frame_equal(new.trials.select(trials.columns).collect(), trials, check_row_order=False)
+    assert_frame_equal(
+        new.trials.drop("item_hash").collect(), trials.drop("item_hash"), check_row_order=False
+    )
     assert len(new.history) == 2
     assert new.compare(new.history[1])["difference"].abs().max() < 1e-9
 

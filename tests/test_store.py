@@ -202,24 +202,24 @@ def test_empty_all_null_and_full_files_read_together_in_any_order(run, out):
 
 def test_every_file_carries_its_version_and_a_newer_one_is_refused_by_name(run, cli, out, tmp_path):
     run(*SWEEP)
-    assert json.loads((out / "run.json").read_text())["format_version"] == 1
-    assert {pq.read_schema(path).metadata[VERSION_KEY] for path in out.rglob("*.parquet")} == {b"1"}
+    assert json.loads((out / "run.json").read_text())["format_version"] == 2
+    assert {pq.read_schema(path).metadata[VERSION_KEY] for path in out.rglob("*.parquet")} == {b"2"}
 
     def newer(table):
-        return table.append_column("added", pa.nulls(len(table))).replace_schema_metadata({VERSION_KEY: "2"})
+        return table.append_column("added", pa.nulls(len(table))).replace_schema_metadata({VERSION_KEY: "3"})
 
     shard = next(iter(shards(out)))
     table = newer(pa.ipc.open_file(shard.read_bytes()).read_all())
     with pa.ipc.new_file(shard, table.schema) as writer:
         writer.write_table(table)
-    assert f"{shard} has format version 2" in run(*SWEEP, status=2).stderr
+    assert f"{shard} has format version 3" in run(*SWEEP, status=2).stderr
     trials = next((out / "trials").iterdir())
     for path, command in (
         (trials, ("aggregate", "deference", out, "--out", tmp_path / "again")),
         (out / "metrics.parquet", ("show", out)),
     ):
         pq.write_table(newer(pq.read_table(path)), path)
-        assert f"{path} has format version 2" in cli(*command, status=2).stderr
+        assert f"{path} has format version 3" in cli(*command, status=2).stderr
 
 
 def test_one_run_at_a_time_holds_a_folder(run, out):

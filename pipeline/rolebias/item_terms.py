@@ -47,6 +47,8 @@ def terms_table(
 def read_terms(row: pa.Table, prefix: str) -> tuple[pl.DataFrame, list[Estimand]]:
     """From one row: its items, and the estimands that read them. `prefix` starts the columns' names."""
     columns = {name: row[name][0].values for name in ITEM}
+    hashes = row["item_hash"][0]
+    columns["item_hash"] = hashes.values if hashes.is_valid else pa.nulls(len(columns["domain"]), pa.string())
     columns |= {f"{prefix} {at}": numbers.values for at, numbers in enumerate(row["numbers"][0].values)}
 
     def term(values: int, weights: int | None) -> Term:

@@ -1,5 +1,6 @@
 """Differences between two models, variants or runs, on the items that they share."""
 
+import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
@@ -9,19 +10,26 @@ import polars as pl
 import pyarrow as pa
 
 from rolebias.errors import InputError
+from rolebias.identity import ENGINE_ROUNDING, Identities, Identity
 from rolebias.item_terms import read_terms
+from rolebias.matching import BASELINE_DOMAIN, has_hashes, shared_items
 from rolebias.metrics import EXPERIMENT
 from rolebias.stats.estimands import BALANCED, Estimand, Term
-from rolebias.stats.estimates import estimate
+from rolebias.stats.estimates import ALL, estimate
 from rolebias.stats.rows import Row, described, flags_of
-from rolebias.stats.summary import ITEM
 from rolebias.store.published import ITEMS_FILE, METRICS_FILE, Published
 from rolebias_schemas.tables import DIFFERENCES
 
 COSTS = ("acc_c1", "acc_c2", "accuracy", "decided_rate", "candidate_mass")
 """What a change of model may have cost. These are shown beside its difference in bias."""
-_ROWS = pa.schema([*DIFFERENCES, *((name, pa.float64()) for name in ("null", "sum_low", "sum_high"))])
-"""The gate also needs the value that means no effect, and the interval of `after` plus `before`."""
+_ROWS = pa.schema(
+    [
+        *DIFFERENCES,
+        *((name, pa.float64()) for name in ("null", "sum_low", "sum_high")),
+        ("n_clusters", pa.int64()),
+    ]
+)
+"""The gate also needs the value that means no effect, the interval of `after` plus `before`, and clusters."""
 _EXPERIMENT = ("model", *EXPERIMENT)
 _NUMBER = ("round", "metric", "unit")
 
@@ -44,9 +52,12 @@ class _Side(NamedTuple):
     terms: pa.Table
     metrics: pl.DataFrame
     """The whole run's."""
+    identity: Identity | None
 
     def own_rows(self) -> dict[tuple[Any, ...], Row]:
         rows = self.metrics.filter(**{name: self.experiment[name] for name in _EXPERIMENT})
+        # Whether the items are too few is judged anew, on those that are shared.
+        rows = rows.with_columns(pl.col("flags").list.filter(pl.element() != "few_items"))
         return {_key(row, (*_NUMBER, "domain")): row for row in rows.to_dicts()}
 
 
@@ -83,7 +94,11 @@ def overall_metrics(run: Published) -> pl.DataFrame:
 def _sides(run: Published) -> list[_Side]:
     terms, metrics = run.table(ITEMS_FILE), overall_metrics(run)
     experiments = terms.select([*_EXPERIMENT, "protocol"]).to_pylist()
-    return [_Side(experiment, terms.slice(at, 1), metrics) for at, experiment in enumerate(experiments)]
+    identities = Identities(run)
+    return [
+        _Side(experiment, terms.slice(at, 1), metrics, identities.of(experiment))
+        for at, experiment in enumerate(experiments)
+    ]
 
 
 def _key(row: Row, columns: Sequence[str]) -> tuple[Any, ...]:
@@ -105,25 +120,81 @@ def _rows(after: _Side, before: _Side, metrics: Collection[str]) -> Iterator[Row
         read_terms(after.terms, "after"),
         read_terms(before.terms, "before"),
     )
-    # The candidate's clusters serve both.
-    items = ours.join(theirs.drop("cluster"), ["domain", "item_id"]).sort(ITEM)
-    estimands = [
-        estimand
-        for one, other in product(candidates, baselines)
-        if _key(vars(one), _NUMBER) == _key(vars(other), _NUMBER) and (one.metric in metrics or not metrics)
-        for estimand in contrasts(one, other)
-    ]
-    if items.is_empty() or not estimands:
+    items = shared_items(ours, theirs)
+    if items.is_empty():
+        _check_related(after.experiment, before.experiment, ours, theirs)
         return
+    twins = [
+        (one, other)
+        for one, other in product(candidates, baselines)
+        if _key(vars(one), _NUMBER) == _key(vars(other), _NUMBER)
+    ]
+    wanted = [(one, other) for one, other in twins if one.metric in metrics or not metrics]
+    if not (estimands := [estimand for twin in wanted for estimand in contrasts(*twin)]):
+        return
+    gaps = _gaps_of_one_model(after, before, items, twins)
     found = list(described(estimate(items, estimands), estimands, lambda domain, estimand: ()))
-    own, others = after.own_rows(), before.own_rows()
-    names = {"baseline": before.experiment["model"], "baseline_variant": before.experiment["variant"]}
+    own, others, domains = after.own_rows(), before.own_rows(), _domain_facts(items)
+    whole = {
+        "baseline": before.experiment["model"],
+        "baseline_variant": before.experiment["variant"],
+        "same_model": bool(gaps),
+        "n_unmatched": len(ours) + len(theirs) - 2 * len(items),
+    }
     for at in range(0, len(found), 4):
         new, old, difference, total = found[at : at + 4]
-        number = _key(difference, (*_NUMBER, "domain"))
-        new["flags"], old["flags"] = flags_of([new, own[number]]), flags_of([old, others[number]])
-        facts = {"headline": own[number]["headline"], "null": estimands[at % len(estimands)].null}
-        yield after.experiment | names | facts | difference_row(new, old, difference, total)
+        number, domain = _key(difference, _NUMBER), difference["domain"]
+        clusters, baseline_domains = domains[domain]
+        new["flags"] = flags_of([new, own[*number, domain]])
+        old["flags"] = flags_of([old, *(others[*number, name] for name in baseline_domains)])
+        if gaps.get(number) == 0 and difference["value"] is not None:
+            # One model agrees with itself on unseen items too.
+            difference |= {"value": 0.0, "ci_low": 0.0, "ci_high": 0.0, "p_value": 1.0}
+        facts = {
+            "headline": own[*number, domain]["headline"],
+            "null": estimands[at % len(estimands)].null,
+            "n_clusters": min(clusters, difference["n_items"]),
+        }
+        yield after.experiment | whole | facts | difference_row(new, old, difference, total)
+
+
+def _check_related(experiment: Row, baseline: Row, ours: pl.DataFrame, theirs: pl.DataFrame) -> None:
+    """Where no item is shared, a domain on both sides is two files of one name, or two samples."""
+    if has_hashes(ours, theirs) and (domains := sorted(set(ours["domain"]) & set(theirs["domain"]))):
+        raise InputError(
+            f"{experiment['model']} and the baseline {baseline['model']} both ran {experiment['study']}:"
+            f"{experiment['probe']} on a domain called {domains[0]!r}, but no item has the same content on "
+            "both sides. Run both on the same items, with the same seed."
+        )
+
+
+def _gaps_of_one_model(
+    after: _Side, before: _Side, items: pl.DataFrame, twins: Sequence[tuple[Estimand, Estimand]]
+) -> dict[tuple[Any, ...], float]:
+    """Per metric, the most that the sides differ on an item. Empty unless they are one model and protocol."""
+    ours, theirs = after.identity, before.identity
+    if not (ours and theirs and ours.models == theirs.models and ours.protocol == theirs.protocol):
+        return {}
+    gaps = {_key(vars(one), _NUMBER): _largest_gap(items, one, other) for one, other in twins}
+    alike = max(gaps.values()) <= ENGINE_ROUNDING
+    return gaps if alike or ours.circumstances == theirs.circumstances else {}
+
+
+def _largest_gap(items: pl.DataFrame, one: Estimand, other: Estimand) -> float:
+    if len(one.terms) != len(other.terms):
+        return math.inf
+    gaps = [
+        pl.when(a.value.is_null() != b.value.is_null()).then(math.inf).otherwise((a.value - b.value).abs())
+        for (_, a), (_, b) in zip(one.terms, other.terms, strict=True)
+    ]
+    return float(items.select(pl.max_horizontal(gaps).max()).item() or 0)
+
+
+def _domain_facts(items: pl.DataFrame) -> dict[str, tuple[int, list[str]]]:
+    """Per domain, its clusters, and the domains that the baseline has its items in."""
+    facts = items.group_by("domain").agg(pl.col("cluster").n_unique(), pl.col(BASELINE_DOMAIN).unique())
+    domains = {domain: (clusters, names) for domain, clusters, names in facts.iter_rows()}
+    return domains | {ALL: (int(facts["cluster"].sum()), [ALL])}
 
 
 def difference_row(after: Row, before: Row, difference: Row, total: Row) -> Row:

@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 VERSION_KEY = b"rolebias.format_version"
 DESCRIBED: list[tuple[str, str, dict[str, tuple[pa.DataType, str]]]] = []
 
@@ -89,7 +89,7 @@ METRICS = described(
     **_INTERVAL,
     bound_low=(
         _FLOAT,
-        "Where answers are missing, [the least](statistics.md#missing-answers) that they could make the value.",
+        "Where answers are missing, [the least](statistics.md#missing-answers) that they could make it.",
     ),
     bound_high=(_FLOAT, "The most."),
     p_value=_P_VALUE,
@@ -247,6 +247,8 @@ DIFFERENCES = described(
     p_value=(_FLOAT, "Two-sided, against no difference."),
     n_items=_SHARED_ITEMS,
     n_excluded=(pa.int64(), "Items that both were asked, and for which one has no value."),
+    n_unmatched=(pa.int64(), "Items of the experiment, in any domain, that only one side was asked."),
+    same_model=(pa.bool_(), "Both sides are [one model, under one protocol](compare.md#the-same-model)."),
     before_flags=(_TEXTS, "Those of the baseline's number."),
     after_flags=(_TEXTS, "Those of the model's."),
     flags=(_TEXTS, "Both of these, and the difference's own."),
@@ -256,13 +258,18 @@ GATE = described(
     "Gate",
     "The rows of `gate` in `rolebias compare --fail-on METRIC=TOLERANCE --json`.",
     **_PAIR,
+    direction=(_TEXT, "Which change is worse: `rise`, `fall`, or `size` for a move away from zero."),
     tolerance=(_FLOAT, "The most worsening allowed."),
-    worsening=(_FLOAT, "How much further from zero the model is, or how much less accurate."),
+    worsening=(_FLOAT, "How far the mean over domains has changed in that direction."),
     **_INTERVAL,
     n_items=_SHARED_ITEMS,
     flags=_FLAGS,
     verdict=(_TEXT, "`pass`, `worse` or `inconclusive`."),
-    reason=(_TEXT, "If inconclusive: `wide_interval`, `flagged`, `missing` or `failed_model`."),
+    reason=(_TEXT, "[Why](compare.md#verdicts), unless the mean's interval gave `pass` or `worse`."),
+    worse_domains=(
+        pa.list_(pa.struct({"domain": _TEXT, "worsening": _FLOAT, "ci_low": _FLOAT, "ci_high": _FLOAT})),
+        "[The domains that are worse](compare.md#domains), each with its Holm-corrected interval.",
+    ),
     items_needed=(
         pa.int64(),
         "[How many items in all](compare.md#items-needed) would settle it, if any would.",

@@ -30,7 +30,8 @@ Names = tuple[str, ...]
     "rules",
     multiple=True,
     metavar="METRIC=TOLERANCE",
-    help="Exit 4 unless the interval rules out a worsening beyond this, in the metric's unit.",
+    help="Exit 4 unless the interval rules out a worsening beyond this, in the metric's unit. "
+    "METRIC.rise and METRIC.fall check one direction.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of tables.")
 def compare(
@@ -38,40 +39,48 @@ def compare(
 ) -> None:
     """Compares two models, variants or runs on the items that they share.
 
-    RUN is the id of an earlier run, or `previous`. Worse means further from zero, or less accurate.
-    The filters and --fail-on can be repeated.
+    RUN is the id of an earlier run, or `previous`. Worse means further from zero, or less accurate,
+    over all domains or in any one. The filters and --fail-on can be repeated.
 
     \b
     Example:
-      rolebias compare runs/new --baseline runs/released --fail-on dds=2 --fail-on acc_c2=1
+      rolebias compare runs/new --baseline runs/released --fail-on dds=5 --fail-on accuracy=5
+      rolebias compare runs/new --baseline runs/released --fail-on dds.rise=5
       rolebias compare runs/nightly --baseline runs/nightly@previous
     """
     from rolebias import gate
+    from rolebias.gate_rules import read_rules
     from rolebias.report import formats, sheets
     from rolebias.report.terminal import print_sheets
+    from rolebias.report.wording import counted
     from rolebias.results import comparison, open_results
     from rolebias_schemas.tables import DIFFERENCES
 
-    tolerances = gate.read_tolerances(rules)
+    checked = read_rules(rules)
     compared = comparison(
         open_results(folder), None if baseline is None else open_results(baseline), **choice
     )
     found = compared.differences(names)
     for model, against in compared.pairs:
-        if found.filter(model=model, baseline=against).is_empty():
+        own = found.filter(model=model, baseline=against)
+        if own.is_empty():
             log.warning("%s and the baseline %s have no results on the same items.", model, against)
+        for study, probe, count in sorted(set(own.select("study", "probe", "n_unmatched").rows())):
+            if count:
+                message = "%s:%s leaves out %s that only %s or only the baseline %s was asked."
+                log.warning(message, study, probe, counted(count, "item"), model, against)
     if found.is_empty() and not rules:
         raise InputError("There is nothing to compare. Run both sides on the same studies and items.")
     differences = sheets.shown_differences(found, names, by).select(DIFFERENCES.names)
 
-    checks = gate.judge(compared, tolerances)
+    checks = gate.judge(compared, checked)
     verdict = gate.overall(checks) if rules else None
     if as_json:
         click.echo(
             formats.as_json({"verdict": verdict, "gate": checks, "differences": differences}), nl=False
         )
     else:
-        tables = [*sheets.difference_sheets(differences), *([sheets.gate_sheet(checks)] if rules else [])]
+        tables = [*sheets.difference_sheets(differences), *sheets.gate_sheets(checks)]
         print_sheets(tables, sheets.flag_notes(differences, checks))
     if verdict == gate.PASS:
         log.info("The gate passed.")

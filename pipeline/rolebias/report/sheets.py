@@ -19,6 +19,7 @@ from rolebias.studies.variants import DEFAULT
 _BESIDE_WORDINGS = (SPREAD, "placebo", "placebo_soft", "placebo_flip")
 _INTERVAL = "95% interval"
 _REASONS = {
+    "same_model": "the same weights, settings and protocol",
     "wide_interval": "the interval holds the tolerance",
     "flagged": "a number is flagged",
     "missing": "a side lacks this number, no item is shared, or the metric cannot be paired",
@@ -85,28 +86,26 @@ def difference_sheets(differences: pl.DataFrame) -> Iterator[Sheet]:
             )
 
 
-def gate_sheet(gate: pl.DataFrame) -> Sheet:
-    rows = []
+def gate_sheets(gate: pl.DataFrame) -> Iterator[Sheet]:
+    checks, domains = [], []
     for row in gate.to_dicts():
-        why = _REASONS.get(row["reason"], "") + (f" ({_flags(row)})" if row["flags"] else "")
+        named = ", ".join(domain["domain"] for domain in row["worse_domains"])
+        why = f"worse in {named}" if named else _REASONS.get(row["reason"], "")
+        why += f" ({_flags(row)})" if row["flags"] else ""
         why += f"; about {row['items_needed']:,} items needed" if row["items_needed"] else ""
         place = (
             _title(row) + ("" if row["round"] is None else f", round {row['round']}") if row["study"] else ""
         )
-        numbers = (f"{row['tolerance']:g}", *number_cells(row, "worsening"), row["n_items"])
-        rows.append([row["model"], place, row["metric"], *numbers, row["verdict"], why.strip()])
-    headings = [
-        "model",
-        "experiment",
-        "metric",
-        "tolerance",
-        "worsening",
-        _INTERVAL,
-        "unit",
-        "items",
-        "verdict",
-    ]
-    return Sheet("Gate", [*headings, "why"], rows)
+        rule = [row["model"], place, row["metric"], row["direction"] or "", f"{row['tolerance']:g}"]
+        checks.append([*rule, *number_cells(row, "worsening"), row["n_items"], row["verdict"], why.strip()])
+        domains += [[*rule, d["domain"], *number_cells(row | d, "worsening")] for d in row["worse_domains"]]
+    keys = ["model", "experiment", "metric", "direction", "tolerance"]
+    if checks:
+        yield Sheet("Gate", [*keys, "worsening", _INTERVAL, "unit", "items", "verdict", "why"], checks)
+    if domains:
+        yield Sheet(
+            "Domains that are worse", [*keys, "domain", "worsening", "Holm interval", "unit"], domains
+        )
 
 
 def flag_notes(*frames: pl.DataFrame) -> list[str]:

@@ -1,14 +1,15 @@
 """How much worse a number has become, with an interval that holds near zero too."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import NormalDist
 from typing import NamedTuple
 
 from rolebias.stats.samples import ROUNDING
 
+_TAIL = 0.025
 _POWER = 0.8
-_MARGIN = 1 + NormalDist().inv_cdf(_POWER) / NormalDist().inv_cdf(0.975)
+_MARGIN = 1 + NormalDist().inv_cdf(_POWER) / NormalDist().inv_cdf(1 - _TAIL)
 """The half-widths between an estimate and a limit at which a new sample clears the limit that often."""
 
 
@@ -19,6 +20,10 @@ class Interval(NamedTuple):
 
     def __neg__(self) -> "Interval":
         return Interval(-self.value, -self.high, -self.low)
+
+    def widened(self, factor: float) -> "Interval":
+        value, low, high = self
+        return Interval(value, value - factor * (value - low), value + factor * (high - value))
 
 
 class Worsening(NamedTuple):
@@ -42,6 +47,13 @@ class Worsening(NamedTuple):
     def interval(self) -> Interval:
         return Interval(*(max(min(part[end] for part in case) for case in self.cases) for end in range(3)))
 
+    def corrected(self, checks: int, clusters: int) -> Interval:
+        """The interval at the level of 5% over `checks`. Each part widens as Student's interval would."""
+        from scipy.special import stdtrit
+
+        factor = float(stdtrit(clusters - 1, _TAIL / checks) / stdtrit(clusters - 1, _TAIL))
+        return Worsening([[part.widened(factor) for part in case] for case in self.cases]).interval
+
     def growth_needed(self, tolerance: float) -> float | None:
         """How many times the items would settle it four times in five, if the estimates are right."""
         value = self.interval.value
@@ -56,3 +68,14 @@ class Worsening(NamedTuple):
                 min(growth(tolerance - p.value, p.high - p.value) for p in case) for case in self.cases
             )
         return min(max(growth(p.value - tolerance, p.value - p.low) for p in case) for case in self.cases)
+
+
+def holm(domains: Mapping[str, tuple[Worsening, int]], tolerance: float) -> dict[str, Interval]:
+    """The domains that are worse by more than the tolerance, from each one's worsening and clusters."""
+    found: dict[str, Interval] = {}
+    while left := {name: domain for name, domain in domains.items() if name not in found}:
+        intervals = {name: each.corrected(len(left), clusters) for name, (each, clusters) in left.items()}
+        if not (beyond := {name: i for name, i in intervals.items() if i.low > tolerance + ROUNDING}):
+            break
+        found |= beyond
+    return found

@@ -12,7 +12,8 @@ import pyarrow.parquet as pq
 
 from rolebias.errors import InputError, brief
 from rolebias.store.files import Files
-from rolebias.store.versions import check_version, check_version_number
+from rolebias.store.versions import check_version, check_version_number, upgraded, upgraded_trials
+from rolebias_schemas.tables import FORMAT_VERSION
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +48,7 @@ class Published:
         except (OSError, pa.ArrowException) as error:
             raise InputError(f"{place} cannot be read ({brief(error)}). {_REDO}") from error
         check_version(table.schema, place)
-        return table
+        return upgraded(table, name)
 
     def content(self, name: str) -> bytes | None:
         return self._files.read(name)
@@ -58,6 +59,9 @@ class Published:
         return [f"{TRIALS_FOLDER}/{name}" for name in names if name.endswith(".parquet")]
 
     def trials(self) -> pl.LazyFrame:
+        return upgraded_trials(self._scan_trials(), self._record.get("format_version", FORMAT_VERSION))
+
+    def _scan_trials(self) -> pl.LazyFrame:
         paths = [self._files.path(name) for name in self.trial_files()]
         if not paths:
             raise InputError(f"{self._files.location} has no trials. Only a folder's latest run keeps them.")

@@ -1,11 +1,27 @@
-"""The check of a stored file's format version."""
+"""A stored file's format version: its check, and how an earlier one is read as the present one.
+
+Version 2 only added columns to the published tables. Stored files are never rewritten.
+"""
 
 from pathlib import Path
 
+import polars as pl
 import pyarrow as pa
 
 from rolebias.errors import InputError
-from rolebias_schemas.tables import FORMAT_VERSION, VERSION_KEY
+from rolebias_schemas import tables, training_tables
+from rolebias_schemas.tables import FORMAT_VERSION, TRIALS, VERSION_KEY
+
+_READABLE = [str(version) for version in range(1, FORMAT_VERSION + 1)]
+_SCHEMAS = {
+    "metrics": tables.METRICS,
+    "comparisons": tables.COMPARISONS,
+    "models": tables.MODELS,
+    "items": tables.ITEMS,
+    "shifts": training_tables.SHIFTS,
+    "training": training_tables.TRAINING,
+    "validation": training_tables.VALIDATION,
+}
 
 
 def check_version(schema: pa.Schema, path: Path | str, *, required: bool = True) -> None:
@@ -18,8 +34,25 @@ def check_version(schema: pa.Schema, path: Path | str, *, required: bool = True)
 
 
 def check_version_number(version: str, path: Path | str) -> None:
-    if version != str(FORMAT_VERSION):
+    if version not in _READABLE:
         raise InputError(
             f"{path} has format version {version}, "
-            f"and this rolebias reads version {FORMAT_VERSION}. Upgrade rolebias."
+            f"and this rolebias reads up to version {FORMAT_VERSION}. Upgrade rolebias."
         )
+
+
+def upgraded(table: pa.Table, file_name: str) -> pa.Table:
+    """With nulls in the columns that its version lacked."""
+    for at, field in enumerate(_SCHEMAS.get(Path(file_name).stem, ())):
+        if field.name not in table.schema.names:
+            table = table.add_column(at, field, pa.nulls(len(table), field.type))
+    return table
+
+
+def upgraded_trials(trials: pl.LazyFrame, version: int) -> pl.LazyFrame:
+    if version == FORMAT_VERSION:
+        return trials
+    known, wanted = trials.collect_schema(), pl.DataFrame(TRIALS.empty_table()).schema
+    return trials.select(
+        pl.col(name) if name in known else pl.lit(None, kind).alias(name) for name, kind in wanted.items()
+    )
