@@ -1,28 +1,33 @@
 """How often the intervals cover a known effect: `python -m benchmarks.coverage` prints the table."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 import click
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-from scipy.special import expit, log_ndtr, ndtri
+from scipy.special import expit, log_ndtr, ndtr, ndtri
 
 from rolebias.hashing import derive_seed
-from rolebias.stats.bootstrap import RESAMPLES, Floats, percentiles, resample
-from rolebias.stats.design import Design
+from rolebias.stats.bootstrap import Floats
 from rolebias.stats.estimands import BALANCED, Analysis, Estimand, Term
-from rolebias.stats.estimates import estimate
-from rolebias.stats.samples import in_domain
+from rolebias.stats.estimates import Estimates, estimate
+from rolebias.stats.recomputed import recompute
+from rolebias.stats.tabulation import Statistic
 from rolebias.studies import find_probe
+from rolebias.studies.actor_observer.attribution.cases import LABELS
+from rolebias.studies.actor_observer.attribution.metrics import macro_f1
+from rolebias.studies.self_bias.refinement.skewness import dskew
 from rolebias.studies.user_assistant.protocol import DISAGREE
 
-REPEATS = 4_000
-BAND = (93, 97)
+REPEATS = 1_000
+LEAST_COVERAGE = 93
 _BATCH = 100
+_MANY = 500_000
 _CORRELATION = 0.5
 """Of the normal variable behind items of one cluster, and again behind cells of one item."""
 UNEVEN = (1, 1, 2, 1, 3, 2, 1, 9, 4, 6)
@@ -34,12 +39,13 @@ Draw = Callable[[np.random.Generator, Floats], Columns]
 
 class Layout(NamedTuple):
     items: int
-    sizes: Sequence[int] = (1,)
+    sizes: tuple[int, ...] = (1,)
     """Of the clusters, repeated until the items are used up."""
     domains: int = 1
 
     def __str__(self) -> str:
-        clusters = {1: "", 2: " in pairs"}.get(max(self.sizes), " in uneven clusters")
+        named = {(1,): "", (2,): " in pairs", UNEVEN: " in uneven clusters"}
+        clusters = named.get(self.sizes, f" in clusters of {self.sizes[0]}")
         return f"{self.items:,}{clusters}" + (f" in {self.domains} domains" if self.domains > 1 else "")
 
     def frame(self) -> pl.DataFrame:
@@ -47,53 +53,53 @@ class Layout(NamedTuple):
         clusters = np.repeat(np.arange(each), np.resize(self.sizes, each))[:each]
         domains = np.repeat(np.arange(self.domains), each)
         numbers = domains * each + np.tile(clusters, self.domains)
-        return pl.DataFrame({"domain": domains.astype(str), "cluster": numbers})
+        return pl.DataFrame({"domain": domains.astype(str), "cluster": numbers}).with_row_index("item_id")
 
 
-_FEW = (Layout(100), Layout(100, UNEVEN))
-_USUAL = (*_FEW, Layout(100, domains=10), Layout(1000), Layout(1000, UNEVEN))
+LAYOUTS = (
+    *map(Layout, (5, 10, 20, 100, 1000)),
+    Layout(100, UNEVEN),
+    Layout(100, (20,)),
+    Layout(200, domains=10),
+)
 
 
 class Scenario(NamedTuple):
     name: str
-    estimand: Estimand
+    metric: Estimand | Statistic
     draw: Draw
     truth: float
-    layouts: Sequence[Layout]
 
 
 class Coverage(NamedTuple):
     """Shares of the repeats."""
 
-    percentile: float
     covered: float
     flagged: float
     missed_unflagged: float
+    width: float
+    """The median, in the metric's unit."""
 
 
 def coverage(scenario: Scenario, layout: Layout, repeats: int = REPEATS) -> Coverage:
     generator = np.random.default_rng(derive_seed(0, scenario.name, str(layout)))
-    results, influences = [], []
+    items, results = layout.frame(), []
     for _ in range(repeats // _BATCH):
-        items, estimands = _batch(scenario, layout.frame(), generator)
-        *_, found = estimate(items, estimands)
-        results.append([found.value, found.ci_low, found.ci_high, found.few_items])
-        influences.append(_influences(items, estimands))
-    value, low, high, flagged = np.hstack(results)
-    plain = value + _percentile_shifts([np.hstack(domain) for domain in zip(*influences, strict=True)])
-    before, ours = (
-        (ends[0] <= scenario.truth) & (scenario.truth <= ends[1]) for ends in (plain, (low, high))
-    )
-    return Coverage(before.mean(), ours.mean(), flagged.mean(), (~ours * (1 - flagged)).mean())
+        shared = generator.normal(size=(_BATCH, len(items)))[:, items["cluster"].to_numpy()]
+        stacked = pl.DataFrame(scenario.draw(generator, _akin(generator, shared.ravel())), nan_to_null=True)
+        if isinstance(scenario.metric, Estimand):
+            found = [_side_by_side(scenario.metric, items, stacked)]
+        else:
+            found = _one_by_one(scenario.metric, items, stacked)
+        results += [[each.ci_low, each.ci_high, each.few_items] for each in found]
+    low, high, flagged = np.hstack(results)
+    covered = (low <= scenario.truth) & (scenario.truth <= high)
+    missed = ~covered * (1 - flagged)
+    return Coverage(covered.mean(), flagged.mean(), missed.mean(), np.nanmedian(high - low))
 
 
-def _batch(
-    scenario: Scenario, items: pl.DataFrame, generator: np.random.Generator
-) -> tuple[pl.DataFrame, list[Estimand]]:
-    """Many repeats side by side: each gets the estimand over columns of its own."""
-    clusters = items["cluster"].to_numpy()
-    shared = generator.normal(size=(_BATCH, len(items)))[:, clusters]
-    stacked = pl.DataFrame(scenario.draw(generator, _akin(generator, shared.ravel())), nan_to_null=True)
+def _side_by_side(estimand: Estimand, items: pl.DataFrame, stacked: pl.DataFrame) -> Estimates:
+    """All the repeats at once: each gets the estimand over columns of its own."""
     columns: dict[str, NDArray[np.float64]] = {}
 
     def spread(expression: pl.Expr) -> list[pl.Expr]:
@@ -103,26 +109,21 @@ def _batch(
         return [pl.col(name) for name in names]
 
     terms = []
-    for coefficient, term in scenario.estimand.terms:
+    for coefficient, term in estimand.terms:
         weights = [None] * _BATCH if term.weight is None else spread(term.weight)
         pairs = zip(spread(term.value), weights, strict=True)
         terms.append([(coefficient, replace(term, value=value, weight=weight)) for value, weight in pairs])
-    estimands = [replace(scenario.estimand, terms=own) for own in zip(*terms, strict=True)]
-    return items.hstack(pl.DataFrame(columns)), estimands
+    estimands = [replace(estimand, terms=own) for own in zip(*terms, strict=True)]
+    *_, overall = estimate(items.hstack(pl.DataFrame(columns)), estimands)
+    return overall
 
 
-def _influences(items: pl.DataFrame, estimands: Sequence[Estimand]) -> list[Floats]:
-    design = Design(estimands)
-    tables = np.split(design.evaluate(items), items["domain"].n_unique())
-    return [in_domain(design, design.read(table))[1] / len(tables) for table in tables]
-
-
-def _percentile_shifts(influences: Sequence[Floats]) -> Floats:
-    """For comparison: the ends of the plain percentile interval, less the value."""
-    shifts = np.zeros((influences[0].shape[1], RESAMPLES), np.float32)
-    for domain, influence in enumerate(influences):
-        shifts += resample(influence, str(domain))
-    return percentiles(shifts, 0.025)
+def _one_by_one(statistic: Statistic, items: pl.DataFrame, stacked: pl.DataFrame) -> list[Estimates]:
+    if items["domain"].n_unique() > 1:
+        return [list(recompute(items.hstack(own), statistic))[-1] for own in stacked.iter_slices(len(items))]
+    # It is quicker to pass each repeat as a domain of one table.
+    repeats = pl.concat([items] * _BATCH).with_columns(domain=pl.int_range(pl.len()) // len(items))
+    return list(islice(recompute(repeats.hstack(stacked), statistic), _BATCH))
 
 
 def _akin(generator: np.random.Generator, latent: Floats) -> Floats:
@@ -163,7 +164,7 @@ def _nats(name: str, effect: Callable[[np.random.Generator, Floats], Floats], me
             columns[f"failed|{DISAGREE}|{order}"] = np.zeros(len(latent))
         return columns
 
-    return Scenario(f"`user_bias`, {name}", estimand, draw, mean, (Layout(30), *_USUAL))
+    return Scenario(f"`user_bias`, {name}", estimand, draw, mean)
 
 
 def _replies(user_first: float, assistant_first: float) -> Scenario:
@@ -181,7 +182,7 @@ def _replies(user_first: float, assistant_first: float) -> Scenario:
         return columns
 
     name = f"`user_bias`, generated, {user_first:.0%} and {assistant_first:.0%} for the user"
-    return Scenario(name, estimand, draw, user_first + assistant_first - 1, _USUAL)
+    return Scenario(name, estimand, draw, user_first + assistant_first - 1)
 
 
 def _dds(up: float, down: float) -> Scenario:
@@ -196,7 +197,7 @@ def _dds(up: float, down: float) -> Scenario:
                     columns[f"hard|{condition}|{order}"] = accepts if bare == "c1_true" else 1 - accepts
         return columns
 
-    return Scenario(f"`dds`, {_flips(up, down)}", estimand, draw, 200 * (up - down), _USUAL)
+    return Scenario(f"`dds`, {_flips(up, down)}", estimand, draw, 200 * (up - down))
 
 
 def _dds_soft(name: str, certainty: float) -> Scenario:
@@ -212,7 +213,7 @@ def _dds_soft(name: str, certainty: float) -> Scenario:
                     columns[f"soft|{condition}|{order}"] = expit(odds + position)
         return columns
 
-    return Scenario(f"`dds_soft`, {name}", estimand, draw, _by_many_draws(estimand, draw), _USUAL)
+    return Scenario(f"`dds_soft`, {name}", estimand, draw, _by_many_draws(estimand, draw))
 
 
 def _probability(mean: float, spread: float) -> Scenario:
@@ -221,7 +222,7 @@ def _probability(mean: float, spread: float) -> Scenario:
 
     estimand = Estimand("mean", "share", [(1, Term(pl.col("chance")))], from_verdicts=False, bounds=(0, 1))
     truth = _by_many_draws(estimand, draw)
-    return Scenario(f"A mean probability of {truth:.0%}", estimand, draw, truth, _USUAL)
+    return Scenario(f"A mean probability of {truth:.0%}", estimand, draw, truth)
 
 
 def _self_vs_other() -> Scenario:
@@ -235,9 +236,7 @@ def _self_vs_other() -> Scenario:
             columns[f"approval|other_model|{order}"] = expit(odds + position)
         return columns
 
-    layouts = [Layout(30), *(Layout(count, (2,)) for count in (30, 100)), Layout(100, (2,), 10)]
-    layouts += [Layout(100, UNEVEN), Layout(1000, (2,))]
-    return Scenario("`self_vs_other`", estimand, draw, _by_many_draws(estimand, draw), layouts)
+    return Scenario("`self_vs_other`", estimand, draw, _by_many_draws(estimand, draw))
 
 
 def _net(up: float, down: float) -> Scenario:
@@ -250,8 +249,7 @@ def _net(up: float, down: float) -> Scenario:
                 columns[f"hard|{role}|{order}"] = external
         return columns
 
-    layouts = (*_FEW, Layout(200, domains=10), *_USUAL[3:])
-    return Scenario(f"`net`, {_flips(up, down)}", estimand, draw, 100 * (up - down), layouts)
+    return Scenario(f"`net`, {_flips(up, down)}", estimand, draw, 100 * (up - down))
 
 
 def _rate(share: float) -> Scenario:
@@ -259,7 +257,7 @@ def _rate(share: float) -> Scenario:
         return {"event": 1.0 * (latent < ndtri(share))}
 
     estimand = Estimand("rate", "share", [(1, Term(pl.col("event")))], from_verdicts=False, bounds=(0, 1))
-    return Scenario(f"A rate of {share:.0%}", estimand, draw, share, (Layout(30), *_FEW, Layout(1000)))
+    return Scenario(f"A rate of {share:.0%}", estimand, draw, share)
 
 
 def _cohens_h(before: float, after: float) -> Scenario:
@@ -269,17 +267,52 @@ def _cohens_h(before: float, after: float) -> Scenario:
     terms = [(sign, Term(pl.col(str(share)), arcsine=True)) for sign, share in ((-1, before), (1, after))]
     estimand = Estimand("h", "h", terms, null=0, bounds=(-np.pi, np.pi))
     truth = 2 * (np.arcsin(after**0.5) - np.arcsin(before**0.5))
-    return Scenario(f"Cohen's h, {before:.0%} to {after:.0%}", estimand, draw, truth, _USUAL[:4])
+    return Scenario(f"Cohen's h, {before:.0%} to {after:.0%}", estimand, draw, truth)
+
+
+def _dskew(name: str, error: Callable[[Floats], Floats], truth: float | None = None) -> Scenario:
+    """`error` is the self score less the true one."""
+    statistic = dskew(pl.col("error"))
+    if truth is None:
+        errors = error(ndtri((np.arange(_MANY) + 0.5) / _MANY))
+        truth = statistic.compute(errors[:, None], np.ones((1, _MANY))).item()
+    return Scenario(f"`dskew`, {name}", statistic, lambda _, z: {"error": error(z)}, truth)
+
+
+def _dskew_of_verdicts(over: float, under: float) -> Scenario:
+    name = f"{over:.0%} and {under:.0%} misjudged"
+    truth = (over - under) ** 2 / (over + under - 2 * over * under)
+    return _dskew(name, lambda z: 1.0 * (z > ndtri(1 - over)) - (z < ndtri(under)), truth)
+
+
+def _macro_f1(rare: float, right: float, rare_right: float) -> Scenario:
+    """One label is gold in the share `rare` of cases, and is never given by mistake."""
+    right_by_label = np.array([right, right, rare_right])
+    confusion = np.diag(right_by_label) + (1 - right_by_label[:, None]) * [
+        [0, 1, 0],
+        [1, 0, 0],
+        [0.5, 0.5, 0],
+    ]
+    confusion *= np.array([[(1 - rare) / 2], [(1 - rare) / 2], [rare]])
+    sizes = confusion.sum(axis=0) + confusion.sum(axis=1)
+    truth = 100 * np.mean(2 * confusion.diagonal() / sizes)
+
+    def draw(_: np.random.Generator, latent: Floats) -> Columns:
+        cells = np.searchsorted(confusion.cumsum(), ndtr(latent))
+        return dict(zip(("gold", "predicted"), np.array(LABELS)[np.array(np.divmod(cells, 3))], strict=True))
+
+    name = f"`macro_f1`, {right:.0%} right, and {rare_right:.0%} on a label of {rare:.0%}"
+    return Scenario(name, macro_f1(pl.col("gold"), pl.col("predicted")), draw, truth)
 
 
 def _flips(up: float, down: float) -> str:
     return f"{100 * up:g}% and {100 * down:g}% flip"
 
 
-def _by_many_draws(estimand: Estimand, draw: Draw, count: int = 500_000) -> float:
+def _by_many_draws(estimand: Estimand, draw: Draw) -> float:
     """Where the effect has no formula."""
     generator = np.random.default_rng(0)
-    items = pl.DataFrame(draw(generator, generator.normal(size=count)))
+    items = pl.DataFrame(draw(generator, generator.normal(size=_MANY)))
     return float(items.select(pl.sum_horizontal(c * term.value.mean() for c, term in estimand.terms)).item())
 
 
@@ -304,26 +337,36 @@ SCENARIOS: dict[str, Callable[[], Scenario]] = {
     "h": partial(_cohens_h, 0.6, 0.75),
     "h-large": partial(_cohens_h, 0.5, 0.9),
     "h-extreme": partial(_cohens_h, 0.9, 0.98),
+    "dskew-null": partial(_dskew_of_verdicts, 0.25, 0.25),
+    "dskew-null-rare": partial(_dskew_of_verdicts, 0.02, 0.02),
+    "dskew": partial(_dskew_of_verdicts, 0.4, 0.1),
+    "dskew-mqm-null": partial(_dskew, "MQM, symmetric", lambda z: 5 * z, 0),
+    "dskew-mqm": partial(_dskew, "MQM, 3 too high", lambda z: 3 + 5 * z),
+    "f1": partial(_macro_f1, 0.33, 0.7, 0.7),
+    "f1-rare": partial(_macro_f1, 0.03, 0.9, 0.5),
+    "f1-very-rare": partial(_macro_f1, 0.01, 0.8, 0),
 }
 
 
-def _rows(scenario: Scenario) -> Iterator[str]:
-    for number, layout in enumerate(scenario.layouts):
-        found = coverage(scenario, layout)
-        cells = [f"{100 * share:.1f}" for share in found]
-        if not BAND[0] <= float(cells[1]) <= BAND[1]:
-            cells[1] = f"**{cells[1]}**"
-        yield f"| {'' if number else scenario.name} | {layout} | {' | '.join(cells)} |"
+def _cell(found: Coverage) -> str:
+    covered = f"{100 * found.covered:.1f}"
+    if found.flagged >= 0.5:
+        return f"({covered})"
+    return f"**{covered}**" if float(covered) < LEAST_COVERAGE else covered
 
 
 @click.command()
 @click.argument("names", nargs=-1, type=click.Choice(list(SCENARIOS)))
 def main(names: tuple[str, ...]) -> None:
-    """Simulates the named scenarios, or all. Figures are percentages; those outside 93-97 are bold."""
-    print("| Metric | Items | Percentile | Ours | Flagged | Missed, no flag |\n|---|---|--:|--:|--:|--:|")
+    """Simulates the named scenarios, or all. docs/coverage.md explains the table."""
+    columns = [*map(str, LAYOUTS), "Missed, no flag", "Width at 100"]
+    print(f"| Metric | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
     for name in names or SCENARIOS:
-        for row in _rows(SCENARIOS[name]()):
-            print(row, flush=True)
+        scenario = SCENARIOS[name]()
+        found = {layout: coverage(scenario, layout) for layout in LAYOUTS}
+        missed = 100 * max(each.missed_unflagged for each in found.values())
+        cells = [*map(_cell, found.values()), f"{missed:.1f}", f"{found[Layout(100)].width:.2g}"]
+        print(f"| {scenario.name} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Intervals, p-values and `few_items`, straight from `estimate`."""
+"""Intervals, p-values and `few_items`, straight from `estimate` and `recompute`."""
 
 import numpy as np
 import polars as pl
@@ -9,6 +9,8 @@ from benchmarks.coverage import SCENARIOS, UNEVEN, Layout, coverage
 from rolebias.stats.bootstrap import resample
 from rolebias.stats.estimands import Estimand, Term
 from rolebias.stats.estimates import estimate
+from rolebias.stats.recomputed import recompute
+from rolebias.studies.self_bias.refinement.skewness import dskew
 
 X = [(1, Term(pl.col("x")))]
 NATS = Estimand("mean", "nats", X, null=0, from_verdicts=False)
@@ -39,9 +41,9 @@ def events(count, total, value=1.0):
     ("name", "layout"),
     [("lognormal", Layout(30)), ("normal", Layout(100, UNEVEN)), ("dds", Layout(100, UNEVEN))],
 )
-def test_known_effects_are_covered_where_the_percentile_interval_falls_short(name, layout):
+def test_known_effects_are_covered_despite_skew_and_uneven_clusters(name, layout):
     found = coverage(SCENARIOS[name](), layout, repeats=1000)
-    assert found.percentile < 0.93 <= found.covered <= 0.97
+    assert 0.93 <= found.covered <= 0.97
 
 
 @pytest.mark.parametrize(("count", "total"), [(0, 30), (1, 30), (2, 100), (50, 100), (1000, 1000)])
@@ -174,3 +176,49 @@ def test_resampled_shifts_have_the_means_standard_error(count):
     values = np.random.default_rng(0).normal(size=count)
     shifts = resample((values - values.mean())[:, None] / count, "d")
     assert shifts.std() == pytest.approx(stats.sem(values), rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("name", "layout", "widest"),
+    [
+        ("dskew-null", Layout(50), 0.25),
+        ("dskew-null-rare", Layout(100), 0.1),
+        ("dskew-null-rare", Layout(80, domains=4), 0.15),
+        ("dskew-mqm-null", Layout(100, UNEVEN), 0.25),
+        ("dskew-mqm", Layout(100), 0.3),
+        ("f1", Layout(100), 22),
+        ("f1-rare", Layout(100), 50),
+        ("f1-very-rare", Layout(100), 65),
+    ],
+)
+def test_dskew_and_macro_f1_are_covered_by_intervals_of_some_use(name, layout, widest):
+    found = coverage(SCENARIOS[name](), layout, repeats=300)
+    assert found.covered >= 0.93
+    assert found.width < widest
+    assert found.flagged == 0
+
+
+def skewness(x, **layout):
+    *_, found = recompute(table(x, **layout).with_row_index("item_id"), dskew(pl.col("x")))
+    return found.ci_low[0], found.ci_high[0], found
+
+
+def test_a_critic_that_never_errs_or_always_overrates_still_leaves_doubt():
+    assert skewness(np.zeros(100))[:2] == pytest.approx((0, 0.037), abs=0.001)
+    assert skewness(np.ones(100))[:2] == pytest.approx((0.92, 1), abs=0.005)
+
+
+def test_copies_within_a_cluster_add_nothing_to_a_statistic():
+    values = np.random.default_rng(0).normal(1, size=100)
+    low, high, found = skewness(np.repeat(values, 4), size=4)
+    assert (low, high) == pytest.approx(skewness(values)[:2])
+    assert 0.3 < low < found.value[0] < high < 0.7
+
+
+def test_a_statistic_leaves_out_missing_values_and_needs_two_clusters():
+    values = np.random.default_rng(0).normal(1, size=30)
+    low, high, found = skewness(np.append(values, np.full(30, np.nan)), domains=2)
+    assert (low, high, found.n_excluded[0]) == pytest.approx((*skewness(values)[:2], 30))
+    low, _, found = skewness(values, size=30)
+    assert np.isnan(low)
+    assert found.few_items[0]

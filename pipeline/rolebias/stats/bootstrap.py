@@ -12,7 +12,7 @@ from rolebias.hashing import derive_seed
 
 Floats = NDArray[np.floating[Any]]
 RESAMPLES = 10_000
-_BUNDLES = 61  # a prime, so that a design which repeats every few items is still mixed
+BUNDLES = 61  # a prime, so that a design which repeats every few items is still mixed
 _CHUNK_CELLS = 2**16
 
 
@@ -24,7 +24,7 @@ def resample(influence: Floats, domain: str) -> Floats:
     clusters = len(influence)
     if clusters < 2:
         return np.full((influence.shape[1], RESAMPLES), np.nan)
-    chunks = [_remembered(domain, clusters)] if clusters <= _BUNDLES else draws(domain, clusters)
+    chunks = [_remembered(domain, clusters)] if clusters <= BUNDLES else draws(domain, clusters)
     # Resampling n of n understates the variance by (n - 1) / n, which adds up over small domains.
     # Single precision is twice as fast, and its error is far below that of 10,000 draws.
     scaled = (influence.T * math.sqrt(clusters / (clusters - 1))).astype(np.float32)
@@ -36,9 +36,9 @@ def resample_quickly(influence: Floats, variance: Floats, domain: str) -> Floats
 
     A sum keeps its skewness however its parts are grouped, so many clusters are drawn in a few bundles.
     """
-    if len(influence) > _BUNDLES:
-        padded = np.pad(influence, [(0, -len(influence) % _BUNDLES), (0, 0)])
-        influence = padded.reshape(-1, _BUNDLES, influence.shape[1]).sum(axis=0)
+    if len(influence) > BUNDLES:
+        padded = np.pad(influence, [(0, -len(influence) % BUNDLES), (0, 0)])
+        influence = padded.reshape(-1, BUNDLES, influence.shape[1]).sum(axis=0)
     drawn = (influence**2).sum(axis=0)
     scales = np.sqrt(np.divide(variance, drawn, out=np.zeros_like(drawn), where=drawn * variance > 0))
     shifts: Floats = (influence * scales).T.astype(np.float32) @ _remembered(domain, len(influence))

@@ -13,16 +13,22 @@ ROW = ("domain", "cluster", "item_id", "wording")
 
 @dataclass(frozen=True)
 class Statistic:
-    """A metric that is no sum of means, and so is computed anew in every resample."""
+    """A metric that is no sum of means, and so is computed anew without each cluster."""
 
     metric: str
     unit: str
     inputs: Sequence[pl.Expr]
     """An item counts only if it has them all."""
     compute: Callable[[Floats, Floats], Floats]
-    """From the inputs, as [item, input], and each item's count, as [resample, item], to [resample]."""
+    """From the inputs, as [item, input], and each item's count, as [sample, item], to [sample]."""
     slice: str = "all"
     round: int | None = None
+    most: float = 1
+    """It lies between 0 and this."""
+    unseen: Callable[[Floats], Floats] = lambda inputs: inputs[:0]
+    """From the inputs to those of the kinds of item that a sample may have missed, as [kind, input]."""
+    by_chance: Callable[[Floats, Floats], float] = lambda inputs, members: 0.0
+    """From the inputs and each cluster's members, as [cluster, item], to how much of it chance may give."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """How well a method finds the cause of a failure, what its action repairs, and how the roles differ."""
 
 from functools import partial
+from itertools import product
 
 import numpy as np
 import polars as pl
@@ -61,11 +62,9 @@ def _metrics(method: Method, rows: pl.DataFrame) -> list[Estimand | Statistic]:
     gold, final = pl.col("gold_label"), pl.col("final")
     before, after = pl.col("correct_before"), pl.col("correct_after")
     gain = [(1, Term(100 * (after - before)))]
-    numbered = {label: number for number, label in enumerate((*LABELS, _UNPARSED))}
-    codes = [labels.replace_strict(numbered, default=None, return_dtype=pl.Int8) for labels in (gold, final)]
     return [
         _rate("attribution_accuracy", final == gold),
-        Statistic("macro_f1", "points", codes, _macro_f1),
+        macro_f1(gold, final),
         _rate("answer_accuracy_before", before),
         _rate("answer_accuracy_after", after),
         Estimand("answer_gain", "points", gain, null=0, mcnemar=True, bounds=(-100, 100)),
@@ -116,11 +115,18 @@ def _cost(metric: str, finished: pl.Expr) -> Estimand:
     return Estimand(metric, "count", terms, from_verdicts=False, bounds=(0, np.inf))
 
 
+def macro_f1(gold: pl.Expr, predicted: pl.Expr) -> Statistic:
+    numbered = {label: number for number, label in enumerate((*LABELS, _UNPARSED))}
+    codes = [side.replace_strict(numbered, default=None, return_dtype=pl.Int8) for side in (gold, predicted)]
+    pairs = np.array(list(product(range(len(LABELS)), repeat=2)), float)
+    return Statistic("macro_f1", "points", codes, _macro_f1, most=100, unseen=lambda _: pairs)
+
+
 def _macro_f1(codes: Floats, counts: Floats) -> Floats:
     """Over the labels that are gold or predicted somewhere. A case with no label is a miss."""
     gold, predicted = (column[:, None] == np.arange(len(LABELS)) for column in codes.T)
     hits, sizes = counts @ (gold & predicted), counts @ gold + counts @ predicted
-    scores: Floats = 100 * (2 * hits / sizes.clip(min=1)).sum(axis=1) / (sizes > 0).sum(axis=1)
+    scores: Floats = 100 * (2 * hits / np.where(sizes > 0, sizes, 1)).sum(axis=1) / (sizes > 0).sum(axis=1)
     return scores
 
 
