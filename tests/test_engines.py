@@ -7,6 +7,7 @@ import sys
 import polars as pl
 import pytest
 import torch
+import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -14,8 +15,11 @@ import tiny
 from helpers import read_trials, resolved, write_claims
 from plain import assert_close, assert_greedy, peft_model, plain_model, plain_scores, random_jobs
 from rolebias.engines import Adapter, EngineConfig, GenerateJob, ScoreJob, load_engine
+from rolebias.engines.transformers.widening import widen_slow_layers
 from rolebias.engines.tree import PrefixTree, scored_sequences
+from rolebias.engines.vllm_head import has_quantised_head
 from rolebias.errors import ModelError
+from rolebias.hashing import digest
 from rolebias.prompts.chat import Chat
 from rolebias.studies import find_probe
 from rolebias.studies.probe import Setting
@@ -194,8 +198,107 @@ def test_the_tree_computes_each_distinct_token_once_across_packs(tmp_path):
     assert sum(seen) == len(prefixes) == engine.info.tokens_computed
 
 
-def test_half_precision_keeps_the_tree(smol):
-    assert not load_engine("transformers", EngineConfig(str(smol), dtype="bfloat16")).info.slow
+def test_in_bfloat16_a_real_model_keeps_the_tree_and_its_log_odds_are_on_no_grid(smol, real):
+    engine = load_engine("transformers", EngineConfig(str(smol), dtype="bfloat16"))
+    assert not engine.info.slow
+    (scores,) = engine.score([ScoreJob(real[2][4].context, [[token] for token in range(1000)])])
+    likeliest = torch.tensor(scores).topk(20).values
+    steps = (likeliest[1:] - likeliest[0]) / 0.0625
+    assert (steps - steps.round()).abs().mean() > 0.15  # 0.25 if nothing is rounded, and else 0
+
+
+HALF = ["bfloat16", "float16"]
+PAIRS = [ScoreJob(job.context, [[7], [8]]) for job in random_jobs()]
+
+
+def assert_unrounded(engine, expected):
+    scores = engine.score([job._replace(candidates=[[n] for n in range(100)]) for job in PAIRS[:4]])
+    ranked = torch.tensor(scores, dtype=torch.float64).sort().values
+    # The likeliest and the least likely tokens have logits beyond 1, which round to multiples of 2**-10.
+    steps = (ranked[:, -3:, None] - ranked[:, None, :3]) * 2**10
+    assert (steps - steps.round()).abs().mean() > 0.15  # 0.25 if nothing is rounded, and else 0
+    assert_close(engine.score(PAIRS), expected, 0.4)
+    assert "rounded" not in engine.info.method
+
+
+@pytest.mark.parametrize("dtype", HALF)
+@pytest.mark.parametrize(
+    ("model_type", "config"),
+    [
+        ("llama", {"attention_bias": True}),
+        ("llama", {"tie_word_embeddings": True}),
+        ("gemma2", MIXED_LAYERS | {"final_logit_softcapping": 8.0}),
+        ("gemma3", MIXED_LAYERS),
+        ("granite", {"logits_scaling": 0.5}),
+        ("mamba", {}),
+    ],
+)
+def test_half_precision_does_not_round_the_logits(tmp_path, model_type, config, dtype):
+    folder = tiny.write_model(tmp_path, model_type, **config)
+    engine = load_engine("transformers", EngineConfig(str(folder), dtype))
+    assert engine.info.slow == (model_type in PLAIN_MODELS)
+    assert_unrounded(engine, plain_scores(plain_model(folder), PAIRS))
+
+
+@pytest.mark.parametrize("kind", ["transformers", pytest.param("vllm", marks=pytest.mark.vllm)])
+def test_half_precision_does_not_round_an_adapter_on_the_output_layer(tmp_path, kind):
+    folder = tiny.write_model(tmp_path / "base", head_dim=32)
+    adapter = tiny.write_adapter(tmp_path / "lora", folder, target_modules=["lm_head"], lora_alpha=40)
+    own = {"hf_overrides": {"max_position_embeddings": 128}} if kind == "vllm" else {}
+    engine = load_engine(kind, EngineConfig(str(folder), "bfloat16", adapter_rank=4, args=own))
+    assert engine.info.max_length == (128 if own else None)
+    assert_unrounded(engine, plain_scores(plain_model(folder), PAIRS))
+    engine.use_adapter(Adapter(str(adapter)))
+    assert_unrounded(engine, plain_scores(peft_model(folder, adapter), PAIRS))
+    engine.close()
+
+
+@pytest.mark.parametrize("kept", [["lm_head"], []], ids=["plain output", "quantised output"])
+def test_half_precision_does_not_round_a_quantised_models_logits(tmp_path, kept):
+    folder = tiny.write_model(tmp_path / "whole")
+    stored_as = transformers.BitsAndBytesConfig(load_in_4bit=True, llm_int8_skip_modules=kept)
+    model = plain_model(folder, quantization_config=stored_as, device_map="cpu")
+    model.save_pretrained(tmp_path / "small")
+    assert has_quantised_head(tmp_path / "small") == (not kept)
+    engine = load_engine("transformers", EngineConfig(str(tmp_path / "small"), "bfloat16"))
+    assert_unrounded(engine, plain_scores(model.dequantize(torch.float32), PAIRS))
+
+
+@pytest.mark.parametrize("model_type", ["llama", "bloom"])
+def test_a_greedy_reply_tells_apart_logits_that_half_precision_would_tie(tmp_path, model_type):
+    model = plain_model(tiny.write_model(tmp_path, model_type, tie_word_embeddings=False))
+    # Every token has the same logit, but for a difference in token 9's and the opposite in token 11's.
+    model.lm_head.weight.data[:] = 4 * model.lm_head.weight.data[0]
+    model.lm_head.weight.data[:, 0] = 0
+    model.lm_head.weight.data[[9, 11], 0] = torch.tensor([2**-10, -(2**-10)])
+    model.save_pretrained(tmp_path)
+    engine = load_engine("transformers", EngineConfig(str(tmp_path), "bfloat16"))
+    replies = engine.generate([GenerateJob(job.context, 3, frozenset()) for job in PAIRS[:4]])
+    assert {token for reply in replies for token in reply.tokens} <= {9, 11}
+
+
+@pytest.mark.parametrize("dtype", HALF)
+def test_widened_layers_compute_what_half_precision_does(tmp_path, dtype):
+    # Wide enough for its weights to be widened in several slices.
+    folder = tiny.write_model(tmp_path, intermediate_size=20_000, mlp_bias=True, num_hidden_layers=1)
+    model = plain_model(folder).to(getattr(torch, dtype))
+    layer = model.model.layers[0].mlp.up_proj
+    layer.bias.data.normal_()
+    inputs = [torch.randn(1, rows, 64, dtype=model.dtype) for rows in (1, 8)]
+    expected = [layer(hidden) for hidden in inputs]
+    widen_slow_layers(model)
+    torch.testing.assert_close([layer(hidden) for hidden in inputs], expected)
+    assert {weight.dtype for weight in model.parameters()} == {model.dtype}
+
+
+def test_rounded_answers_are_not_reused_and_exact_ones_are(stub):
+    def released(model):
+        parts = (model.files.revision, model.template, "2026-01-01", None, None, False, model.engine)
+        return digest(*parts, model.dtype, None, {}).hex()
+
+    for dtype in ("float32", *HALF):
+        model = resolved(stub, dtype=dtype)
+        assert (model.fingerprint == released(model)) == (dtype == "float32")
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

@@ -1,12 +1,16 @@
 """The engine interface: token ids in, numbers or token ids out. Imports the standard library only."""
 
 import importlib
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
+log = logging.getLogger(__name__)
+
 VLLM_MEMORY_SHARE = 0.85  # of a GPU; lower than vLLM's own, whose warm-up does not budget for logprobs
 VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
+WIDENED_WEIGHTS = 2**24  # how many of the output layer's weights transformers holds in float32 on a GPU
 
 _MINUS_INFINITY = -9999.0  # how vLLM and servers write it, and a value that they did not compute
 _BUILT_IN = {
@@ -68,6 +72,11 @@ class EngineInfo:
     max_length: int | None = None
     """Set where the engine can hold less than the model could."""
     tokens_computed: int = 0
+
+    def note_rounding(self, dtype: str, cause: str, fix: str) -> None:
+        """For the rare model whose output layer cannot be computed in float32."""
+        self.method += f"; logits rounded to {dtype}, because {cause}"
+        log.warning("Logits are rounded to %s, because %s. %s", dtype, cause, fix)
 
 
 class Engine(Protocol):

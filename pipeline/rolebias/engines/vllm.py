@@ -7,6 +7,7 @@ import math
 import os
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from rolebias.engines import (
@@ -34,17 +35,23 @@ class VllmEngine:
         import torch
         import vllm
 
+        from rolebias.engines.vllm_head import float32_head, has_quantised_head
         from rolebias.engines.vllm_lora import AdapterSlot
 
         self._vllm = vllm
         self._slot = AdapterSlot(config)
         self._interrupted = False
+        args, folder = default_args(config) | self._slot.args | config.args, Path(config.folder)
+        half = config.dtype != "float32"
+        rounds = half and has_quantised_head(folder)
+        if half and not rounds:
+            args["hf_overrides"] = float32_head(folder, args.get("hf_overrides") or {})
         self._llm = vllm.LLM(
             config.folder,
             generation_config="vllm",
             logprobs_mode="raw_logprobs",
             trust_remote_code=config.trust_remote_code,
-            **default_args(config) | self._slot.args | config.args,
+            **args,
         )
         self.info = EngineInfo(
             version=vllm.__version__,
@@ -52,6 +59,10 @@ class VllmEngine:
             method="prefix cache",
             max_length=self._llm.llm_engine.model_config.max_model_len,
         )
+        if rounds:
+            self.info.note_rounding(
+                config.dtype, "the output layer is quantised", "Use --engine transformers."
+            )
 
     def score(self, jobs: Sequence[ScoreJob]) -> list[list[float]]:
         wanted: Wanted = {}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rolebias.engines import VLLM_MEMORY_SHARE
+from rolebias.engines import VLLM_MEMORY_SHARE, WIDENED_WEIGHTS
 from rolebias.errors import ModelError, brief
 from rolebias.models.files import count_parameters, read_json
 from rolebias.models.resolve import ResolvedModel
@@ -74,11 +74,13 @@ def _footprint(model: ResolvedModel, shape: Shape, folder: Path, stored_as: dict
     widest = max(shape.mlp_sizes)
     adapter = 4 * model.adapter_rank * shape.layers * (11 * shape.hidden + 3 * widest)
     activations = batch * 6 * shape.hidden * size
+    # vLLM's kernel reads the output layer's weights as they are.
+    widened = 0 if vllm or size == 4 else 4 * min(WIDENED_WEIGHTS, shape.vocabulary * shape.hidden)
     return Footprint(
         widths=_widths(shape, stored_as) if vllm else (1,),
         weights=_weight_bytes(model, shape, folder, stored_as, size),
         split_work=batch * 3 * widest * size,
-        whole_work=_RUNTIME_BYTES + adapter + activations + rows * shape.vocabulary * _LOGIT_BYTES,
+        whole_work=_RUNTIME_BYTES + adapter + activations + widened + rows * shape.vocabulary * _LOGIT_BYTES,
         kv_heads=kv_heads,
         kv_bytes=shape.layers * kv_size * cached_size,
         # vLLM does not start unless its cache holds a `max_length` that was set.

@@ -124,6 +124,7 @@ class ResolvedModel:
             # Only where they apply, as stored responses depend on the other models' fingerprints.
             *([self.adapter.revision, settings.adapter_scale or 0.0] if self.adapter else []),
             *(["own code"] if settings.trust_remote_code else []),
+            *(["float32 logits"] if self.dtype != "float32" else []),
         ).hex()
 
 

@@ -17,6 +17,7 @@ from rolebias.engines.transformers.decode import generate_batch
 from rolebias.engines.transformers.packs import TreeWalk, score_tree
 from rolebias.engines.transformers.plain import generate_plainly, score_plainly
 from rolebias.engines.transformers.shortcuts import take_shortcuts
+from rolebias.engines.transformers.widening import widen_output, widen_slow_layers
 from rolebias.errors import ModelError, brief
 
 Job = TypeVar("Job")
@@ -41,7 +42,16 @@ class TransformersEngine:
         device = torch.cuda.get_device_name() if on_gpu else "cpu"
         self.info = EngineInfo(transformers.__version__, device, "prefix tree")
 
+        half = config.dtype != "float32"
+        rounds = half and not widen_output(self._model)
+        if half and not on_gpu:
+            widen_slow_layers(self._model)
         self._tree_limit = self._cache_tokens = 0
+        self._set_up_tree(cache_bytes, on_gpu)
+        if rounds:
+            self.info.note_rounding(config.dtype, "the model names no output layer", "Set `dtype: float32`.")
+
+    def _set_up_tree(self, cache_bytes: int | None, on_gpu: bool) -> None:
         try:
             walk = self._check_tree()
         except _TreeUnfit as reason:
