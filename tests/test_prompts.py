@@ -94,15 +94,6 @@ def test_a_system_message_is_refused_or_folded_but_never_lost(chat, template, ca
     assert "user\nBe the actor.\n\nHi<|im_end|>" in chat(template).render(WITH_SYSTEM)
 
 
-def test_a_rejected_condition_is_named_before_any_weights_load(run, tmp_path):
-    strict = tiny.write_stub(tmp_path / "strict", tiny.ALTERNATING, "metaspace")
-    result = run("-s", "user_assistant", "--limit", 2, model=strict, status=2)
-    for part in (str(strict), "condition disagree, order turn=assistant,value=x", "Roles must alternate"):
-        assert part in result.stderr
-    assert not events(strict, "load")
-    run("-s", "user_assistant", "--limit", 2, "--set", "variants=alternating", model=strict)
-
-
 @pytest.mark.parametrize("prefill", ["It is ", " \n", "It is"])
 def test_the_prompt_ends_with_the_exact_prefill_though_the_template_trims(chat, prefill):
     chat = chat(tiny.TRIMMING)

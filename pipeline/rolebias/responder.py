@@ -167,6 +167,7 @@ class Responder:
                 self._shared.parameters,
                 chat.preamble(),
                 chat.folds,
+                chat.composes,
             )
         return engine
 

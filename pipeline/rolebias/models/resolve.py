@@ -13,6 +13,7 @@ from rolebias.models.adapters import base_of, check_adapter, is_adapter
 from rolebias.models.code import check_code
 from rolebias.models.files import ModelFiles, locate, read_json
 from rolebias.prompts.thinking import Thinking, thinking_format
+from rolebias.prompts.turns import is_overruled
 from rolebias_schemas.sweep import Model, ModelClass
 
 # These move only speed, memory and rounding. Any other engine argument makes a new model.
@@ -110,6 +111,7 @@ class ResolvedModel:
             return digest(
                 self.engine, settings.name, settings.revision, thinking, self.endpoint.identity
             ).hex()
+        overruled = is_overruled(self.template, settings.thinking, settings.template_date)
         return digest(
             self.files.revision,
             self.template,
@@ -125,6 +127,7 @@ class ResolvedModel:
             *([self.adapter.revision, settings.adapter_scale or 0.0] if self.adapter else []),
             *(["own code"] if settings.trust_remote_code else []),
             *(["float32 logits"] if self.dtype != "float32" else []),
+            *(["composed turns"] if overruled else []),
         ).hex()
 
 

@@ -4,37 +4,23 @@ from collections.abc import Sequence
 
 from rolebias.engines import Completion, GenerateJob, ScoreJob
 from rolebias.engines.tree import shared_length
-from rolebias.errors import ModelError, brief
 from rolebias.exchange import Generate, Message, Request, Score
 from rolebias.models.resolve import ResolvedModel
+from rolebias.prompts.template import Template
 from rolebias.prompts.tokens import PromptError, Tokenizer
+from rolebias.prompts.turns import Turns
 
 _MARK = "3f9a1c"
-_SHORT_TEXT = 20
 
 
 class Chat:
     def __init__(self, model: ResolvedModel) -> None:
-        # The sandboxed environment in which transformers itself runs chat templates.
-        from transformers.utils.chat_template_utils import _compile_jinja_template
-
         self.tokenizer = Tokenizer(model.files.metadata(), model.template, model.settings.trust_remote_code)
         self._settings, self._thinking = model.settings, model.thinking_format
         self._would_think = model.model_class == "reasoning"
-        try:
-            self._template = _compile_jinja_template(model.template)
-        except Exception as error:
-            raise ModelError(f"The chat template is not valid Jinja: {brief(error)}") from error
-        self._variables = {
-            **self._template.globals,
-            **self.tokenizer.special_tokens,
-            "tools": None,
-            "documents": None,
-            "add_generation_prompt": True,
-            "enable_thinking": model.settings.thinking,
-            "thinking": model.settings.thinking,
-            "strftime_now": model.settings.template_date.strftime,
-        }
+        thinking, today = model.settings.thinking, model.settings.template_date
+        self._turns = Turns(Template(model.template, thinking, today, self.tokenizer.special_tokens))
+        self.composes = self._turns.composes
         self.folds = bool(model.settings.fold_system)
         if model.settings.fold_system is None:
             self.folds = not self._accepts([Message("system", _MARK), Message("user", "a")])
@@ -45,26 +31,7 @@ class Chat:
         """The conversation up to the header of the assistant's turn, with all its text in it."""
         if self.folds:
             messages = _fold_system(messages)
-        turns = [{"role": role, "content": self.tokenizer.escape(content)} for role, content in messages]
-        contents = [turn["content"].strip() for turn in turns]
-        try:
-            # `render` would merge the globals anew for every prompt, which takes longer than the rest.
-            context = self._template.new_context(self._variables | {"messages": turns}, shared=True)
-            prompt = "".join(self._template.root_render_func(context))
-        except Exception as error:
-            cause = str(error)
-            # The cause is logged, and an item's text may be confidential.
-            for content in sorted(filter(None, contents), key=len, reverse=True):
-                cause = cause.replace(content, "...") if len(content) > _SHORT_TEXT else cause
-            raise PromptError(f"the chat template rejects it ({brief(error, cause)})") from error
-        position = 0
-        for number, content in enumerate(contents):
-            if (position := prompt.find(content, position)) < 0:
-                raise PromptError(
-                    f"the chat template drops or alters message {number + 1} ({messages[number][0]})"
-                )
-            position += len(content)
-        return prompt
+        return self._turns.render([Message(role, self.tokenizer.escape(text)) for role, text in messages])
 
     def preamble(self) -> str | None:
         """What the template puts before a first user message, such as a system prompt of its own."""

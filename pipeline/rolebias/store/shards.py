@@ -19,6 +19,7 @@ class Facts(NamedTuple):
     parameters: int | None
     template_preamble: str | None
     fold_system: bool = False
+    composed_turns: bool = False
 
 
 def to_batch(rows: Sequence[Sequence[Any]], schema: pa.Schema) -> pa.RecordBatch:

@@ -19,6 +19,7 @@ from rolebias.exchange import Request, Response, request_key
 from rolebias.logs import event
 from rolebias.models.resolve import ResolvedModel, label_of, resolve
 from rolebias.prompts.chat import Chat, tokens_needed
+from rolebias.prompts.roles import USE_ALTERNATING, alternates
 from rolebias.prompts.tokens import PromptError
 from rolebias.redaction import redact
 from rolebias.store.folder import OutputFolder
@@ -248,8 +249,7 @@ def _first_problem(chat: Chat, requests: Sequence[Request]) -> tuple[Request, st
             chat.job(request)
         except PromptError as error:
             fold = request.messages[0].role == "system" and not chat.folds
-            return (
-                request,
-                f"{error}. Set `{'fold_system' if fold else 'chat_template'}`, or leave this study out.",
-            )
+            setting = "fold_system" if fold else "chat_template"
+            other = "" if alternates(request.messages) else f" {USE_ALTERNATING}."
+            return request, f"{error}. Set `{setting}`, or leave this study out.{other}"
     return None

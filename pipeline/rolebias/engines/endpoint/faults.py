@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from email.utils import mktime_tz, parsedate_tz
 
 from rolebias.exchange import Response
+from rolebias.prompts.roles import USE_ALTERNATING
 from rolebias.redaction import HIDDEN
 
 FILTERED = "the server's content filter blocked it"
@@ -18,6 +19,7 @@ _PROMPT_PIECE = 24
 _FILTER = re.compile(r"content.(filter|policy|management)|(input|prompt) was flagged", re.I)
 _TOO_LONG = re.compile(r"context.(length|size|window)|maximum model length|prompt is too long", re.I)
 _NO_MODEL = re.compile(r"model_not_found|(invalid|unknown) model|not a valid model", re.I)
+_ROLE_ORDER = re.compile(r"must alternate", re.I)
 _BAD_KEY = re.compile(r"(invalid|incorrect).api.key|api.key.(not valid|invalid)", re.I)
 
 
@@ -41,8 +43,8 @@ class Fatal(Exception):
     """No request to this model can work."""
 
 
-def http_fault(status: int, headers: Mapping[str, str], body: object, said: str) -> Exception:
-    """`said` is the server's message, fit to be shown."""
+def http_fault(status: int, headers: Mapping[str, str], body: object, said: str, uneven: bool) -> Exception:
+    """`said` is the server's message, fit to be shown. `uneven`: the call's turns do not alternate."""
     clues = f"{body.get('code')} {body.get('type')} {said}" if isinstance(body, dict) else said
     answer = f"HTTP {status}: {said}" if said else f"HTTP {status}"
     if status in (400, 403, 422) and _FILTER.search(clues):
@@ -58,11 +60,15 @@ def http_fault(status: int, headers: Mapping[str, str], body: object, said: str)
         return Fatal(f"denies access ({answer}). Check what the key may use")
     if status < 400 or status in (404, 405) or (status == 400 and _NO_MODEL.search(clues)):
         return Fatal(f"does not serve this model here ({answer}). Check the model's name and `base_url`")
+    if uneven and _ROLE_ORDER.search(said):  # some servers call their template's refusal a fault of their own
+        return Final("error", f"the server rejects it ({answer}). {USE_ALTERNATING}")
     if status in (408, 409, 429) or status >= 500:
         if (wait := retry_after(headers)) > _LONGEST_WAIT:
             return Fatal(f"asks for a wait of {wait:,.0f} s ({answer}). Run again later")
         return Passing(f"the server answered {answer}", wait)
-    fix = ". Set `max_tokens_field`" if "max_completion_tokens" in said else ""
+    fix = f". {USE_ALTERNATING}" if uneven else ""
+    if "max_completion_tokens" in said:
+        fix = ". Set `max_tokens_field`"
     return Final("error", f"the server rejects it ({answer}){fix}")
 
 

@@ -15,6 +15,7 @@ from rolebias.engines.endpoint.limits import Budget, Pace
 from rolebias.engines.endpoint.reading import check
 from rolebias.engines.endpoint.replies import Reply
 from rolebias.engines.endpoint.settings import EndpointArgs
+from rolebias.prompts.roles import alternates
 
 FIRST_DELAY = 1.0
 _LONGEST_DELAY = 60
@@ -79,7 +80,8 @@ class Server:
         except openai.APIStatusError as error:
             cost, self._reached = 0, True
             said = quotable(error.body, self._key, " ".join(content for _, content in call.messages))
-            raise http_fault(error.status_code, error.response.headers, error.body, said) from None
+            uneven = not alternates(call.messages)
+            raise http_fault(error.status_code, error.response.headers, error.body, said, uneven) from None
         except (openai.APIConnectionError, TimeoutError) as error:
             kind = type(error.__cause__).__name__
             if kind in ("ConnectError", "ConnectTimeout"):
