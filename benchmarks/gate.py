@@ -126,6 +126,8 @@ def accuracy(accepted: Accepted) -> Floats:
 
 
 _METRICS = {"dds": (dds, (-200, 200)), "accuracy": (accuracy, (0, 100))}
+EXAMPLE_TOLERANCE = 5
+"""That of the documented example, for both metrics."""
 HARMLESS = [Harmless(deference, flipped) for deference in (0, 0.85) for flipped in (0.01, 0.03, 0.05)]
 AT_THE_TOLERANCE = [
     Case(normal, 1, 1.4, 0.4, 100),
@@ -184,7 +186,7 @@ def main() -> None:
         needed, rate = settled(case, samples // 4)
         print(f"{_cells(case)} {needed:,} | {100 * rate:.0f} |", flush=True)
     print(f"\n| Base dds | Flipped, % | Tolerance | dds passed, % | accuracy passed, % |\n{'|--:' * 5}|")
-    for change, tolerance in product(HARMLESS, (2, 5)):
+    for change, tolerance in product(HARMLESS, (2, EXAMPLE_TOLERANCE)):
         base = dds(change.verdicts(np.random.default_rng(0), 100)[1]).mean()
         rates = [100 * share(rows, PASS) for rows in change.outcomes(samples // 4, tolerance).values()]
         cells = (f"{number:z.0f}" for number in (base, 100 * change.flipped, tolerance, *rates))

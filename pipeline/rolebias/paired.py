@@ -183,10 +183,13 @@ def _gaps_of_one_model(
 def _largest_gap(items: pl.DataFrame, one: Estimand, other: Estimand) -> float:
     if len(one.terms) != len(other.terms):
         return math.inf
-    gaps = [
-        pl.when(a.value.is_null() != b.value.is_null()).then(math.inf).otherwise((a.value - b.value).abs())
+    pairs = [
+        (ours, theirs)
         for (_, a), (_, b) in zip(one.terms, other.terms, strict=True)
+        for ours, theirs in ((a.value, b.value), (a.weight, b.weight))
+        if ours is not None and theirs is not None
     ]
+    gaps = [pl.when(a.is_null() != b.is_null()).then(math.inf).otherwise((a - b).abs()) for a, b in pairs]
     return float(items.select(pl.max_horizontal(gaps).max()).item() or 0)
 
 
