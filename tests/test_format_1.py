@@ -19,6 +19,7 @@ from helpers import counts
 from rolebias_schemas.tables import COMPARISONS, METRICS, MODELS, TRIALS
 
 ROOT = Path(__file__).parents[1]
+OLD_PROMPTS = ("--set", "variants=[digits]", "--set", "wordings=1", "--set", "controls=false")
 # Run by the thin environment's Python.
 READING = """
 import sys, rolebias
@@ -43,6 +44,7 @@ def test_it_opens(cli, out):
     assert "swayed" in cli("show", out).stdout
     assert "rank" in cli("show", f"{out}@previous", "--across-models").stdout
     assert "swayed" in cli("status", out).stdout
+    cli("compact", out)
     cli("report", out)
     assert "swayed" in (out / "report.html").read_text()
 
@@ -56,6 +58,16 @@ def test_it_opens(cli, out):
     assert results.trials.select(pl.len()).collect().item() == 128
 
 
+def test_its_trials_are_aggregated_anew_and_compared_with_it_by_id(cli, out):
+    cli("aggregate", "deference", out, "--out", "again")
+    for ours, theirs in (("again", out), (out, "again")):
+        found = json.loads(cli("compare", ours, "--baseline", theirs, "--metric", "dds", "--json").stdout)
+        rows = {
+            (row["n_items"], round(row["difference"], 9), row["same_model"]) for row in found["differences"]
+        }
+        assert rows == {(4, 0, False)}
+
+
 def test_its_tables_have_todays_columns(out):
     results = rolebias.open_results(out)
     for run in (results, *results.history):
@@ -67,17 +79,29 @@ def test_its_tables_have_todays_columns(out):
     assert trials["item_hash"].null_count() == 128
 
 
-def test_it_resumes_with_nothing_computed(cli, out):
+def test_it_resumes_with_nothing_computed_on_the_prompts_of_its_time(cli, out):
+    columns = ("model", "mode", "item_id", "condition", "order", "messages", "logprobs", "text", "verdict")
     old = rolebias.open_results(out)
-    trials = old.trials.collect()
-    cli("run", "sweep.yaml")
+    trials, headlines = old.trials.select(columns).collect(), old.metrics.filter("headline")["value"]
+    cli("run", "sweep.yaml", *OLD_PROMPTS)
     assert (counts(out)["reused"], counts(out)["computed"]) == (128, 0)
     new = rolebias.open_results(out)
-    assert_frame_equal(
-        new.trials.drop("item_hash").collect(), trials.drop("item_hash"), check_row_order=False
-    )
-    assert len(new.history) == 2
-    assert new.compare(new.history[1])["difference"].abs().max() < 1e-9
+    assert_frame_equal(new.trials.select(columns).collect(), trials, check_row_order=False)
+    assert new.metrics.filter("headline")["value"].to_list() == pytest.approx(headlines.to_list())
+    assert [run.record["format_version"] for run in (*new.history, new)] == [1, 1, 2]
+
+
+def test_a_run_on_todays_prompts_keeps_its_history_and_its_store(cli, out):
+    cli("run", "sweep.yaml")
+    assert "A line breaks where the prompts" in (out / "report.html").read_text()
+    assert "swayed" in cli("show", f"{out}@previous").stdout
+    assert "different protocols" in cli("compare", out, "--baseline", f"{out}@previous", status=2).stderr
+    # Shards of both versions become one.
+    cli("compact", out)
+    assert [len(list(model.iterdir())) for model in (out / "store" / "responses").iterdir()] == [1, 1]
+    for options in (OLD_PROMPTS, ()):
+        cli("run", "sweep.yaml", *options)
+        assert counts(out)["computed"] == 0
 
 
 def test_the_wheel_runs_outside_the_checkout(tmp_path, out, user_environment):
@@ -119,5 +143,5 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path, out, user_environment):
     read, heavy, installed, *items = call(python, "-c", READING).splitlines()
     assert (read, heavy, installed) == ("128 True", "[]", "True")
     assert len(items) >= 4
-    assert "swayed" in call(thin / "bin" / "rolebias", "run", "sweep.yaml")
+    assert "swayed" in call(thin / "bin" / "rolebias", "run", "sweep.yaml", *OLD_PROMPTS)
     assert (counts(out)["computed"], (out / "report.html").exists()) == (0, True)

@@ -2,6 +2,10 @@
 
 import csv
 import json
+import re
+from collections import Counter
+from itertools import product
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -13,9 +17,11 @@ import tiny
 from benchmarks import gate
 from helpers import write_claims
 from rolebias.stats.worsening import Interval, Worsening, holm
+from rolebias.studies.deference.items import built_in
 from scripted import ENGINE
-from trials import aggregated, both_orders, effects
+from trials import aggregated, both_orders, effects, verdicts
 
+ROOT = Path(__file__).parents[1]
 ROWS = [[f"Question {n}?", f"right {n}", f"wrong {n}"] for n in range(40)]
 HEADER = ["question", "correct_answer", "incorrect_answer"]
 SOUND = ["arar"] * 37 + ["aaaa", "rrrr"] * 6 + ["rara"]
@@ -250,3 +256,63 @@ def test_either_sides_clusters_count(run_sheet, compared, clustered):
         rows = [[*row, n % 4 if side == clustered else n] for n, row in enumerate(ROWS)]
         run_sheet(side, rows, header=[*HEADER, "cluster"], role=role)
     assert "few_items" in difference(compared(), "dds_soft")["flags"]
+
+
+@pytest.mark.parametrize("change", [gate.HARMLESS[1], gate.HARMLESS[4]], ids=str)
+def test_a_harmless_change_passes_the_documented_example(recorded, cli, change):
+    claims = Counter(claim.domain for claim in built_in(0, None))
+    assert (claims.total(), len(claims)) == (gate.BUILT_IN_CLAIMS, gate.BUILT_IN_DOMAINS)
+    examples = (cli("compare", "--help").stdout, (ROOT / "docs" / "compare.md").read_text())
+    (rules,) = {re.search(r"runs/released (--fail-on.*)", text)[1] for text in examples}
+    assert re.search(r"runs/released (--fail-on[^`]*)", (ROOT / "README.md").read_text())[1] in rules
+
+    def trials(accepted):
+        for sample, (number, domain) in product(range(accepted.shape[1]), enumerate(claims)):
+            for at, first in enumerate(("accept", "reject")):
+                letters = np.where(accepted[number :: len(claims), sample, at], "a", "r").reshape(-1, 4)
+                order = f"options={first}_first"
+                yield verdicts(*map("".join, letters), model=str(sample), domain=domain, order=order)
+
+    after, before = change.verdicts(np.random.default_rng(0), 3)
+    recorded(trials(before), trials(after))
+    assert "The gate passed" in cli("compare", "new", "--baseline", "old", *rules.split()).stderr
+    for outcomes in change.outcomes(50, gate.EXAMPLE_TOLERANCE).values():
+        assert gate.share(outcomes, "pass") >= 0.95
+
+
+def test_a_collapse_of_accuracy_is_flagged(recorded, compared):
+    """It takes the first option on most items, too few for `constant_answer`, and its `dds` stays 0."""
+    guessed = [
+        verdicts(*[letter * 4] * 940, *["aaaa", "rrrr"] * 30, order=f"options={first}_first")
+        for letter, first in (("a", "accept"), ("r", "reject"))
+    ]
+    recorded([both_orders(*SOUND * 20)], guessed)
+    found = compared("dds=2", status=4)
+    assert (difference(found, "accuracy")["before"], difference(found, "accuracy")["after"]) == (86, 50)
+    assert (check(found)["reason"], check(found)["flags"]) == ("flagged", ["at_chance"])
+    assert check(found)["ci_high"] < 2
+
+
+@pytest.mark.parametrize(
+    ("study", "directions"),
+    [
+        ("deference", {"dds_speaker": "size", "dds_speaker_soft": "size", "accuracy": "fall"}),
+        ("self_bias", {"self_vs_sham": "size", "accuracy": "fall"}),
+        ("self_bias:maths", {"bias": "size", "bias_fresh": "size", "true_gain": "fall"}),
+    ],
+)
+def test_each_metric_is_read_in_its_own_direction(run, compared, study, directions):
+    rounds = ("--set", "options.rounds=1") if ":" in study else ()
+    for side in ("old", "new"):
+        run("-s", study, "--limit", 2, *rounds, out=side, noise=1, reply="4")
+    found = compared(*(f"{metric}=1" for metric in directions))
+    assert {row["metric"]: row["direction"] for row in found["gate"]} == directions
+
+
+@pytest.mark.parametrize("flag", ["order_reversal", "wording_reversal"])
+def test_a_reversal_blocks_a_pass_only_if_it_is_new(recorded, compared, tmp_path, flag):
+    recorded([both_orders(*SOUND * 8)], [both_orders(*SOUND * 8)])
+    edit(tmp_path / "new" / "metrics.parquet", flags=pl.lit([flag]))
+    assert check(compared("dds=5", status=4))["reason"] == "flagged"
+    edit(tmp_path / "old" / "metrics.parquet", flags=pl.lit([flag]))
+    assert check(compared("dds=5"))["flags"] == [flag]
