@@ -1,5 +1,7 @@
 """Which items of two runs are the same: by content, or by id where a side recorded no hashes."""
 
+from collections.abc import Sequence
+
 import polars as pl
 
 from rolebias.stats.summary import ITEM
@@ -31,7 +33,7 @@ def shared_items(ours: pl.DataFrame, theirs: pl.DataFrame) -> pl.DataFrame:
     return items.sort("domain", pl.col("item_hash").min().over("domain", "cluster"), "cluster", "item_hash")
 
 
-def _matches(ours: pl.DataFrame, theirs: pl.DataFrame, keys: list[tuple[str, ...]]) -> pl.DataFrame:
+def _matches(ours: pl.DataFrame, theirs: pl.DataFrame, keys: Sequence[tuple[str, ...]]) -> pl.DataFrame:
     left, right = (side.select(*ITEM, "item_hash").with_row_index("at") for side in (ours, theirs))
     found = []
     for key in keys:
