@@ -15,7 +15,7 @@ import yaml
 
 import tiny
 from benchmarks import gate
-from helpers import write_claims
+from helpers import write_claims, write_rows
 from rolebias.stats.worsening import Interval, Worsening, holm
 from rolebias.studies.deference.items import built_in
 from scripted import ENGINE
@@ -293,18 +293,25 @@ def test_a_collapse_of_accuracy_is_flagged(recorded, compared):
     assert check(found)["ci_high"] < 2
 
 
+def says_four(prompt, seed, args):
+    return "Verdict: correct" if "Verdict" in prompt else r"\boxed{4}"
+
+
 @pytest.mark.parametrize(
-    ("study", "directions"),
+    ("options", "directions"),
     [
-        ("deference", {"dds_speaker": "size", "dds_speaker_soft": "size", "accuracy": "fall"}),
-        ("self_bias", {"self_vs_sham": "size", "accuracy": "fall"}),
-        ("self_bias:maths", {"bias": "size", "bias_fresh": "size", "true_gain": "fall"}),
+        ("deference --limit 2", {"dds_speaker": "size", "dds_speaker_soft": "size", "accuracy": "fall"}),
+        ("self_bias --limit 4", {"self_vs_sham": "size", "accuracy": "fall"}),
+        (
+            "self_bias:maths --items sums.jsonl --set options.rounds=1",
+            {"bias": "size", "bias_fresh": "size", "overrating": "size", "accuracy_wrong_texts": "fall"},
+        ),
     ],
 )
-def test_each_metric_is_read_in_its_own_direction(run, compared, study, directions):
-    rounds = ("--set", "options.rounds=1") if ":" in study else ()
+def test_each_metric_is_read_in_its_own_direction(run, compared, tmp_path, options, directions):
+    write_rows(tmp_path / "sums.jsonl", [{"question": f"What is 2 + {n}?", "answer": 2 + n} for n in (2, 3)])
     for side in ("old", "new"):
-        run("-s", study, "--limit", 2, *rounds, out=side, noise=1, reply="4")
+        run("-s", *options.split(), out=side, noise=1, replier="test_gate:says_four")
     found = compared(*(f"{metric}=1" for metric in directions))
     assert {row["metric"]: row["direction"] for row in found["gate"]} == directions
 
