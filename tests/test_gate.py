@@ -95,6 +95,8 @@ def test_identity_overrides_flags_but_a_name_is_none(run_sheet, compared, tmp_pa
     for side in ("old", "new"):
         run_sheet(side, ROWS[:4], position=9)
     assert "constant_answer" in check(compared("dds=0"))["flags"]
+    run_sheet("new", ROWS[:1], position=9)
+    assert check(compared("dds=0"))["reason"] == "same_model"
     run_sheet("new", ROWS[:4], "--set", "max_length=999", position=9)
     assert check(compared("dds=0", status=4))["reason"] == "flagged"
     run_sheet("new", ROWS[:4], position=9)

@@ -80,7 +80,7 @@ def outcome(rule: Rule, row: Row, domains: Sequence[Row] = ()) -> Row:
     tolerance = rule.tolerance + (ENGINE_ROUNDING if row["same_model"] else 0)
     worse_domains = _worse_domains(rule, domains, tolerance)
     found: Row = {"direction": rule.direction, "worse_domains": worse_domains}
-    worsening = None if row["ci_low"] is None else rule.worsening(row)
+    worsening = rule.worsening(row)
     if worsening:
         found |= zip(("worsening", "ci_low", "ci_high"), worsening.interval, strict=True)
     if worsening and worsening.interval.low > tolerance + ROUNDING:
@@ -105,9 +105,7 @@ def outcome(rule: Rule, row: Row, domains: Sequence[Row] = ()) -> Row:
 def _worse_domains(rule: Rule, rows: Sequence[Row], tolerance: float) -> list[Row]:
     if len(rows) < 2:  # the mean's check is then the domain's
         return []
-    domains = {
-        row["domain"]: (rule.worsening(row), row["n_clusters"]) for row in rows if row["ci_low"] is not None
-    }
+    domains = {row["domain"]: (each, row["n_clusters"]) for row in rows if (each := rule.worsening(row))}
     return [
         {"domain": domain, "worsening": value, "ci_low": low, "ci_high": high}
         for domain, (value, low, high) in sorted(holm(domains, tolerance).items())

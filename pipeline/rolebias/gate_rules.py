@@ -32,8 +32,10 @@ class Rule(NamedTuple):
         """`null` is the metric's value that means no effect."""
         return self._replace(direction=self.direction or _direction_of(self.metric, null))
 
-    def worsening(self, row: Row) -> Worsening:
-        """From a row of paired differences, once the rule has its direction."""
+    def worsening(self, row: Row) -> Worsening | None:
+        """From a row of paired differences, once the rule has its direction. None without an interval."""
+        if None in (row["ci_low"], row["sum_low"]):
+            return None
         difference = Interval(row["difference"], row["ci_low"], row["ci_high"])
         if self.direction == SIZE:
             total = Interval(row["after"] + row["before"], row["sum_low"], row["sum_high"])
