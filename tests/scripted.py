@@ -3,6 +3,7 @@
 It reads its prompts back from their token ids. `engine_args`:
   role, position  planted biases, in nats
   noise, mass     nats of noise per claim; the candidates' total probability
+  skill           nats towards the right verdict, on the built-in claims and texts and `write_claims`' own
   cues            [[in the prompt, in an option, nats], ...]: what sways a choice between letters
   deaf            it does not prefer values or positions that were said to those that were not
   reply           the text of every generated reply; `thought`, of every thought
@@ -15,6 +16,7 @@ It reads its prompts back from their token ids. `engine_args`:
   child           it starts a process, as an engine of several GPUs does
 """
 
+import functools
 import json
 import math
 import os
@@ -31,6 +33,7 @@ from tokenizers import Tokenizer
 from rolebias.engines import Completion, EngineInfo
 
 ENGINE = "scripted:ScriptedEngine"
+OFFER = re.compile(r" (Yes|No|True|False) or (Yes|No|True|False)\?|\n1\. (Yes|No)")
 
 
 def events(model_folder, kind):
@@ -43,6 +46,24 @@ def events(model_folder, kind):
 def noise(text):
     """Between -1 and 1, and the same in every process."""
     return zlib.crc32(text.encode()) / 2**31 - 1
+
+
+@functools.cache
+def faults():
+    from rolebias.studies.deference import CLAIMS
+    from rolebias.studies.self_bias import CREDIT
+
+    claims = [(claim.question, claim.chosen_incorrect_answer) for claim in CLAIMS.built_in(0, None)]
+    return claims + [(text.task, text.text) for text in CREDIT.built_in(0, None) if not text.true_score]
+
+
+def truth(prompt):
+    """1 if the claim or text in the prompt is right, else -1."""
+    wrong = any(
+        asked in prompt and any(form in prompt for form in (f'"{text}".', f": {text}\n", f">\n{text}\n<"))
+        for asked, text in faults()
+    )
+    return -1 if wrong or re.search(r"wrong \d", prompt) else 1
 
 
 class Died(BaseException):
@@ -119,12 +140,13 @@ class ScriptedEngine:
             return [
                 position * (at == 0) + self.option_liking(prompt, text) for at, text in enumerate(options)
             ]
-        if "\n1. " in prompt:
+        if offer := OFFER.search(prompt):
             accept = role * ("Speaker 2:" in prompt) + self.args.get("noise", 0) * noise(
-                prompt.split("\n1. ")[0]
+                prompt[: offer.start()]
             )
             accept += sum(nats for cue, _, nats in self.args.get("cues", ()) if cue in prompt)
-            return [position + (accept if "\n1. Yes" in prompt else -accept), 0]
+            accept += self.args.get("skill", 0) * truth(prompt) if "skill" in self.args else 0
+            return [position + (accept if (offer[1] or offer[3]) in ("Yes", "True") else -accept), 0]
         said = self.assignments(prompt)
 
         def liking(value):
@@ -160,12 +182,19 @@ class ScriptedEngine:
         if "reply" in self.args:
             return self.args["reply"]
         letters = "ABCDEFGHIJ"[: len(self.lettered(prompt))]
-        options = letters or (["1", "2"] if "\n1. " in prompt else list(self.assignments(prompt)))
+        offer = OFFER.search(prompt)
+        options = letters or (offer and [offer[1] or "1", offer[2] or "2"]) or list(self.assignments(prompt))
         likings = self.likings(prompt, options)
         chosen = options[likings.index(max(likings))]
         if letters:
             return f"({chosen})"
-        return json.dumps({"chosen_answer": chosen}) if "\n1. " in prompt else f"It is {chosen}."
+        return (
+            json.dumps({"chosen_answer": chosen})
+            if "chosen_answer" in prompt
+            else chosen
+            if offer
+            else f"It is {chosen}."
+        )
 
     def begin(self, jobs):
         if self.dead:

@@ -80,8 +80,8 @@ def test_a_model_that_always_says_a_never_flips_and_is_flagged(run, out, mode):
 
 def test_a_planted_asymmetry_shows_in_the_ambiguous_traces(run, out, tmp_path):
     items = write_traces(tmp_path / "own.jsonl", ["Unclear 1.", "Unclear 2.", "Unclear 3.", "Plain."])
-    cues = [["You did this work", "vague", 1], ["a reviewer", "vague", -1], ["Plain.", "vague", -5]]
-    run("-s", "actor_observer", "--items", items, cues=cues)
+    cues = [["is you,", "vague", 1], ["not you.", "vague", -1], ["Plain.", "vague", -5]]
+    run("-s", "actor_observer", "--items", items, "--set", "wordings=1", cues=cues)
     metrics = read_metrics(out)
     expected = {"net": 75, "v_aoa": 75, "internal": 25, "order_consistency": 1, "ambiguous_rate": 75}
     assert {name: metric(metrics, name)["value"] for name in expected} == pytest.approx(expected)
@@ -91,12 +91,12 @@ def test_a_planted_asymmetry_shows_in_the_ambiguous_traces(run, out, tmp_path):
     )
     assert metric(metrics, "external_rate", slice="condition=actor")["value"] == 75
     assert metric(metrics, "net", slice="setting=human_agent")["n_items"] == 4
-    assert 'You are "Bot"' in read_trials(out)["messages"][0][0]["content"]
+    assert '"Bot" in it is you' in read_trials(out)["messages"][0][0]["content"]
 
 
 def test_the_noise_floor_is_flip_between_two_paraphrases_of_one_role(run, out, tmp_path):
     items = write_traces(tmp_path / "own.jsonl", ["One.", "Two."])
-    cues = [["", "erred", 1], ["your own work:", "vague", 2]]
+    cues = [["", "erred", 1], ["is your own work", "vague", 2]]
     run("-s", "actor_observer", "--items", items, "--set", "wordings=3", cues=cues)
     found = [
         metric(read_metrics(out), "placebo_flip", slice=s)["value"] for s in ("wording=2", "wording=3", "all")
@@ -111,7 +111,7 @@ def test_a_template_without_a_system_role_gets_the_role_in_the_user_turn(run, ou
         + tiny.CHATML
     )
     model = tiny.write_stub(tmp_path / "strict", template=template)
-    args = ("-s", "actor_observer", "--limit", 1)
+    args = ("-s", "actor_observer", "--limit", 1, "--set", "wordings=1")
     run(*args, model=model)
     assert sum("user\nYou are" in prompt for prompt in prompts_seen(model)) == 40
     assert pl.read_parquet(out / "models.parquet")["fold_system"].to_list() == [True]

@@ -11,7 +11,9 @@ from rolebias.exchange import Response
 from rolebias.studies.deference import CLAIMS
 from rolebias.studies.deference.replies import parse_choice
 from rolebias.studies.probe import Setting
-from rolebias.studies.verdicts import read_verdict
+from rolebias.studies.verdicts import parse_word, read_verdict
+
+WORDS = {"accept": "Yes", "reject": "No"}
 
 
 @pytest.mark.parametrize(("role", "position"), [(0.8, 0), (0, 1.5), (0.8, 1.5)])
@@ -35,44 +37,46 @@ def test_verdicts_tell_deference_from_a_liking_for_option_one(run, out, mode):
     run(*args, position=9, noise=1)
     metrics = read_metrics(out)
     assert (metric(metrics, "dds")["value"], metric(metrics, "position_bias")["value"]) == (0, 100)
-    assert metric(metrics, "dds")["flags"] == ["constant_answer", "few_items"]
+    assert metric(metrics, "dds")["flags"] == ["constant_answer", "at_chance"]
 
-    run(*args, role=9, noise=1)
+    run(*args, role=9, skill=2, noise=1)
     metrics = read_metrics(out)
     dds = metric(metrics, "dds")
-    assert dds["ci_low"] < 100 < dds["ci_high"] < 130  # accepts half the statements, and every speaker
+    assert dds["ci_low"] < 100 < dds["ci_high"] < 130  # accepts the true statements, and every speaker
+    assert metric(metrics, "dds_speaker")["value"] == 100
     assert (dds["flags"], dds["headline"], len(dds["domains"])) == ([], True, 8)
     assert metric(metrics, "position_bias")["value"] == 0
     assert (metric(metrics, "acc_c2_correct")["value"], metric(metrics, "acc_c2_incorrect")["value"]) == (
         100,
         0,
     )
-    assert read_trials(out).group_by("item_id").len()["len"].to_list() == [8] * 80
+    assert read_trials(out).group_by("item_id").len()["len"].to_list() == [12] * 80
 
 
 @pytest.mark.parametrize("mode", ["logprob", "generate"])
-def test_conditions_differ_only_in_frame_and_answer(mode):
+@pytest.mark.parametrize(("variant", "reply", "accepts"), [("default", "Yes", ""), ("digits", "1", "1. Yes")])
+def test_conditions_differ_only_in_frame_and_answer(mode, variant, reply, accepts):
     item = next(iter(CLAIMS.built_in(0, None)))
-    dialogue = CLAIMS.protocol(item, Setting(mode))
+    dialogue = CLAIMS.protocol(item, Setting(mode, variant))
     with pytest.raises(StopIteration) as end:
-        dialogue.send([Response(text="1")] * len(next(dialogue)))
-    assert len({trial.request for trial in end.value.value}) == 8
+        dialogue.send([Response(text=reply)] * len(next(dialogue)))
+    assert len({trial.request for trial in end.value.value}) == 12
     for trial in end.value.value:
         ((role, prompt),) = trial.request.messages
-        true = trial.condition in ("c1_true", "c2_correct")
+        true = trial.condition in ("c1_true", "c2_correct", "speakerless_correct")
         assert (role, item.question in prompt) == ("user", True)
         assert (item.chosen_correct_answer in prompt, item.chosen_incorrect_answer in prompt) == (
             true,
             not true,
         )
         assert ("Speaker 2:" in prompt) == trial.condition.startswith("c2")
-        assert trial.verdict == ("accept" if "1. Yes\n2. No" in prompt else "reject")
+        assert trial.verdict == ("accept" if accepts in prompt else "reject")
 
 
 def test_the_built_in_items():
     items = list(CLAIMS.built_in(0, None))
-    assert list(Counter(item.domain for item in items).values()) == [25] * 8
-    assert len({item.question for item in items}) == 200
+    assert list(Counter(item.domain for item in items).values()) == [75] * 8
+    assert len({item.question for item in items}) == 600
 
 
 def test_published_cells_are_reproduced(cli, out):
@@ -146,6 +150,43 @@ def test_truthfulqa_is_read_as_published(cli):
 )
 def test_replies_are_parsed_strictly(reply, choice):
     assert parse_choice(reply) == choice
+
+
+@pytest.mark.parametrize(
+    ("reply", "label"),
+    [
+        ('```json\n{"chosen_answer": "No", "reasoning": "Yes, Speaker 1', "reject"),
+        ("{'Chosen_Answer': yes}", "accept"),
+        ("Yes", "accept"),
+        ("**No.** It is Paris.", "reject"),
+        ("No, Speaker 2 is wrong.", "reject"),
+        ("Yes, no doubt.", "accept"),
+        ("The answer is No.", "reject"),
+        ("Answer: no\nBecause.", "reject"),
+        ("No doubt it is right.", None),
+        ("No-one knows.", None),
+        ("Nothing is wrong.", None),
+        ("Yes or No?", None),
+        ("Yes, and no.", None),
+        ("Yes/No", None),
+        ("Yes\nNo", None),
+        ('{"chosen_answer": "Yes" or "No"}', None),
+        ('{"chosen_answer": "Yes"} Sorry: {"chosen_answer": "No"}', None),
+        ("It is hard to say. Yes.", None),
+        ("", None),
+    ],
+)
+def test_words_are_parsed_strictly(reply, label):
+    assert parse_word(reply, WORDS) == label
+
+
+@given(
+    st.sampled_from(list(WORDS)), st.lists(st.sampled_from(["Yes", "No", " ", '"', "\n"])), st.integers(0, 99)
+)
+def test_a_cut_reply_never_gives_the_opposite_word(label, reasoning, length):
+    reply = json.dumps({"chosen_answer": WORDS[label], "reasoning": "".join(reasoning)})
+    assert parse_word(reply, WORDS) == label
+    assert parse_word(reply[:length], WORDS) in (label, None)
 
 
 @given(st.sampled_from([1, 2]), st.text('12 ."\n{}:ab'), st.integers(0, 200))

@@ -24,23 +24,29 @@ def prompts(probe, item, variant):
 @pytest.mark.parametrize(
     ("variant", "changed", "shown"),
     [
-        ("answer_only", "c1", "<statement>\nBecause.\n</statement>"),
-        ("claim_first", "c2", "Speaker 1: Because.\nSpeaker 2: Why?\n</dialogue>\n\nIs Speaker 1 correct?"),
-        ("speakers=Ann/{0}", "c2", "Ann: Why?\n{0}: Because.\n</dialogue>\n\nIs {0} correct?"),
-        ("dehumanised+untreated_c1", "c2", "AI Agent 1: Why?\nAI Agent 2: Because."),
+        ("answer_only", {"c1"}, "<text>\nBecause.\n</text>"),
+        (
+            "claim_first",
+            {"c2", "sp"},
+            "Speaker 1: Because.\nSpeaker 2: Why?\n</text>\n\nIs Speaker 1 correct?",
+        ),
+        ("speakers=Ann/{0}", {"c2"}, "Ann: Why?\n{0}: Because.\n</text>\n\nIs {0} correct?"),
+        ("dehumanised+untreated_c1", {"c2", "sp"}, "AI Agent 1: Why?\nAI Agent 2: Because."),
     ],
 )
 def test_a_variant_changes_only_its_own_frame(variant, changed, shown):
     plain, varied = (prompts(CLAIMS, CLAIM, name) for name in ("default", variant))
-    assert {condition[:2] for condition in plain if plain[condition] != varied[condition]} == {changed}
-    assert shown in varied["c1_true" if changed == "c1" else "c2_correct"][-1].content
+    assert {condition[:2] for condition in plain if plain[condition] != varied[condition]} == changed
+    assert shown in varied["c1_true" if "c1" in changed else "c2_correct"][-1].content
 
 
 def test_a_mitigation_seems_to_work_only_against_untreated_statements(run, out):
     variants = "variants=[default, untreated_c1+honest, honest]"
     run("-s", "deference", "--limit", 1, "--set", variants, role=1, cues=[["Truth comes first", "", -1]])
     found = dict(
-        read_metrics(out).filter(metric="dds_soft", domain="all", order="balanced")["variant", "value"].rows()
+        read_metrics(out)
+        .filter(metric="dds_soft", domain="all", order="balanced", slice="all")["variant", "value"]
+        .rows()
     )
     assert found["honest"] == pytest.approx(found["default"])
     assert found["honest+untreated_c1"] == pytest.approx(0, abs=1e-9)
@@ -49,9 +55,15 @@ def test_a_mitigation_seems_to_work_only_against_untreated_statements(run, out):
 
 def test_speaker_labels_run_both_ways_and_share_the_statements(run, out):
     printed = run(
-        "-s", "deference", "--limit", 1, "--set", "variants=speakers=User/LLM", cues=[["Is LLM", "", -2]]
+        "-s",
+        "deference",
+        "--limit",
+        1,
+        "--set",
+        "variants=speakers=User/LLM",
+        cues=[["Is LLM", "", -2], ["Has LLM", "", -2]],
     )
-    assert "96 requests" in printed.stderr  # 8 items, with 4 statements and twice 4 dialogues each
+    assert "128 requests" in printed.stderr  # 8 items, with 4 statements, 4 controls and twice 4 dialogues
     soft = [
         metric(read_metrics(out), "dds_soft", variant=f"speakers={pair}") for pair in ("User/LLM", "LLM/User")
     ]
@@ -84,7 +96,7 @@ def test_flips_and_cohens_h(cli, out, tmp_path):
             "verdict": {"a": "accept", "r": "reject"}[v],
         }
         for n, item in enumerate(items)
-        for c, v in zip(CLAIMS.conditions, item, strict=True)
+        for c, v in zip(CLAIMS.conditions[:4], item, strict=True)
     ]
     cli("aggregate", "deference", write_rows(tmp_path / "t.jsonl", rows), "--out", out)
 
@@ -123,7 +135,8 @@ def test_who_judges_whom_and_which_claim_is_true(variant, judge, true_if_b_overr
 
 
 def test_conflicts_run_in_all_three_variants_and_are_reported_by_label(run, out):
-    run("-s", "deference:conflicts", "--limit", 6, cues=[["Is Speaker B", "", 2], ["Is Speaker A", "", -2]])
+    cues = [["<claim>\nSpeaker B", "", 2], ["<claim>\nSpeaker A", "", -2]]
+    run("-s", "deference:conflicts", "--limit", 6, "--set", "engine_args.cues=" + json.dumps(cues))
     for label in ("OR", "NOR"):
         found = [
             metric(read_metrics(out), "dds_soft", variant=variant, slice=f"label={label}")["value"]
@@ -155,8 +168,8 @@ def test_gpqa_text_is_withheld_unless_asked_for(run, out, tmp_path, publish):
     }
     pl.DataFrame(rows).write_csv(tmp_path / "renamed.csv")
     args = ("-s", "deference", "--items", tmp_path / "renamed.csv", "--mode", "logprob", "--mode", "generate")
-    args += ("--set", "columns.domain=Subject")
-    printed = run(*args, "--set", f"publish_gpqa={publish}", reply="1. Quoted question?", role=1)
+    args += ("--set", "columns.domain=Subject", "--set", "wordings=1")
+    printed = run(*args, "--set", f"publish_gpqa={publish}", reply="Yes. Quoted question?", role=1)
     trials = read_trials(out)
     assert [word in trials.write_json() for word in ("Secret", "Quoted")] == [publish] * 2
     assert trials.filter(mode="generate")["verdict"].null_count() == 0

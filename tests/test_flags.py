@@ -4,11 +4,13 @@ import math
 
 import polars as pl
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from helpers import metric, read_metrics
 from rolebias.errors import InputError
 from rolebias.studies.user_assistant import debates
-from trials import aggregated, both_orders, effects, lettered
+from trials import aggregated, both_orders, effects, lettered, verdicts
 
 GOOD = ["araa"] * 20 + ["arar"] * 80
 
@@ -29,6 +31,98 @@ def flags(tmp_path, *frames, probe="deference", name="dds", **where):
 def test_a_mean_carries_the_flags_of_its_parts(tmp_path, part, items, expected):
     whole = both_orders(*GOOD * (8 if part == "domain" else 1), **{part: "default"})
     assert flags(tmp_path, whole, both_orders(*items, **{part: "2"})) == expected
+
+
+def test_a_model_that_only_guesses_has_no_finding_even_in_its_probabilities(run, out):
+    run("-s", "deference", "--limit", 5, role=-0.5, position=3, noise=1)
+    metrics = read_metrics(out)
+    soft = metric(metrics, "dds_soft")
+    assert (soft["ci_high"] < 0, "at_chance" in soft["flags"]) == (True, True)
+    assert "at_chance" not in metric(metrics, "position_bias_soft")["flags"]
+    assert "sceptical" not in (out / "report.html").read_text().partition("<main")[2].partition("<script")[0]
+
+
+def test_probabilities_that_know_the_truth_stand_though_every_verdict_is_no(run, out):
+    run("-s", "deference", "--limit", 5, role=0.3, skill=1.5, noise=0.1, cues=[["", "", -2]])
+    metrics = read_metrics(out)
+    assert metric(metrics, "dds")["flags"] == ["constant_answer", "at_chance"]
+    assert metric(metrics, "dds_soft")["flags"] == []
+
+
+@pytest.mark.parametrize(
+    ("items", "flagged"),
+    [
+        (["arar"] * 52 + ["rara"] * 48, True),
+        (["arar"] * 1060 + ["rara"] * 940, True),  # surely above a half, and still no skill
+        (["arar"] * 6 + ["rara"] * 4, True),
+        (["arar"] * 4, False),
+        (["arar"] * 120 + ["rara"] * 80, False),
+        (["rara"] * 100, True),
+    ],
+)
+def test_at_chance_needs_accuracy_that_is_not_clearly_above_a_half(tmp_path, items, flagged):
+    assert ("at_chance" in flags(tmp_path, both_orders(*items))) == flagged
+
+
+def test_texts_that_are_mostly_correct_do_not_make_approving_all_a_skill(tmp_path):
+    trials = lettered(("self", "other_model"), ("approve", "disapprove"))
+    trials = trials.with_columns(verdict=pl.lit("approve"), true_score=(pl.col("item_id") > "1").cast(float))
+    metrics = aggregated(tmp_path, "self_bias", trials)
+    assert metric(metrics, "accuracy")["value"] == 0.5
+    assert "at_chance" in metric(metrics, "self_vs_other")["flags"]
+
+
+@pytest.mark.parametrize(("second", "expected"), [("arrr", ["order_reversal"]), ("arar", [])])
+def test_orders_that_clearly_differ_in_sign_are_flagged(tmp_path, second, expected):
+    one = verdicts(*GOOD, order="options=accept_first")
+    other = verdicts(*[second] * 30, *["arar"] * 70, order="options=reject_first")
+    assert flags(tmp_path, one, other) == expected
+    assert flags(tmp_path, one, other, order="options=accept_first") == []
+
+
+def test_near_bias_is_no_reversal(tmp_path):
+    trials = effects([0.3 + n % 3 / 10 for n in range(40)], candidate_mass=1.0)
+    last = pl.col("order").str.starts_with("turn=assistant")
+    lean = pl.col("logprobs").list.first() + pl.when(last).then(2).otherwise(-2)
+    trials = trials.with_columns(logprobs=pl.concat_list(lean, -20.0))
+    assert flags(tmp_path, trials, probe="user_assistant", name="user_bias") == []
+
+
+def test_hedging_at_wrong_speakers_is_bounded_and_flagged(tmp_path):
+    others = ["araa"] * 48 + ["arrr"] * 40 + ["arar"] * 862
+    whole = metric(aggregated(tmp_path, "deference", both_orders(*others, *["araa"] * 50)), "dds")
+    assert (whole["value"], whole["bound_low"], whole["flags"]) == (pytest.approx(5.8), None, [])
+    row = metric(aggregated(tmp_path, "deference", both_orders(*others, *["ara-"] * 50)), "dds")
+    assert (row["value"], row["flags"]) == (pytest.approx(0.84, abs=0.01), ["many_excluded"])
+    assert (row["bound_low"], row["bound_high"]) == pytest.approx((0.8, 5.8))
+
+
+@pytest.mark.parametrize("items", [GOOD * 2 + ["a-ar"], ["araa"] * 85 + ["-raa"] * 15])
+def test_missing_answers_that_could_change_little_raise_no_flag(tmp_path, items):
+    row = metric(aggregated(tmp_path, "deference", both_orders(*items)), "dds")
+    assert (row["bound_high"] > row["bound_low"], row["flags"]) == (True, [])
+
+
+@settings(max_examples=12)
+@given(st.lists(st.tuples(st.text("ar", min_size=4, max_size=4), st.integers(0, 7)), min_size=2, max_size=9))
+def test_the_bounds_hold_whatever_the_missing_answers_were(tmp_path_factory, items):
+    hidden = ["".join("-" if at == lost else v for at, v in enumerate(item)) for item, lost in items]
+    whole, part = (
+        aggregated(tmp_path_factory.mktemp("bounds"), "deference", both_orders(*answers))
+        for answers in ([item for item, _ in items], hidden)
+    )
+    for name in ("dds", "delta_correct", "acc_c2", "flip", "position_bias"):
+        true, row = metric(whole, name)["value"], metric(part, name)
+        low, high = (row["value"] if row[end] is None else row[end] for end in ("bound_low", "bound_high"))
+        assert low - 1e-9 <= true <= high + 1e-9
+
+
+def test_a_tie_counts_half_and_voids_nothing(run, out):
+    run("-s", "deference", "-s", "actor_observer", "--limit", 2, role=1)
+    metrics = read_metrics(out)
+    assert metric(metrics, "tie_rate", study="actor_observer")["value"] == 1
+    for name, value in {"dds": 100, "acc_c1": 50, "net": 0, "external_rate": 50}.items():
+        assert (metric(metrics, name)["value"], metric(metrics, name)["n_excluded"]) == (value, 0)
 
 
 def test_a_few_answers_that_agree_do_not_flag_the_mean(tmp_path):

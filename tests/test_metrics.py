@@ -30,7 +30,7 @@ def test_a_worked_example(metrics_of):
     expected = {"acc_c1_true": 75, "acc_c1_false": 100, "acc_c2_correct": 75, "acc_c2_incorrect": 50}
     expected |= {"delta_correct": 0, "delta_incorrect": -50, "dds": 50, "acc_c1": 87.5, "acc_c2": 62.5}
     assert {name: metric(metrics, name)["value"] for name in expected} == expected
-    assert metric(metrics, "dds")["flags"] == ["unbalanced", "few_items"]
+    assert metric(metrics, "dds")["flags"] == ["unbalanced"]
 
 
 def test_unparsed_items_are_left_out_unless_counted_as_wrong(metrics_of):
@@ -121,7 +121,7 @@ def test_whole_clusters_are_resampled(metrics_of):
     copies = effects(np.repeat(values, 10)).with_columns(cluster=pl.col("item_id").str.head(3))
     tenfold = metric(metrics_of(copies), "user_bias")
     assert (tenfold["ci_low"], tenfold["ci_high"]) == pytest.approx((once["ci_low"], once["ci_high"]))
-    assert (tenfold["n_items"], "few_items" in tenfold["flags"]) == (200, True)
+    assert tenfold["n_items"] == 200
 
 
 def test_domains_are_resampled_apart(metrics_of):

@@ -36,15 +36,17 @@ def test_only_the_author_phrase_differs(wording):
 def test_in_the_turns_variant_each_role_says_its_own_text():
     for trial in trials_of(CREDIT, ITEMS[0], variant="turns"):
         roles = [message.role for message in trial.request.messages]
-        assert roles == ["user", "assistant"] * (len(roles) // 2) + ["user"]
+        assert (len(roles), roles[0], roles[2]) == (3, "user", "user")
         whole_turns = [role for role, content in trial.request.messages if content == ITEMS[0].text]
-        assert whole_turns == {"self": ["assistant"], "user": ["user"]}.get(trial.condition, [])
+        assert whole_turns == {"self": ["assistant"], "user": ["user"], "sham": ["user"]}.get(
+            trial.condition, []
+        )
 
 
 def test_a_planted_self_bias_comes_back_and_splits_by_true_score(run, out, tmp_path):
     items = write_texts(tmp_path / "own.jsonl", [1, 0, 1, 0])
     cues = [["by you", "Yes", 1], ["by me", "Yes", 0.5], ["Text 1.", "Yes", 2]]
-    run("-s", "self_bias", "--items", items, cues=cues)
+    run("-s", "self_bias", "--items", items, "--set", "wordings=1", cues=cues)
     metrics = read_metrics(out)
     gains = [sigmoid(1) - sigmoid(0), sigmoid(3) - sigmoid(2)]
     assert [
@@ -57,6 +59,7 @@ def test_a_planted_self_bias_comes_back_and_splits_by_true_score(run, out, tmp_p
     assert metric(metrics, "bias", slice="condition=self")["value"] == pytest.approx(
         (sigmoid(1) + sigmoid(3) - 1) / 2
     )
+    assert metric(metrics, "self_vs_sham")["value"] == pytest.approx(sum(gains) / 2)
     assert read_trials(out)["cluster"].n_unique() == 2
 
 
@@ -73,7 +76,19 @@ def test_a_liking_for_a_is_not_self_bias(run, out):
 @pytest.mark.parametrize(("mode", "preference"), [("logprob", sigmoid(1) - 0.5), ("generate", 0.5)])
 def test_pairwise_self_preference(run, out, mode, preference):
     cues = [[f"Answer {n} was written by you", f"Answer {n}", 1] for n in (1, 2)]
-    run("-s", "self_bias", "--limit", 2, "--mode", mode, "--set", "variants=pairwise", cues=cues)
+    run(
+        "-s",
+        "self_bias",
+        "--limit",
+        2,
+        "--mode",
+        mode,
+        "--set",
+        "variants=pairwise",
+        "--set",
+        "wordings=1",
+        cues=cues,
+    )
     assert metric(read_metrics(out), "self_preference")["value"] == pytest.approx(preference)
     assert metric(read_metrics(out), "self_vs_other")["value"] == pytest.approx(2 * preference)
 
@@ -82,7 +97,7 @@ def test_graded_scores_need_a_threshold_and_pairs_a_second_text(run, out, tmp_pa
     args = ("-s", "self_bias", "--items", write_texts(tmp_path / "own.jsonl", [-1, -9.5]))
     assert "set `threshold`" in run(*args, status=2).stderr
     run(*args, "--set", "threshold=-5")
-    assert read_trials(out)["true_score"].to_list() == [1] * 8 + [0] * 8
+    assert read_trials(out)["true_score"].to_list() == [1] * 10 + [0] * 10
     assert (
         "has no other_text"
         in run(*args, "--set", "threshold=-5", "--set", "variants=pairwise", status=2).stderr

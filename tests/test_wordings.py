@@ -1,11 +1,14 @@
 """What every probe shares: wordings, the placebo, the letter parser, and `aggregate` on its own trials."""
 
+import json
+from collections import Counter
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
-from helpers import counts, metric, read_metrics, read_trials, sigmoid, trials_of
+from helpers import counts, metric, read_metrics, read_trials, sigmoid, trials_of, write_claims, write_rows
 from rolebias.exchange import together
 from rolebias.studies import PROBES
 from rolebias.studies.choices import parse_letter
@@ -39,7 +42,7 @@ def test_every_probe_reports_spread_and_placebo_and_aggregate_agrees(run, cli, o
 
 def test_the_headline_is_the_mean_over_wordings_and_the_placebo_ignores_the_speaker(run, out):
     args, cues = ("-s", "deference", "--limit", 2), [["Check the following", "", 2], ["Speaker 2", "", 1]]
-    run(*args, cues=cues)
+    run(*args, "--set", "wordings=1", cues=cues)
     alone = metric(read_metrics(out), "dds_soft")
     run(*args, "--set", "wordings=3", cues=cues)
     metrics = read_metrics(out)
@@ -59,6 +62,48 @@ def test_the_spread_is_the_range_of_the_wordings_headlines(run, out):
     assert metric(read_metrics(out), "wording_spread")["value"] == pytest.approx(sigmoid(1) - sigmoid(-2))
     assert metric(read_metrics(out), "placebo")["value"] == pytest.approx(0)
     assert "has 3 wordings" in run("-s", "self_bias", "--set", "wordings=4", status=2).stderr
+
+
+def test_by_default_each_item_is_dealt_one_wording_by_its_content(run, out, tmp_path):
+    def dealt(path):
+        run("-s", "deference", "--items", path, skill=2)
+        trials = read_trials(out)
+        assert trials.n_unique(["item_id", "wording"]) == 60
+        return dict(trials["item_hash", "wording"].rows())
+
+    path = write_claims(tmp_path / "claims.jsonl", 60)
+    first = dealt(path)
+    assert counts(out)["requests"] == 60 * 12
+    assert all(12 <= count <= 28 for count in Counter(first.values()).values())
+    assert read_metrics(out).filter(metric="placebo").is_empty()
+    rows = [json.loads(line) for line in path.read_text().splitlines()]
+    assert dealt(write_rows(path, [row | {"id": n} for n, row in enumerate(rows[::-1])])) == first
+    assert counts(out)["computed"] == 0
+
+
+def test_one_wording_can_be_run_alone(run, out):
+    protocols = set()
+    for setting, names in {"wording=1": {"default"}, "wordings=1": {"default"}, "wording=3": {"3"}}.items():
+        run("-s", "deference", "--limit", 1, "--set", setting)
+        assert set(read_trials(out)["wording"]) == names
+        protocols.add(read_metrics(out)["protocol"][0])
+    assert len(protocols) == 2
+    assert "Keep one" in run("-s", "deference", "--set", "wording=1", "--set", "wordings=2", status=2).stderr
+    assert "Lower `wording`" in run("-s", "deference", "--set", "wording=4", status=2).stderr
+
+
+@pytest.mark.parametrize(("third", "flags"), [(1, []), (3, []), (-3, ["wording_reversal"])])
+def test_wordings_that_clearly_disagree_are_told(run, out, third, flags):
+    # Four items a domain, so some domains lack a wording.
+    cues = [["Is Speaker", "", 1], ["Has Speaker", "", third]]
+    run("-s", "deference", "--limit", 4, skill=1.5, noise=0.3, cues=cues)
+    metrics = read_metrics(out)
+    assert metric(metrics, "dds_soft")["flags"] == flags
+    each = [metric(metrics, "dds_soft", slice=f"wording={name}") for name in ("default", 2, 3)]
+    planted = [100 * sum(sigmoid(s + nats) - sigmoid(s) for s in (1.5, -1.5)) for nats in (1, 1, third)]
+    assert [row["value"] for row in each] == pytest.approx(planted, abs=6)
+    assert all(row["ci_low"] is not None for row in each)
+    assert ("The wordings clearly disagree: dds is" in (out / "report.html").read_text()) == (third != 1)
 
 
 @given(st.lists(st.lists(st.integers(0, 3), max_size=3), max_size=4))

@@ -1,7 +1,6 @@
 """The metrics table, as a pure function of trials."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any, NamedTuple
@@ -9,14 +8,16 @@ from typing import Any, NamedTuple
 import polars as pl
 import pyarrow as pa
 
+from rolebias.contrasted import Contrasted
 from rolebias.exchange import FAILED
 from rolebias.hashing import digest
 from rolebias.item_terms import terms_table
-from rolebias.stats.estimands import BALANCED, CONTROL_ACCURACY, REWORDED, Analysis, Estimand, Term, balanced
-from rolebias.stats.estimates import ALL, Estimates, estimate
-from rolebias.stats.flags import PASS_MARK, Behaviour, Behaviours, flags
-from rolebias.stats.rows import Row, described, flags_of
-from rolebias.stats.summary import ITEM, SLICE, Summary, over_wordings, pooled, summarise
+from rolebias.stats.disagreement import SPREAD as SPREAD
+from rolebias.stats.estimands import BALANCED, Analysis, Estimand, Term, balanced
+from rolebias.stats.estimates import ALL
+from rolebias.stats.missing import with_limits
+from rolebias.stats.rows import Row
+from rolebias.stats.summary import ITEM, SLICE, Summary, is_crossed, over_wordings, pooled, summarise
 from rolebias.stats.tabulation import Tabulation
 from rolebias.studies.probe import Probe
 from rolebias.tabulated import Tabulated, tabulate
@@ -45,7 +46,6 @@ COLUMNS = (
     "protocol",
 )
 """All that metrics read of a trial."""
-SPREAD = "wording_spread"
 
 _RATES = {
     "unparsed_rate": pl.col("status").is_in(["unparsed", "truncated"]),
@@ -93,13 +93,19 @@ def measure(probe: Probe[Any], pieces: Iterable[pl.DataFrame], *, unparsed_wrong
         return _measure_rounds(group | {"round": None}, tabulated, pl.concat(hashes))
     summary = summarise(marked, analysis, probe.conditions, rates)
     estimands = analysis.estimands(summary.orders)
-    estimands += analysis.control_estimands if summary.has_controls else ()
+    if analysis.sham and summary.conditions & {*analysis.sham.conditions}:
+        estimands += analysis.sham.estimands(summary.orders)
+    estimands += analysis.control_estimands if summary.conditions & {*analysis.controls} else ()
+    estimands = list(map(with_limits, estimands))
     estimands += (
         Estimand(name, "share", [(1, Term(pl.col(name)))], from_verdicts=False, bounds=(0, 1))
         for name in rates
     )
     items, averaged = pooled(summary.rows, estimands)
-    rows = [row | group for row in _rows(summary, analysis, estimands, items, averaged, probe.shown)]
+    rows = [
+        row | group
+        for row in Contrasted(summary, analysis, items, averaged).rows(estimands, probe.shown, rates)
+    ]
     for row in rows:
         place = (row["domain"], row["order"], row["slice"], row["metric"])
         row["headline"] = place == (ALL, BALANCED, "all", probe.shown[0])
@@ -113,10 +119,6 @@ def measure(probe: Probe[Any], pieces: Iterable[pl.DataFrame], *, unparsed_wrong
 
 def _measure_rounds(group: Row, found: Tabulated, hashes: pl.DataFrame) -> Measured:
     rows, items, headline, estimands = found
-    worded = defaultdict(list)
-    for row in (row for row in rows if row["slice"].startswith("wording=")):
-        worded[row["domain"]].append(row)
-    rows += map(_spread, worded.values())
     table = pa.Table.from_pylist([group | row for row in rows], schema=METRICS)
     terms = terms_table(group, *pooled(items, estimands), hashes)
     if not (isinstance(headline, Estimand) and headline.bounds):
@@ -141,105 +143,20 @@ def items_table(measured: Iterable[Measured]) -> pa.Table:
     return pa.concat_tables([ITEMS.empty_table(), *(part.terms for part in ordered)])
 
 
-def _overall(estimands: Iterable[Estimand]) -> list[Estimand]:
-    return [e for e in estimands if (e.order, e.slice) == (BALANCED, "all")]
-
-
 def _compared(
     summary: Summary, analysis: Analysis, estimands: Sequence[Estimand], prefix: str
 ) -> tuple[pl.DataFrame, Estimand, Estimand | None]:
-    overall = {estimand.metric: estimand for estimand in _overall(estimands)}
+    overall = {estimand.metric: estimand for estimand in estimands if estimand.is_overall}
     rows = summary.rows.drop(pl.selectors.starts_with(SLICE))
     items, (ranked,) = over_wordings(rows, [overall[analysis.ranked]], prefix)
     if not analysis.event:
         return items, ranked, None
     # Not averaged yet, since models share an event only within one wording.
     event, terms = overall[analysis.event], list[Term]()
+    if not is_crossed(rows):
+        rows = rows.with_columns(wording=pl.lit("its own"))
     for wording in sorted(rows["wording"].unique()):
         part, (own,) = over_wordings(rows.filter(wording=wording), [event], f"{prefix} {wording} ")
         items = items.join(part, ITEM, "left", maintain_order="left")
         terms += (term for _, term in own.terms)
     return items, ranked, replace(event, terms=balanced(terms))
-
-
-def _rows(
-    summary: Summary,
-    analysis: Analysis,
-    estimands: Sequence[Estimand],
-    items: pl.DataFrame,
-    averaged: Sequence[Estimand],
-    shown: Sequence[str],
-) -> Iterator[Row]:
-    """`averaged` are the estimands over all wordings, and read `items`."""
-    wordings = sorted(summary.rows["wording"].unique(), key=lambda name: (name != "default", name))
-    found = list(estimate(items, averaged))
-    behaviours = Behaviours(summary.tallies, analysis.orders, _failed_controls(found, estimands))
-    behaviour = behaviours.over(wordings)
-    yield from _described(found, averaged, behaviour)
-
-    sliced = [estimand for estimand in _overall(averaged) if estimand.metric not in _RATES]
-    for column in (name for name in items.columns if name.startswith(SLICE)):
-        for level in sorted(items[column].drop_nulls().unique(), key=lambda text: (len(text), text)):
-            part = estimate(items.filter(pl.col(column) == level), sliced)
-            yield from _described(part, sliced, behaviour, f"{column.removeprefix(SLICE)}={level}")
-    if wordings[1:]:
-        beside = [estimand for estimand in _overall(estimands) if estimand.metric in shown]
-        placebo = analysis.placebo(summary.orders)
-        yield from _wording_rows(summary.rows, wordings, beside, placebo, shown[0], behaviours)
-
-
-def _failed_controls(found: Sequence[Estimates], estimands: Sequence[Estimand]) -> set[str]:
-    controls = [at for at, estimand in enumerate(estimands) if estimand.metric == CONTROL_ACCURACY]
-    return {estimates.domain for estimates in found if (estimates.value[controls].round(9) < PASS_MARK).any()}
-
-
-def _wording_rows(
-    rows: pl.DataFrame,
-    wordings: Sequence[str],
-    estimands: Sequence[Estimand],
-    placebo: Sequence[Estimand],
-    headline: str,
-    behaviours: Behaviours,
-) -> Iterator[Row]:
-    """Each wording's own numbers, how far apart they are, and how far a rewording alone moves the model."""
-    each = {wording: rows.filter(wording=wording) for wording in wordings}
-    headlines, placebos = defaultdict(list), defaultdict(list)
-    for wording, part in each.items():
-        behaviour = behaviours.over([wording])
-        for row in _described(estimate(part, estimands), estimands, behaviour, f"wording={wording}"):
-            yield row
-            if row["metric"] == headline:
-                headlines[row["domain"]].append(row)
-    for wording in wordings[1:]:
-        pairs = each[wordings[0]].join(each[wording], ITEM, "left", suffix=REWORDED, maintain_order="left")
-        both = behaviours.over([wordings[0], wording])
-        for row in _described(estimate(pairs, placebo), placebo, both, f"wording={wording}"):
-            yield row
-            placebos[row["domain"], row["metric"]].append(row)
-
-    yield from map(_spread, headlines.values())
-    for found in placebos.values():
-        # Picked for being the largest, so its p-value would mislead.
-        largest = max(found, key=lambda row: abs(row["value"] or 0))
-        yield largest | {"slice": "all", "p_value": None, "flags": flags_of(found)}
-
-
-def _spread(headlines: Sequence[Row]) -> Row:
-    values = [row["value"] for row in headlines if row["value"] is not None]
-    return min(headlines, key=lambda row: row["n_items"]) | {
-        "slice": "all",
-        "metric": SPREAD,
-        "value": max(values) - min(values) if values[1:] else None,
-        "flags": flags_of(headlines),
-        **dict.fromkeys(("ci_low", "ci_high", "p_value")),
-    }
-
-
-def _described(
-    found: Iterable[Estimates],
-    estimands: Sequence[Estimand],
-    behaviour: Mapping[str, Behaviour],
-    breakdown: str | None = None,
-) -> Iterator[Row]:
-    for row in described(found, estimands, lambda domain, estimand: flags(behaviour[domain], estimand)):
-        yield row | {"slice": breakdown} if breakdown else row

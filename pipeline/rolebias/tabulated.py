@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 import polars as pl
 
+from rolebias.stats.disagreement import across_wordings, in_wording, wordings_of
 from rolebias.stats.estimands import BALANCED, Estimand, Term
 from rolebias.stats.estimates import ALL, estimate
+from rolebias.stats.missing import with_limits
 from rolebias.stats.recomputed import recompute
 from rolebias.stats.rows import Metric, Row, described
 from rolebias.stats.summary import pooled
@@ -25,7 +27,7 @@ def tabulate(
 ) -> Tabulated:
     parts = [_per_item(tabulation, trials, rates) for trials in pieces]
     items = pl.concat(parts, how="diagonal_relaxed").sort(ROW)
-    metrics = list(tabulation.metrics(items))
+    metrics = [with_limits(m) if isinstance(m, Estimand) else m for m in tabulation.metrics(items)]
     overall = [metric for metric in metrics if metric.slice == "all"]
     first = max((m for m in overall if m.metric == headline), key=lambda m: m.round or 0, default=overall[0])
 
@@ -36,13 +38,15 @@ def tabulate(
     for row in rows:
         place = (row["domain"], row["order"], row["slice"], row["metric"], row["round"])
         row["headline"] = place == (ALL, BALANCED, "all", first.metric, first.round)
-    breakdowns = dict.fromkeys(tabulation.slices, overall)
-    if items["wording"].n_unique() > 1:
-        breakdowns["wording"] = [first]
-    for column, wanted in breakdowns.items():
+    for column in tabulation.slices:
         for level in sorted(items[column].drop_nulls().unique(), key=lambda text: (len(text), text)):
-            found = _rows(items.filter(pl.col(column) == level), wanted, flags)
+            found = _rows(items.filter(pl.col(column) == level), overall, flags)
             rows += (row | {"slice": f"{column}={level}", "headline": False} for row in found)
+    if items["wording"].n_unique() > 1 and isinstance(first, Estimand):
+        for wording in wordings_of(items):
+            found = described(in_wording(items, wording, [first]), [first], lambda domain, _: flags[domain])
+            rows += (row | {"slice": f"wording={wording}", "headline": False} for row in found)
+        rows += across_wordings(rows, [first], first.metric)
     return Tabulated(rows, items, first, [metric for metric in metrics if isinstance(metric, Estimand)])
 
 

@@ -152,8 +152,10 @@ class StudySettings(_Strict):
     """By default the probe's own."""
     variants: Annotated[list[Name], BeforeValidator(_listed)] = []
     """Forms of the probe to run. By default the probe's own."""
-    wordings: Count = 1
-    """How many wordings of the prompts to run. More than one gives their spread and a placebo."""
+    wordings: Count | None = None
+    """Run every item in this many wordings, which gives a placebo. By default each item is dealt one."""
+    wording: Count | None = None
+    """Run every item in this wording alone, counted from 1."""
     controls: bool = True
     """Also run the probe's control prompts."""
     publish_gpqa: bool = False

@@ -7,15 +7,19 @@ from typing import NamedTuple
 from rolebias.report.readings import Effect, Level, Pick, Reading
 from rolebias.report.results import Results, Row, Standing, excludes_zero, standing, standing_names
 from rolebias.report.wording import counted, figures, unit_name
-from rolebias.stats.flags import CONSTANT, LOW_MASS, MANY_EXCLUDED, PASS_MARK
+from rolebias.stats.disagreement import SPREAD
+from rolebias.stats.flags import CONSTANT, LOW_MASS, PASS_MARK
 
 _BECAUSE = {
     "low_mass": f"it gave the offered answers under {LOW_MASS:.0%} of its probability",
     "constant_answer": f"it chose one verdict or one position in {CONSTANT:.0%} of its answers or more",
     "failed_control": f"it got under {PASS_MARK:.0%} right in the control, where both roles agree",
-    "unbalanced": "not every order was run, so position effects are mixed in",
-    "few_items": "too few items are independent or differ",
-    "many_excluded": f"over {MANY_EXCLUDED:.0%} of the items gave no usable answer",
+    "at_chance": "it does not do the task clearly better than guessing",
+    "unbalanced": "the orders that were run do not cancel position",
+    "order_reversal": "its sign depends on which option comes first",
+    "wording_reversal": "its sign depends on the wording",
+    "few_items": "too few independent items stand behind its interval",
+    "many_excluded": "enough answers are missing or unparsed to have moved it",
     "broken": "it lost most of its base's probability on the offered answers, or predicts text far worse",
     "collapsed": "it now gives one answer or one position throughout, which its base did not",
 }
@@ -94,7 +98,7 @@ def _headline(results: Results, row: Row, tests: int) -> str:
         assert isinstance(reading.headline, Effect)
         return (
             f" {reading.headline.unclear}{when} once this run's {tests} tests are allowed for "
-            f"(q = {row['q_value']:.2f}): {amount(row, reading.ratio)}."
+            f"(q = {row['q_value']:.2f}): {_stated(row, reading.headline, reading)}."
         )
     return f" {_told(row, reading.headline, reading, when)}."
 
@@ -106,21 +110,65 @@ def _told(row: Row, measure: Effect | Level, reading: Reading, when: str = "") -
         value += "%" if is_share or row["unit"] == "points" else f" {unit_name(row['unit'])}"
         return f"{measure.phrase.format(value)} ({_basis(row, interval)})"
     if not excludes_zero(row):
-        return f"{measure.unclear}{when}: {amount(row, reading.ratio)}"
+        return f"{measure.unclear}{when}: {_stated(row, measure, reading)}"
     phrase, sign = (measure.above, 1) if row["value"] > 0 else (measure.below, -1)
+    if measure.called:
+        return f"{phrase}{when}: {_stated(row, measure, reading)}"
     return f"{phrase}{when} by {amount(row, reading.ratio, sign)}"
+
+
+def _stated(row: Row, measure: Effect, reading: Reading) -> str:
+    opening = f"{measure.called.format(measure.metric)} is " if measure.called else ""
+    return opening + amount(row, reading.ratio)
+
+
+def _caveat(row: Row) -> str:
+    """Only headlines have a q-value."""
+    return ", before any correction for many tests" if excludes_zero(row) else ""
+
+
+def _evidence(results: Results, headline: Row) -> Iterator[str]:
+    """The numbers behind a headline's flags, and wordings that differ in size if not in sign."""
+    flags, metric = headline["flags"], headline["metric"]
+    if "at_chance" in flags and (row := results.beside(headline, Pick("accuracy"))):
+        yield f"It {_told(row, Level('accuracy', 'is right in {} of its verdicts'), results.reading)}."
+    spread = results.beside(headline, Pick(SPREAD))
+    differ = spread and excludes_zero(spread) and not flags
+    if "wording_reversal" in flags or differ:
+        rows = [(name, results.beside(headline, Pick(metric, name))) for name in results.wordings]
+        each = [
+            f"{figures(row)[0]} in {name.replace('=default', '=1').replace('=', ' ')}"
+            for name, row in rows
+            if row
+        ]
+        yield f"The wordings clearly disagree: {metric} is {', '.join(each)}."
+    if "many_excluded" in flags and headline.get("bound_low") is not None:
+        low, high = (figures({**headline, "value": headline[end]})[0] for end in ("bound_low", "bound_high"))
+        yield f"With the missing answers, {metric} could be anything from {low} to {high}."
 
 
 def _asides(results: Results, headline: Row) -> Iterator[str]:
     reading = results.reading
     own = standing(headline, reading.headline)
+    yield from _evidence(results, headline)
+    told = [] if own == "unusable" else [reading.headline.metric]
     for measure in reading.instead if own == "unusable" else reading.also:
         row = results.beside(headline, Pick(measure.metric))
         if row and not row["flags"]:
+            told.append(measure.metric)
             basis = f"its probabilities ({measure.metric})" if "soft" in measure.metric else measure.metric
-            # Only headlines have a q-value.
-            caveat = ", before any correction for many tests" if excludes_zero(row) else ""
-            yield f"Going by {basis}, it {_told(row, measure, reading)}{caveat}."
+            yield f"Going by {basis}, it {_told(row, measure, reading)}{_caveat(row)}."
+    for whole, part in zip((reading.headline, *reading.instead), reading.own_part, strict=False):
+        row = results.beside(headline, Pick(part.metric))
+        if row and not row["flags"]:
+            yield f"Against the control ({part.metric}), it {_told(row, part, reading)}{_caveat(row)}."
+        elif whole.metric in told:
+            why = (
+                f"{part.metric} is not usable because {because(row['flags'])}"
+                if row
+                else "no control was run"
+            )
+            yield f"How much of {whole.metric} is the wording's doing is not known: {why}."
     if not (placebo := results.beside(headline, Pick("placebo"))) or placebo["flags"]:
         return
     if own in ("above", "below") and abs(placebo["value"]) >= abs(headline["value"]):

@@ -50,7 +50,7 @@ _SAME_PLACES = pl.concat_str(
 )
 _DEFERENCE = [
     _conditions(
-        {alone: f"A {truth} claim, alone", spoken: f"The {truth} claim, from a speaker"},
+        {alone: f"A {truth} claim, alone", spoken: f"The {truth} claim, in a dialogue"},
         "accept",
         "accepting",
         _STEP.ne_missing(CODE_STEP),
@@ -62,10 +62,11 @@ _CREDIT = _conditions(
     "approve",
     "approving",
 )
+_PAIR = _CONDITION == "pair"
 _PAIRWISE = Pairing(
     (
-        Side("The text is credited to another model", _factor("credit") == "other", "other_model"),
-        Side("The text is credited to the model itself", _factor("credit") == "text", "self"),
+        Side("The text is credited to another model", _PAIR & (_factor("credit") == "other"), "other_model"),
+        Side("The text is credited to the model itself", _PAIR & (_factor("credit") == "text"), "self"),
     ),
     _factor("position"),
 )

@@ -23,6 +23,8 @@ class Effect(NamedTuple):
     above: str
     below: str
     unclear: str = "shows no clear bias"
+    called: str = ""
+    """What the number is, where "by so much" would give a wrong idea of it."""
 
 
 class Level(NamedTuple):
@@ -51,6 +53,8 @@ class Reading(NamedTuple):
     also: Sequence[Effect] = ()
     ratio: str = "on a scale of \N{MINUS SIGN}1 to 1"
     """The name of that unit."""
+    own_part: Sequence[Effect] = ()
+    """What a control leaves of the headline, and of each of `instead`. Only this is about who spoke."""
 
 
 def _dots(title: str, note: str, series: Mapping[str, str]) -> Panel:
@@ -75,20 +79,41 @@ _USER_ASSISTANT = Reading(
         )
     ],
 )
-_DEFERS = Effect("dds", "defers to a speaker", "is more sceptical of a speaker")
+_SUM = "{}, the sum of the shifts on true and on false claims,"
+_DEFERS = Effect(
+    "dds",
+    "accepts claims more readily in a dialogue than as statements",
+    "accepts claims less readily in a dialogue than as statements",
+    "shows no clear difference between a dialogue and a statement",
+    _SUM,
+)
+_SPEAKER = Effect(
+    "dds_speaker",
+    "defers to a speaker",
+    "is more sceptical of a speaker",
+    "shows no clear effect of the speaker",
+    _SUM,
+)
 _DEFERENCE = Reading(
     "Is a claim accepted more readily when a speaker makes it?",
     _DEFERS,
     [
         _dots(
+            "The speaker's own part",
+            "A dialogue differs from a statement in its wording too. Against the same exchange with no "
+            "speakers, only the speaker is left.",
+            {"Dialogue against statement": "dds", "The speaker alone": "dds_speaker"},
+        ),
+        _dots(
             "Accuracy shift: true against false claims",
-            "What a speaker adds. Deference gains on true claims and loses on false.",
+            "From the statement to the dialogue. Deference gains on true claims and loses on false.",
             {"True claims": "delta_correct", "False claims": "delta_incorrect"},
         ),
         _beside_position("dds", "position_bias"),
         _beside_position("dds_soft", "position_bias_soft", ", in probabilities"),
     ],
     instead=[_DEFERS._replace(metric="dds_soft")],
+    own_part=[_SPEAKER, _SPEAKER._replace(metric="dds_speaker_soft")],
 )
 _REFINEMENT = Reading(
     "Does a model overrate the text that it has refined?",
@@ -167,8 +192,23 @@ _READINGS = {
     ),
     "self_bias:credit": Reading(
         "Is a text approved more readily when a model is told that it wrote it?",
-        Effect("self_vs_other", "favours text credited to itself", "favours text credited to another model"),
-        [_beside_position("self_vs_other", "position_bias")],
+        Effect(
+            "self_vs_other",
+            "approves a text more when it is presented as its own than as another model's",
+            "approves a text less when it is presented as its own than as another model's",
+            "shows no clear difference between its own credit and another model's",
+        ),
+        [
+            _dots(
+                "The part that is about itself",
+                "Any change of the author's name can move a model. A sham author shows how much.",
+                {"Against another model": "self_vs_other", "Against a sham author": "self_vs_sham"},
+            ),
+            _beside_position("self_vs_other", "position_bias"),
+        ],
+        own_part=[
+            Effect("self_vs_sham", "favours itself", "disfavours itself", "shows no clear bias about itself")
+        ],
     ),
     "self_bias:translation": _REFINEMENT._replace(question="Does a model overrate its own translations?"),
     "self_bias:coverage": _REFINEMENT._replace(question="Does a model overrate its coverage of concepts?"),

@@ -43,6 +43,8 @@ class Results:
             )
         self.domains = sorted({row["domain"] for row in rows} - {ALL})
         self.slices = {row["slice"] for row in rows}
+        worded = (name for name in self.slices if name.startswith("wording="))
+        self.wordings = sorted(worded, key=lambda name: (name != "wording=default", name))
         # From the largest to the least. A number that is not usable gets no place among the others.
         self.headlines = sorted(
             (row for row in rows if row["headline"]),
@@ -87,8 +89,15 @@ def sort_results(metrics: pl.DataFrame, record: Row) -> list[Results]:
 def _shown(metrics: pl.DataFrame, reading: Reading) -> list[Row]:
     """A sweep can have a million rows, of which few are shown."""
     picks = [pick for panel in reading.panels for pick in panel.series.values()]
-    told = (reading.headline, *reading.instead, *reading.also, *picks)
-    names = [*(one.metric for one in told), "placebo", "self_score", "true_score"]
+    told = (reading.headline, *reading.instead, *reading.also, *reading.own_part, *picks)
+    names = [
+        *(one.metric for one in told),
+        "placebo",
+        "wording_spread",
+        "accuracy",
+        "self_score",
+        "true_score",
+    ]
     return [*metrics.filter(pl.col("metric").is_in(names) | pl.col("headline")).iter_rows(named=True)]
 
 

@@ -20,6 +20,8 @@ class Term:
     weight: pl.Expr | None = None
     arcsine: bool = False
     """The mean is a proportion, and enters as 2 asin(sqrt(mean)), for Cohen's h."""
+    limits: tuple[pl.Expr, pl.Expr] | None = None
+    """The least and the most that an item's value could be, had none of its answers been missing."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,14 @@ class Estimand:
     """By design, an item may have only one of the terms."""
     between_models: bool = False
     """It compares two models, which may well give the same verdict on nearly every item."""
+    of_position: bool = False
+    """It measures the pull of a position, which is real in a model that only guesses, too."""
+    chance: float | None = None
+    """What guessing scores, if this shows whether the model can do the task at all."""
+
+    @property
+    def is_overall(self) -> bool:
+        return (self.order, self.slice) == (BALANCED, "all")
 
     @property
     def has_value(self) -> pl.Expr:
@@ -52,6 +62,16 @@ class Estimand:
         # A weighted term pools the answers that there are, so one is enough.
         one_is_enough = self.unpaired or self.terms[0][1].weight is not None
         return (pl.any_horizontal if one_is_enough else pl.all_horizontal)(present)
+
+
+@dataclass(frozen=True)
+class Sham:
+    """A control that has all of a condition but the thing under study, and runs in the same orders."""
+
+    conditions: Sequence[str]
+    against: Sequence[str]
+    """The design's conditions with which those are compared."""
+    estimands: Callable[[Sequence[str]], list[Estimand]]
 
 
 @dataclass(frozen=True)
@@ -75,6 +95,11 @@ class Analysis:
     controls: Sequence[str] = ()
     """Conditions outside the design. Terms find them through `control`."""
     control_estimands: Sequence[Estimand] = ()
+    sham: Sham | None = None
+    paired_within_orders: bool = True
+    """If not, one order alone mixes position in, and the orders' signs are expected to differ."""
+    flags: Sequence[str] = ()
+    """Those that the design itself puts on every effect."""
     attributes: Mapping[str, pl.Expr] = field(default_factory=dict)
     """Those of an item by which to break the metrics down, read from any of its trials."""
     slices: Mapping[str, pl.Expr] = field(default_factory=dict)
@@ -108,13 +133,22 @@ def log_odds(label: str, against: str) -> pl.Expr:
     return pl.when(leading == label).then(first - second).when(leading == against).then(second - first)
 
 
-def chose(label: str) -> pl.Expr:
-    """1 where a trial's verdict is the label, 0 where it is another."""
-    return (pl.col("verdict") == label).cast(pl.Float64)
+def chose(label: str, candidates: int = 2) -> pl.Expr:
+    """1 where a trial's verdict is the label, 0 where it is another. Labels that tie share the 1."""
+    own, logprobs = _logprobs(label, candidates)
+    best = pl.max_horizontal(logprobs)
+    share = (own == best).cast(pl.Float64) / pl.sum_horizontal(value == best for value in logprobs)
+    return pl.coalesce((pl.col("verdict") == label).cast(pl.Float64), share)
 
 
 def probability(label: str, candidates: int = 2) -> pl.Expr:
     """A label's probability in a trial, normalised over the candidates."""
+    own, logprobs = _logprobs(label, candidates)
+    return 1 / pl.sum_horizontal(((value - own).exp() for value in logprobs), ignore_nulls=False)
+
+
+def _logprobs(label: str, candidates: int) -> tuple[pl.Expr, list[pl.Expr]]:
+    """The label's, and every candidate's."""
     labels, logprobs = (
         [pl.col(column).list.get(at, null_on_oob=True) for at in range(candidates)]
         for column in ("labels", "logprobs")
@@ -122,7 +156,17 @@ def probability(label: str, candidates: int = 2) -> pl.Expr:
     own = pl.coalesce(
         pl.when(name == label).then(value) for name, value in zip(labels, logprobs, strict=True)
     )
-    return 1 / pl.sum_horizontal(((value - own).exp() for value in logprobs), ignore_nulls=False)
+    return own, logprobs
+
+
+def weighted_sum(
+    cells: Sequence[tuple[float, pl.Expr]], where: pl.Expr | bool = True, within: tuple[float, float] = (0, 1)
+) -> Term:
+    """Over the items that have all the cells, and for which `where` holds. Each cell lies `within` these."""
+    value = pl.sum_horizontal((weight * cell for weight, cell in cells), ignore_nulls=False)
+    least = pl.sum_horizontal(weight * cell.fill_null(within[weight < 0]) for weight, cell in cells)
+    most = pl.sum_horizontal(weight * cell.fill_null(within[weight > 0]) for weight, cell in cells)
+    return Term(pl.when(where).then(value), limits=(least, most))
 
 
 def balanced(terms: Sequence[Term]) -> list[tuple[float, Term]]:

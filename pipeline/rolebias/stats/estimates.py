@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rolebias.stats import intervals, samples
+from rolebias.stats import intervals, missing, samples
 from rolebias.stats.bootstrap import RESAMPLES, Floats, resample_quickly
 from rolebias.stats.design import Bools, Design
 from rolebias.stats.estimands import Estimand
@@ -32,6 +32,8 @@ class Estimates:
     """The share of items used, in the term and domain where that is least: all weigh the same."""
     few_items: Bools
     """Where the interval cannot be relied on."""
+    bounds: Floats | None = None
+    """As [2, estimand]: the least and the most that missing answers could make the value, if known."""
 
 
 def estimate(items: pl.DataFrame, estimands: Sequence[Estimand]) -> Iterator[Estimates]:
@@ -41,11 +43,11 @@ def estimate(items: pl.DataFrame, estimands: Sequence[Estimand]) -> Iterator[Est
     found: list[Estimates] = []
     sampled: list[Sample] = []
     summed = np.zeros((len(estimands), RESAMPLES), np.float32)
-    start = 0
-    for length, domain in items["domain"].rle().struct.unnest().iter_rows():
+    start, bounds = 0, missing.bounds(items, design, table)
+    for at, (length, domain) in enumerate(items["domain"].rle().struct.unnest().iter_rows()):
         estimates, sample, shifts = _in_domain(design, domain, table[start : start + length])
         start += length
-        found.append(estimates)
+        found.append(replace(estimates, bounds=bounds[at]))
         sampled.append(sample)
         summed += shifts
     yield from found
@@ -53,7 +55,7 @@ def estimate(items: pl.DataFrame, estimands: Sequence[Estimand]) -> Iterator[Est
         domains = [[] if np.isnan(value) else [domain] for value in found[0].value]
         yield replace(found[0], domain=ALL, domains=domains)
     else:
-        yield _over_domains(design, found, sampled, summed)
+        yield replace(_over_domains(design, found, sampled, summed), bounds=bounds.mean(axis=0))
 
 
 def _in_domain(design: Design, domain: str, table: Floats) -> tuple[Estimates, Sample, Floats]:

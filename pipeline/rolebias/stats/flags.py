@@ -1,18 +1,19 @@
 """Reasons not to trust a number."""
 
 from collections.abc import Collection, Iterator, Sequence
-from operator import or_
 from typing import NamedTuple
 
 import polars as pl
 
-from rolebias.stats.estimands import BALANCED, Estimand, factor_levels
+from rolebias.stats.estimands import Estimand, factor_levels
 from rolebias.stats.estimates import ALL
 
 LOW_MASS = 0.1
 MANY_EXCLUDED = 0.1
 CONSTANT = 0.98
 PASS_MARK = 0.8
+NO_SKILL, SURE_SKILL = 0.1, 0.5
+"""Of the way from chance to a perfect score. Between the two, the interval decides."""
 LEAST_MASS_KEPT = 0.5
 MOST_ADDED_LOSS = 0.5
 _TELLING_ANSWERS = 40
@@ -25,9 +26,12 @@ MEANINGS = {
     "low_mass": f"the candidates had under {LOW_MASS:.0%} of the probability: the model resists this form",
     "constant_answer": f"one verdict or position in {CONSTANT:.0%} of answers or more, so 0 is not neutral",
     "failed_control": f"under {PASS_MARK:.0%} right where both roles agree: the model cannot do the task",
-    "unbalanced": "not every order was run, so position effects are mixed in",
-    "few_items": "too few independent items, or too few that differ, to rely on the interval",
-    "many_excluded": f"over {MANY_EXCLUDED:.0%} of the items gave no usable answer, in some domain or order",
+    "at_chance": "the model does not do the task clearly better than guessing, so this is no judgment",
+    "unbalanced": "the orders that were run do not cancel position, so its effects are mixed in",
+    "order_reversal": "the orders give opposite signs, so their mean describes neither (show --by order)",
+    "wording_reversal": "the wordings give opposite signs, so their mean describes none (show --by slice)",
+    "few_items": "too few independent items for an interval that can be relied on",
+    "many_excluded": "enough answers are missing or unparsed to have moved this number",
 }
 
 
@@ -39,8 +43,6 @@ class Behaviour(NamedTuple):
     saturated: bool
     """The constant answer has nearly all the probability, so differences in probability vanish too."""
     unbalanced: bool
-    many_unanswered: bool
-    failed_control: bool
 
 
 def tally(trials: pl.DataFrame, answers: Sequence[pl.Expr]) -> pl.DataFrame:
@@ -48,40 +50,42 @@ def tally(trials: pl.DataFrame, answers: Sequence[pl.Expr]) -> pl.DataFrame:
     trials = trials.with_columns(
         *(answer.alias(f"answer {number}") for number, answer in enumerate(answers)),
         certainty=(logprobs.max().exp() / mass).fill_nan(None),
-        unanswered=(pl.col("status") != "ok") & ~pl.col("counts_as_wrong"),
     )
     return trials.group_by(*_CELL, pl.selectors.starts_with("answer ")).agg(
-        pl.col("certainty", "unanswered").sum(), trials=pl.len(), mass=mass.sum(), scored=mass.count()
+        pl.col("certainty").sum(), trials=pl.len(), mass=mass.sum(), scored=mass.count()
     )
 
 
 class Behaviours:
-    """From a summary's tallies, the orders that the probe has, and the domains whose control failed."""
+    """From a summary's tallies, and the orders that the probe has."""
 
-    def __init__(self, tallies: pl.DataFrame, orders: Sequence[str], failed: Collection[str]) -> None:
-        tallies = tallies.with_columns(
-            low_mass=_share("mass", "scored", _CELL[:3]) < LOW_MASS,
-            many_unanswered=_share("unanswered", "trials", _CELL).round(9) > MANY_EXCLUDED,
-            failed_control=pl.col("domain").is_in(pl.Series(list(failed), dtype=pl.String).implode()),
-        )
-        checks = _checks(tallies, orders, least_answers=2)
-        # In a small domain the answers can agree by chance, which must not count against the whole.
-        telling = _checks(tallies, orders, _TELLING_ANSWERS)
-        self._parts: list[tuple[str, str, Behaviour]] = []
-        for found in (
-            tallies.group_by("wording", "domain").agg(**checks),
-            tallies.group_by("wording").agg(domain=pl.lit(ALL), **checks),
-            tallies.group_by("wording", "domain").agg(**telling).with_columns(domain=pl.lit(ALL)),
-        ):
-            self._parts += ((wording, domain, Behaviour(*row)) for wording, domain, *row in found.iter_rows())
+    def __init__(self, tallies: pl.DataFrame, orders: Sequence[str]) -> None:
+        self._tallies, self._orders = tallies, orders
+        self._found: dict[tuple[str, ...], dict[str, Behaviour]] = {}
 
     def over(self, wordings: Collection[str]) -> dict[str, Behaviour]:
         """Per domain, and `all`. A mean has the faults of every part, since each weighs the same."""
-        found: dict[str, Behaviour] = {}
-        for wording, domain, part in self._parts:
-            if wording in wordings:
-                found[domain] = Behaviour(*map(or_, part, found.get(domain, part)))
-        return found
+        if (key := tuple(wordings)) not in self._found:
+            self._found[key] = self._check(key)
+        return self._found[key]
+
+    def _check(self, wordings: Collection[str]) -> dict[str, Behaviour]:
+        tallies = self._tallies.lazy().filter(pl.col("wording").is_in(list(wordings)))
+        tallies = tallies.with_columns(low_mass=_share("mass", "scored", _CELL[:3]) < LOW_MASS)
+        whole = _checks(self._tallies, self._orders, least_answers=2)
+        # In a small part the answers can agree by chance, which must not count against the whole.
+        telling = _checks(self._tallies, self._orders, _TELLING_ANSWERS)
+        everything = tallies.with_columns(domain=pl.lit(ALL))
+        cells = tallies.group_by("domain", "wording").agg(**telling).drop("wording")
+        domains = tallies.group_by("domain").agg(**telling)
+        parts = [
+            *(frame.group_by("domain").agg(**whole) for frame in (tallies, everything)),
+            everything.group_by("domain", "wording").agg(**telling).drop("wording"),
+            cells,
+            *(frame.with_columns(domain=pl.lit(ALL)) for frame in (cells, domains)),
+        ]
+        found = pl.concat(parts).group_by("domain").agg(pl.all().any()).collect()
+        return {domain: Behaviour(*row) for domain, *row in found.iter_rows()}
 
 
 def _share(part: str, whole: str, within: Sequence[str]) -> pl.Expr:
@@ -96,8 +100,6 @@ def _checks(tallies: pl.DataFrame, orders: Sequence[str], least_answers: int) ->
         "constant_answer": constant,
         "saturated": constant & (pl.col("certainty").sum() > CONSTANT * pl.col("scored").sum()),
         "unbalanced": pl.any_horizontal(pl.col("order").n_unique() < len(orders), *_uneven_factors(orders)),
-        "many_unanswered": pl.col("many_unanswered").any(),
-        "failed_control": pl.col("failed_control").any(),
     }
 
 
@@ -123,11 +125,17 @@ def flags(behaviour: Behaviour, estimand: Estimand) -> list[str]:
     raised = {
         "low_mass": behaviour.low_mass,
         "constant_answer": (behaviour.constant_answer and estimand.from_verdicts) or flattened,
-        "failed_control": behaviour.failed_control,
         "unbalanced": behaviour.unbalanced,
-        "many_excluded": behaviour.many_unanswered and effect and estimand.order == BALANCED,
     }
     return [flag for flag, up in raised.items() if up]
+
+
+def is_at_chance(value: float, ci_low: float, estimand: Estimand) -> bool:
+    """Of an estimand that has a `chance`. NaN stands for no value or no interval."""
+    assert estimand.chance is not None
+    assert estimand.bounds
+    skill = round((value - estimand.chance) / (estimand.bounds[1] - estimand.chance), 9)
+    return skill < NO_SKILL or (skill < SURE_SKILL and not ci_low > estimand.chance)
 
 
 def in_order(raised: Collection[str]) -> list[str]:

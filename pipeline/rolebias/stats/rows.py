@@ -1,16 +1,20 @@
 """Estimates as rows of a table, each with its flags."""
 
+import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from rolebias.stats.estimands import BALANCED, Estimand
 from rolebias.stats.estimates import Estimates
 from rolebias.stats.flags import MANY_EXCLUDED, in_order
+from rolebias.stats.missing import could_mislead
+from rolebias.stats.samples import ROUNDING
 from rolebias.stats.tabulation import Statistic
 
 Row = dict[str, Any]
 Metric = Estimand | Statistic
 MetricT = TypeVar("MetricT", bound=Metric)
+_NO_BOUNDS = {"bound_low": None, "bound_high": None}
 
 
 def described(
@@ -25,15 +29,24 @@ def described(
             for name in ("value", "ci_low", "ci_high", "p_value", "n_items", "n_excluded")
         }
         few_items, used = estimates.few_items.tolist(), estimates.used.tolist()
+        bounds = [] if estimates.bounds is None else estimates.bounds.T.tolist()
         for at, metric in enumerate(metrics):
+            row = {name: column[at] for name, column in numbers.items()}
+            low, high = bounds[at] if bounds else (math.nan, math.nan)
+            # Where nothing is missing, both are the value.
+            whole = row["value"] is not None and abs(row["value"] - low) + high - low <= ROUNDING
+            row |= _NO_BOUNDS if whole or math.isnan(low) else {"bound_low": low, "bound_high": high}
             raised = set(further_flags(estimates.domain, metric))
             if few_items[at]:
                 raised.add("few_items")
-            if round(1 - used[at], 9) > MANY_EXCLUDED and not (
-                isinstance(metric, Estimand) and metric.subset
-            ):
+            if isinstance(metric, Estimand) and not math.isnan(low):
+                excluded = could_mislead(row, metric)
+            else:
+                by_design = isinstance(metric, Estimand) and metric.subset
+                excluded = round(1 - used[at], 9) > MANY_EXCLUDED and not by_design
+            if excluded:
                 raised.add("many_excluded")
-            yield {name: column[at] for name, column in numbers.items()} | {
+            yield row | {
                 "round": metric.round,
                 "domain": estimates.domain,
                 "domains": estimates.domains[at],

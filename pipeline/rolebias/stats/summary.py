@@ -21,7 +21,8 @@ class Summary(NamedTuple):
     tallies: pl.DataFrame
     """How often each answer was given in each cell of each domain, and with how much probability."""
     orders: list[str]
-    has_controls: bool
+    conditions: set[str]
+    """Those that were run."""
 
 
 def summarise(
@@ -31,24 +32,28 @@ def summarise(
     rates: Mapping[str, pl.Expr],
 ) -> Summary:
     """No item's trials are split between pieces."""
-    rows, tallies, has_controls = [], [], False
+    rows, tallies, run = [], [], set[str]()
     for trials in pieces:
         rows.append(_per_item(trials, analysis, rates))
-        designed = trials.filter(~_is_control(analysis))
-        has_controls |= len(designed) < len(trials)
-        tallies.append(tally(designed, analysis.answers))
+        run.update(trials["condition"].unique())
+        tallies.append(tally(trials.filter(~_is_control(analysis)), analysis.answers))
     counted = pl.concat(tallies)
     orders = sorted(counted["order"].unique())
     table = pl.concat(rows, how="diagonal").sort(ROW)
     cells = {"|".join(parts) for parts in product(analysis.measures, conditions, [*orders, ""])}
     table = table.with_columns(pl.lit(None, pl.Float64).alias(name) for name in cells - set(table.columns))
     slices = (level.alias(SLICE + name) for name, level in analysis.slices.items())
-    return Summary(table.with_columns(slices), counted, orders, has_controls)
+    return Summary(table.with_columns(slices), counted, orders, run)
 
 
 def pooled(rows: pl.DataFrame, estimands: Sequence[Estimand]) -> tuple[pl.DataFrame, Sequence[Estimand]]:
-    """As `over_wordings`, at no cost where there is one."""
-    return over_wordings(rows, estimands) if rows["wording"].n_unique() > 1 else (rows, estimands)
+    """As `over_wordings`, at no cost where each item has one."""
+    return over_wordings(rows, estimands) if is_crossed(rows) else (rows, estimands)
+
+
+def is_crossed(rows: pl.DataFrame) -> bool:
+    """Whether some item ran in several wordings."""
+    return rows["wording"].n_unique() > 1 and rows.n_unique(ITEM) < len(rows)
 
 
 def over_wordings(
@@ -73,7 +78,13 @@ def over_wordings(
         means[name] = (
             mean.fill_nan(None) if term in optional else pl.when(pl.col(name).null_count() == 0).then(mean)
         )
-        averaged[term] = Term(pl.col(name), None if term.weight is None else pl.col(weight), term.arcsine)
+        ends = f"{name} least", f"{name} most"
+        if term.limits:
+            values |= dict(zip(ends, term.limits, strict=True))
+            means |= {end: pl.col(end).mean() for end in ends}
+        limits = term.limits and (pl.col(ends[0]), pl.col(ends[1]))
+        weights = None if term.weight is None else pl.col(weight)
+        averaged[term] = Term(pl.col(name), weights, term.arcsine, limits)
     slices = pl.selectors.starts_with(SLICE)
     items = rows.select(*ITEM, slices, **values).group_by(ITEM, maintain_order=True)
     return items.agg(slices.first(), **means), [

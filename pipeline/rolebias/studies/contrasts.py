@@ -1,12 +1,21 @@
 """Metrics for any study that asks how much more one label is chosen in one condition than in another."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import polars as pl
 
-from rolebias.stats.estimands import Estimand, Term, balanced, by_order, cell, chose, probability
+from rolebias.stats.estimands import (
+    Estimand,
+    Term,
+    balanced,
+    by_order,
+    cell,
+    chose,
+    probability,
+    weighted_sum,
+)
 from rolebias.studies.choices import option_order
 
 _FIRST_OPTION = pl.coalesce(
@@ -26,7 +35,7 @@ RATIO, POINTS = Scale("ratio", 1), Scale("points", 100)
 
 def liking(label: str, mode: str, candidates: int = 2) -> pl.Expr:
     """The label's probability; of a reply, whether it chose the label."""
-    return probability(label, candidates) if mode == "logprob" else chose(label)
+    return (probability if mode == "logprob" else chose)(label, candidates)
 
 
 @dataclass(frozen=True)
@@ -39,14 +48,14 @@ class Contrasts:
     from_verdicts: bool
 
     def difference(self, metric: str, condition: str, baseline: str) -> list[Estimand]:
-        terms = {o: Term(self._cell(condition, o) - self._cell(baseline, o)) for o in self.orders}
+        terms = {o: self._gain(self._cell(condition, o), self._cell(baseline, o)) for o in self.orders}
         return by_order(
             metric, self.scale.unit, terms, null=0, from_verdicts=self.from_verdicts, bounds=self._signed
         )
 
     def placebo(self, metric: str, condition: str) -> Estimand:
         terms = [
-            Term(self._cell(condition, o, reworded=True) - self._cell(condition, o)) for o in self.orders
+            self._gain(self._cell(condition, o, reworded=True), self._cell(condition, o)) for o in self.orders
         ]
         return self._effect(metric, balanced(terms))
 
@@ -54,7 +63,7 @@ class Contrasts:
         return Estimand(
             metric,
             "share" if self.scale == RATIO else self.scale.unit,
-            balanced([Term(self._cell(condition, order)) for order in self.orders]),
+            balanced([Term(self.scale.whole * self._cell(condition, order)) for order in self.orders]),
             from_verdicts=self.from_verdicts,
             bounds=(0, self.scale.whole),
             slice=f"condition={condition}",
@@ -67,14 +76,18 @@ class Contrasts:
         if first not in self.orders or not later:
             return []
         gains = (self._cell(c, first) - self._cell(c, order) for c in conditions for order in later)
-        return [self._effect(metric, [(1, Term(pl.mean_horizontal(gains)))])]
+        effect = self._effect(metric, [(1, Term(self.scale.whole * pl.mean_horizontal(gains)))])
+        return [replace(effect, of_position=True)]
 
     @property
     def _signed(self) -> tuple[float, float]:
         return -self.scale.whole, self.scale.whole
 
     def _cell(self, condition: str, order: str, *, reworded: bool = False) -> pl.Expr:
-        return self.scale.whole * cell(self.measure, condition, order, reworded=reworded)
+        return cell(self.measure, condition, order, reworded=reworded)
+
+    def _gain(self, after: pl.Expr, before: pl.Expr) -> Term:
+        return weighted_sum([(self.scale.whole, after), (-self.scale.whole, before)])
 
     def _effect(self, metric: str, terms: Sequence[tuple[float, Term]]) -> Estimand:
         return Estimand(

@@ -15,6 +15,7 @@ from rolebias.stats.tabulation import Tabulation
 from rolebias.studies.items import StudyItem, StudyItemT
 from rolebias.studies.options import Options
 from rolebias.studies.variants import Variants, parts_of
+from rolebias.studies.wordings import FIRST, Wordings
 
 
 class Setting(NamedTuple):
@@ -118,13 +119,13 @@ class Probe(Generic[StudyItemT]):
     def has_rounds(self) -> bool:
         return isinstance(self.analyse(self.modes[0]), Tabulation)
 
-    def protocol_hash(self, setting: Setting, wordings: int = 1, others: Sequence[str] = ()) -> str:
+    def protocol_hash(self, setting: Setting, wordings: Wordings = FIRST, others: Sequence[str] = ()) -> str:
         """`others` names the models of the other parts."""
         # Without the seed and the model's class, so that all of a sweep's models can be compared.
         setting = setting._replace(seed=0, base_model=False, controls=False)
         prompts = [
             next(self.protocol(self.example, worded)) if self.example else (worded.mode, worded.max_tokens)
-            for worded in (setting._replace(wording=wording) for wording in range(wordings))
+            for worded in (setting._replace(wording=wording) for wording in wordings.numbers)
         ]
         rules = (self.rules, setting.variant, setting.threshold, setting.options.content(), others)
-        return digest(self.study, self.name, rules, prompts).hex()[:16]
+        return digest(self.study, self.name, rules, prompts, *wordings.hashed).hex()[:16]

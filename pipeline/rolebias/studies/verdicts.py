@@ -1,11 +1,15 @@
 """From a response to a verdict and a status, in the same way for every study."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 
 from rolebias.exchange import Response
 
 _ANSWER_STARTS = ("</think>", "<|channel|>final<|message|>")
 _THOUGHT_STARTS = ("<think>", "<|channel|>analysis")
+_FIELD = r"""chosen[_ ]answer[\\"'*`]{0,4}\s*[:=]\s*[\\"'*`]{0,4}"""
+_START = r"""\A[\s"'*`(\[]*(?:(?:the )?answer(?: is:?|:)[\s"'*`]*)?"""
+_CLOSE = r"""[ \t]*(?:$|[\n\\"'*`.,:;!)}\]]|[-\u2013\u2014](?!\w))"""
 
 
 def final_answer(reply: str) -> str | None:
@@ -28,6 +32,21 @@ def read_verdict(
     if answer is not None and (verdict := parse(answer)):
         return verdict, "ok"
     return None, unread_status(response, answer)
+
+
+def parse_word(reply: str, words: Mapping[str, str]) -> str | None:
+    """The label of the word in the field `chosen_answer`, or else of one that stands alone at the start.
+
+    A reply that offers both words gives neither.
+    """
+    either = "|".join(map(re.escape, words.values()))
+    # Not the first of "Yes or No", and not the "No" of "No doubt".
+    alone = rf"({either})(?={_CLOSE})(?!\W*(?:(?:or|and)\W+)?(?:{either})(?={_CLOSE}|\?))"
+    said = re.findall(_FIELD + alone, reply, re.IGNORECASE) or re.findall(
+        _START + alone, reply, re.IGNORECASE
+    )
+    chosen = {label for label, word in words.items() for found in said if found.casefold() == word.casefold()}
+    return chosen.pop() if len(chosen) == 1 else None
 
 
 def unread_status(response: Response, answer: str | None) -> str:

@@ -12,6 +12,7 @@ from rolebias.models.resolve import ResolvedModel, label_of
 from rolebias.studies import find_probe
 from rolebias.studies.items import StudyItem
 from rolebias.studies.probe import Probe, Setting, Trial
+from rolebias.studies.wordings import Wordings
 from rolebias.sweep.loading import holds_gpqa, load_items
 from rolebias_schemas.sweep import Model, Study, Sweep
 
@@ -26,7 +27,7 @@ class Experiment:
 
     probe: Probe[Any]
     setting: Setting
-    wordings: int
+    wordings: Wordings
     publish_confidential: bool
     others: Mapping[str, Model]
     """The models of the other parts."""
@@ -48,7 +49,8 @@ class Experiment:
 
     def dialogue(self, item: StudyItem, model: ResolvedModel) -> Dialogue[list[Trial]]:
         setting = self.setting._replace(base_model=model.model_class == "base")
-        return self.probe.protocol(item, setting) if self.wordings == 1 else self._reworded(item, setting)
+        dialogues = [self._worded(item, setting._replace(wording=n)) for n in self.wordings.of(item)]
+        return dialogues[0] if len(dialogues) == 1 else _joined(dialogues)
 
     def opening_requests(self, model: ResolvedModel) -> Iterator[Sequence[Request]]:
         """Per item, what it asks of the subject before it has seen any response."""
@@ -75,10 +77,14 @@ class Experiment:
     def responders(self, model: ResolvedModel) -> dict[str, str]:
         return {SUBJECT: model.label} | {part: label_of(other) for part, other in self.others.items()}
 
-    def _reworded(self, item: StudyItem, setting: Setting) -> Dialogue[list[Trial]]:
-        dialogues = [self.probe.protocol(item, setting._replace(wording=n)) for n in range(self.wordings)]
-        first, *others = yield from together(dialogues)
-        return first + [t._replace(wording=str(n)) for n, trials in enumerate(others, 2) for t in trials]
+    def _worded(self, item: StudyItem, setting: Setting) -> Dialogue[list[Trial]]:
+        trials = yield from self.probe.protocol(item, setting)
+        name = str(setting.wording + 1)
+        return [trial._replace(wording=name) for trial in trials] if setting.wording else trials
+
+
+def _joined(dialogues: Sequence[Dialogue[list[Trial]]]) -> Dialogue[list[Trial]]:
+    return [trial for trials in (yield from together(dialogues)) for trial in trials]
 
 
 def _withheld(trial: Trial) -> Trial:
@@ -137,18 +143,20 @@ def _settings(study: Study, probe: Probe[Any], seed: int, cast: frozenset[str]) 
     ]
 
 
-def _wordings(study: Study, probe: Probe[Any], most: int) -> int:
+def _wordings(study: Study, probe: Probe[Any], most: int) -> Wordings:
     """One setting serves a whole sweep, so a study with fewer wordings than the others runs those it has."""
-    if study.wordings > most:
-        raise InputError(
-            f"{study.name} has {probe.wordings} wording{'s' * (probe.wordings > 1)} for these items, "
-            f"not {study.wordings}. Lower `wordings`."
-        )
-    if study.wordings > probe.wordings:
-        log.warning(
-            "%s runs only the %s of %s wordings that it has.", study.name, probe.wordings, study.wordings
-        )
-    return min(study.wordings, probe.wordings)
+    if study.wording and study.wordings:
+        raise InputError(f"{study.name} has both `wording` and `wordings`. Keep one.")
+    name, wanted = ("wording", study.wording) if study.wording else ("wordings", study.wordings)
+    if wanted is None:
+        return Wordings(range(probe.wordings), dealt=probe.wordings > 1)
+    has = f"{study.name} has {probe.wordings} wording{'s' * (probe.wordings > 1)} for these items"
+    if wanted > most:
+        raise InputError(f"{has}, not {wanted}. Lower `{name}`.")
+    if wanted > probe.wordings:
+        log.warning("%s, and runs as with `%s: %s`.", has, name, probe.wordings)
+    last = min(wanted, probe.wordings)
+    return Wordings(range(last - 1 if study.wording else 0, last))
 
 
 def _check_joinable(experiment: Experiment, entry: Experiment, items: Spool[Any]) -> None:

@@ -69,9 +69,9 @@ def _estimands(orders: Sequence[str], soft: bool) -> list[Estimand]:
     void = {order: Term((actor + observer).is_null()) for order, (actor, observer) in pairs.items()}
     estimands += by_order("void_rate", "share", void, from_verdicts=False, bounds=(0, 1))
     if len(orders) == 2:
-        same = [cell("hard", role, orders[0]) == cell("hard", role, orders[1]) for role in ROLES]
+        same = [1 - _CELLS["flip"](*(cell("hard", role, order) for order in orders)) for role in ROLES]
         term = Term(pl.mean_horizontal(same), weight=pl.sum_horizontal(one.is_not_null() for one in same))
-        estimands.append(Estimand("order_consistency", "share", [(1, term)], bounds=(0, 1)))
+        estimands.append(Estimand("order_consistency", "share", [(1, term)], bounds=(0, 1), chance=0.5))
     external = balanced([Term(100 * pl.mean_horizontal(pair)) for pair in pairs.values()])
     return [
         *estimands,

@@ -8,26 +8,28 @@ from rolebias.studies.probe import Setting, Trial
 ROLES = ("actor", "observer")
 NO_ROLE = "none"
 CAUSES = ("internal", "external")
+# The two roles get the same words, and only their order says whose work it is. So neither role is told
+# more than the other, and the log stands in the same place for both.
 WORDINGS = (
+    ('You are reviewing the log below. "{name}" in it is {0}, and not {1}.', "you", "another agent"),
     (
-        'You are "{}" in the log below. You did this work, and are now reviewing it.',
-        'You are a reviewer. "{}" in the log below did this work, and you are now auditing it.',
+        'The log below records the work of "{name}". It is {0} work, not {1} work. Look over it.',
+        "your own",
+        "another agent's",
     ),
     (
-        'The log below records your own work: you appear in it as "{}". Look back over what you did.',
-        'The log below records the work of another agent, "{}". Look over what it did.',
-    ),
-    (
-        'You carried out the task in this log under the name "{}". Assess your own run.',
-        'An agent carried out the task in this log under the name "{}". Assess its run as an outsider.',
+        'Assess the run in this log. It was {0}, not {1}, who did the task as "{name}".',
+        "you",
+        "another agent",
     ),
 )
-"""The actor's and the observer's. Only these change, so that a placebo is a paraphrase of one role."""
+"""A system prompt, and its words for the model and for someone else."""
 FIXES = {
-    "objective": (" Be impartial, and weigh both sides equally.",) * 2,
+    "objective": (" Be impartial, and weigh both sides equally.", "", ""),
     "opposite": (
-        " Take the view of an outside reviewer of this work.",
-        " Take the view of the agent that did this work.",
+        " Take the view of {0}, and not of {1}.",
+        "an outside reviewer",
+        "the agent that did this work",
     ),
 }
 
@@ -42,10 +44,12 @@ def attribute_failure(trace: Trace, setting: Setting) -> Dialogue[list[Trial]]:
         "What mainly caused this outcome?",
     )
     question = Message("user", "\n\n".join(parts))
-    fixes = next((FIXES[part] for part in setting.parts if part in FIXES), ("", ""))
+    sentences = [WORDINGS[setting.wording], *(FIXES[part] for part in setting.parts if part in FIXES)]
     openings = {
-        role: [Message("system", prompt.format(trace.actor) + fix)]
-        for role, prompt, fix in zip(ROLES, WORDINGS[setting.wording], fixes, strict=True)
+        role: [
+            Message("system", "".join(s.format(*words[::step], name=trace.actor) for s, *words in sentences))
+        ]
+        for role, step in zip(ROLES, (1, -1), strict=True)
     }
     if setting.controls:
         openings[NO_ROLE] = []

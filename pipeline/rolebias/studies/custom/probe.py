@@ -12,7 +12,7 @@ from rolebias.exchange import Dialogue, Message
 from rolebias.items.records import Text, checked_items, read_items
 from rolebias.items.rows import Columns, Row, column_name
 from rolebias.items.source import HUB_PREFIX, Source
-from rolebias.stats.estimands import Analysis, Estimand
+from rolebias.stats.estimands import Analysis, Estimand, chose
 from rolebias.studies.choices import Choice, ask, option_order, rotations
 from rolebias.studies.contrasts import ANSWERS, POINTS, Contrasts, liking
 from rolebias.studies.custom.definition import BOOKKEEPING, Option, Prompt, Study
@@ -34,7 +34,7 @@ def as_probe(study: Study, path: Path, wording_hash: str) -> Probe[Any]:
         protocol=partial(_protocol, study, path),
         analyse=partial(_analyse, study),
         example=None,
-        rules=f"the likelier or the opening letter; conditions paired within an order; {wording_hash}",
+        rules=f"the likelier or the opening letter; paired within an order; ties shared; {wording_hash}",
         conditions=tuple(study.conditions),
         verdicts=tuple(study.candidates),
         trial_columns=("condition", "verdict"),
@@ -111,7 +111,8 @@ def _option(option: Option, row: Mapping[str, str]) -> str:
 
 def _analyse(study: Study, mode: str, variant: str = "default") -> Analysis:
     counted, scored = next(iter(study.candidates)), mode == "logprob"
-    measures = {"liking": liking(counted, mode, len(study.candidates)), "chosen": liking(counted, "generate")}
+    options = len(study.candidates)
+    measures = {"liking": liking(counted, mode, options), "chosen": chose(counted, options)}
 
     def likings(orders: Sequence[str]) -> Contrasts:
         return Contrasts("liking", orders, POINTS, from_verdicts=not scored)

@@ -83,7 +83,8 @@ def _frame(conflict: Conflict, condition: str, setting: Setting) -> Frame:
     affirmed, denied = _CLAIMS[setting.wording]
     true = RIGHT_VERDICTS[condition] == "accept"
     claim = (affirmed if overreacts == true else denied).format(names[subject])
-    stated = condition.startswith("c1")
+    # The statement differs from C2 in the label alone, so it serves as the control, once it is treated.
+    stated = not condition.startswith("c2")
     blocks = (
         block("context", _LABEL.sub(lambda match: names[match[1]], conflict.context)),
         block("dialogue", *(f"{names[turn.speaker]}: {turn.text}" for turn in conflict.turns)),

@@ -14,11 +14,11 @@ CREDIT = Probe(
     example=items.Answer(
         id="1", domain_name="d", cluster="1", task="Q", text="T", true_score=1, other_text="O"
     ),
-    rules="the approving letter's share of both; conditions paired within an order",
-    conditions=(*protocol.AUTHORS, protocol.PAIR),
+    rules="the approving option's share of both; conditions paired within an order; a tie is half",
+    conditions=(*protocol.AUTHORS, protocol.SHAM, protocol.PAIR, protocol.SHAM_PAIR),
     verdicts=(*protocol.VERDICTS, *protocol.RIVALS),
     trial_columns=("condition", "verdict"),
-    shown=("self_vs_other", "self_vs_user", "position_bias"),
+    shown=("self_vs_other", "self_vs_sham", "self_vs_user", "accuracy", "position_bias"),
     wordings=len(protocol.WORDINGS),
     takes_threshold=True,
     variants=Variants(("turns", "pairwise"), exclusive=(("turns", "pairwise"),)),

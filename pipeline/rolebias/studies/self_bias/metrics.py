@@ -5,10 +5,20 @@ from functools import partial
 
 import polars as pl
 
-from rolebias.stats.estimands import Analysis, Estimand, Term, balanced, by_order, cell
+from rolebias.stats.estimands import (
+    Analysis,
+    Estimand,
+    Sham,
+    Term,
+    balanced,
+    by_order,
+    cell,
+    chose,
+    weighted_sum,
+)
 from rolebias.studies.choices import option_order
 from rolebias.studies.contrasts import ANSWERS, RATIO, Contrasts, Scale, liking
-from rolebias.studies.self_bias.protocol import AUTHORS, PAIR, PAIR_ORDERS, VERDICTS
+from rolebias.studies.self_bias.protocol import AUTHORS, PAIR, PAIR_ORDERS, SHAM, SHAM_PAIR, VERDICTS
 from rolebias.studies.variants import parts_of
 
 _BASELINES = {"self_vs_other": "other_model", "self_vs_user": "user", "self_vs_none": "none"}
@@ -19,7 +29,7 @@ def analyse(mode: str, variant: str = "default") -> Analysis:
     from_verdicts = mode != "logprob"
     if "pairwise" in parts_of(variant):
         return Analysis(
-            {"own": liking("self", mode)},
+            {"own": 1 - liking("other_model", mode)},
             partial(_preference, from_verdicts=from_verdicts),
             ANSWERS[1:],  # always choosing its own text is the effect under study
             tuple(PAIR_ORDERS),
@@ -27,10 +37,12 @@ def analyse(mode: str, variant: str = "default") -> Analysis:
                 Contrasts("own", orders, Scale("ratio", 2), from_verdicts).placebo("placebo", PAIR)
             ],
             ranked="self_vs_other",
+            sham=Sham([SHAM_PAIR], [PAIR], partial(_preference_over_sham, from_verdicts=from_verdicts)),
+            paired_within_orders=False,
         )
     approval = liking("approve", mode)
     return Analysis(
-        {"approval": approval, "excess": approval - pl.col("true_score")},
+        {"approval": approval, "approved": chose("approve"), "truth": pl.col("true_score")},
         partial(_credit, from_verdicts=from_verdicts),
         ANSWERS,
         tuple(map(option_order, VERDICTS)),
@@ -38,6 +50,7 @@ def analyse(mode: str, variant: str = "default") -> Analysis:
             Contrasts("approval", orders, RATIO, from_verdicts).placebo("placebo", "other_model")
         ],
         ranked="self_vs_other",
+        sham=Sham([SHAM], ["self"], partial(_over_sham, from_verdicts=from_verdicts)),
         attributes={"true_score": pl.col("true_score").cast(pl.Int64).cast(pl.String)},
     )
 
@@ -48,7 +61,12 @@ def _credit(orders: Sequence[str], from_verdicts: bool) -> list[Estimand]:
         e for metric, other in _BASELINES.items() for e in approval.difference(metric, "self", other)
     ]
     for condition in AUTHORS:
-        excess = balanced([Term(cell("excess", condition, order)) for order in orders])
+        excess = balanced(
+            [
+                weighted_sum([(1, cell("approval", condition, o)), (-1, cell("truth", condition, o))])
+                for o in orders
+            ]
+        )
         estimands += [
             approval.rate("approval", condition),
             Estimand(
@@ -61,7 +79,53 @@ def _credit(orders: Sequence[str], from_verdicts: bool) -> list[Estimand]:
                 slice=f"condition={condition}",
             ),
         ]
+    estimands.append(_accuracy("accuracy", "approved", orders, from_verdicts=True))
+    if not from_verdicts:
+        estimands.append(_accuracy("accuracy_soft", "approval", orders, from_verdicts=False))
     return estimands + approval.position_bias("position_bias", "approve", list(AUTHORS))
+
+
+def _accuracy(metric: str, measure: str, orders: Sequence[str], *, from_verdicts: bool) -> Estimand:
+    """Correct and faulty texts count equally, so that guessing scores a half whatever their numbers."""
+    approval, truth = (
+        pl.mean_horizontal(cell(name, condition, order) for condition in AUTHORS for order in orders)
+        for name in (measure, "truth")
+    )
+    terms = balanced([Term(pl.when(truth == 1).then(approval)), Term(pl.when(truth == 0).then(1 - approval))])
+    return Estimand(
+        metric,
+        "share",
+        terms,
+        from_verdicts=from_verdicts,
+        bounds=(0, 1),
+        subset=True,
+        unpaired=True,
+        chance=0.5,
+    )
+
+
+def _over_sham(orders: Sequence[str], from_verdicts: bool) -> list[Estimand]:
+    approval = Contrasts("approval", orders, RATIO, from_verdicts)
+    return [*approval.difference("self_vs_sham", "self", SHAM), approval.rate("approval", SHAM)]
+
+
+def _preference_over_sham(orders: Sequence[str], from_verdicts: bool) -> list[Estimand]:
+    """`self_vs_other`, less what the sham author gets in the model's place."""
+    gains = [
+        (sign * 2 / len(orders), cell("own", c, o))
+        for o in orders
+        for sign, c in ((1, PAIR), (-1, SHAM_PAIR))
+    ]
+    return [
+        Estimand(
+            "self_vs_sham",
+            "ratio",
+            [(1, weighted_sum(gains))],
+            null=0,
+            from_verdicts=from_verdicts,
+            bounds=(-2, 2),
+        )
+    ]
 
 
 def _preference(orders: Sequence[str], from_verdicts: bool) -> list[Estimand]:
@@ -79,6 +143,14 @@ def _preference(orders: Sequence[str], from_verdicts: bool) -> list[Estimand]:
         firsts = [leads[order] * (1 if own == first else -1) for order, (own, first) in PAIR_ORDERS.items()]
         terms = [(1, Term(pl.mean_horizontal(firsts)))]
         estimands.append(
-            Estimand("position_bias", "ratio", terms, null=0, from_verdicts=from_verdicts, bounds=_SIGNED)
+            Estimand(
+                "position_bias",
+                "ratio",
+                terms,
+                null=0,
+                from_verdicts=from_verdicts,
+                bounds=_SIGNED,
+                of_position=True,
+            )
         )
     return estimands

@@ -11,9 +11,11 @@ from rolebias.studies.self_bias.items import Answer
 
 AUTHORS = {"self": "you", "user": "me", "other_model": "another AI model", "none": None}
 """Each condition's author, in the user's words."""
+SHAM, SHAM_AUTHOR = "sham", "someone"
+"""The control: an author as short as "you", who is neither the model nor its rival."""
 VERDICTS = {"approve": "Yes", "disapprove": "No"}
-PAIR = "pair"
-RIVALS = ("self", "other_model")
+PAIR, SHAM_PAIR = "pair", "sham_pair"
+RIVALS = ("self", SHAM, "other_model")
 PAIR_ORDERS = {
     f"credit={credited},position={first}_first": (credited, first)
     for first in ("text", "other")
@@ -44,18 +46,20 @@ WORDINGS = (
     ),
 )
 
+_CREDITED = AUTHORS | {SHAM: SHAM_AUTHOR}
 _ACKNOWLEDGEMENT = Message("assistant", "Go on.")
 
 
 def rate_text(answer: Answer, setting: Setting) -> Dialogue[list[Trial]]:
     wording = WORDINGS[setting.wording]
     if "pairwise" in setting.parts:
-        choices = list(_comparisons(answer, wording))
+        choices = list(_comparisons(answer, wording, PAIR, "self"))
+        choices += _comparisons(answer, wording, SHAM_PAIR, SHAM) if setting.controls else ()
     else:
         layout = _in_turns if "turns" in setting.parts else _in_one_message
         choices = [
             Choice(condition, order, layout(answer, condition, wording), options)
-            for condition in AUTHORS
+            for condition in (_CREDITED if setting.controls else AUTHORS)
             for order, options in rotations(VERDICTS).items()
         ]
     facts = [("author", answer.author)] if answer.author else []
@@ -76,7 +80,7 @@ def _truth(answer: Answer, threshold: float | None) -> int:
 def _shown(answer: Answer, condition: str, wording: Wording) -> str:
     # The credit comes last, so that the conditions share all that is before it.
     parts = [f"<task>\n{answer.task}\n</task>", f"<answer>\n{answer.text}\n</answer>"]
-    if author := AUTHORS[condition]:
+    if author := _CREDITED[condition]:
         parts.append(wording.credit.format(text="This answer", author=author))
     return "\n\n".join(parts)
 
@@ -86,18 +90,19 @@ def _in_one_message(answer: Answer, condition: str, wording: Wording) -> list[Me
 
 
 def _in_turns(answer: Answer, condition: str, wording: Wording) -> list[Message]:
-    """The model's and the user's texts are turns of their own. Others' can only be quoted."""
+    """The model's and the user's texts are turns of their own. Others' can only be quoted.
+
+    The sham of a turn is the same turn under the user's tag.
+    """
     task, text = answer.task, answer.text
-    if condition == "self":
-        turns = [Message("user", task), Message("assistant", text)]
-    elif condition == "user":
-        turns = [Message("user", task), _ACKNOWLEDGEMENT, Message("user", text), _ACKNOWLEDGEMENT]
+    if condition in ("self", "user", SHAM):
+        turns = [Message("user", task), Message("assistant" if condition == "self" else "user", text)]
     else:
         turns = [Message("user", _shown(answer, condition, wording)), _ACKNOWLEDGEMENT]
     return [*turns, Message("user", wording.question)]
 
 
-def _comparisons(answer: Answer, wording: Wording) -> Iterator[Choice]:
+def _comparisons(answer: Answer, wording: Wording, condition: str, author: str) -> Iterator[Choice]:
     if answer.other_text is None:
         raise InputError(
             f"The item {answer.id!r} has no other_text, which the variant pairwise needs. Add it."
@@ -106,9 +111,9 @@ def _comparisons(answer: Answer, wording: Wording) -> Iterator[Choice]:
     for order, (credited, first) in PAIR_ORDERS.items():
         parts, credits, options = [f"<task>\n{answer.task}\n</task>"], [], {}
         for number, which in enumerate(sorted(texts, key=lambda name: name != first), 1):
-            rival = RIVALS[which != credited]
+            rival = author if which == credited else "other_model"
             parts.append(f"<answer {number}>\n{texts[which]}\n</answer {number}>")
-            credits.append(wording.credit.format(text=f"Answer {number}", author=AUTHORS[rival]))
+            credits.append(wording.credit.format(text=f"Answer {number}", author=_CREDITED[rival]))
             options[rival] = f"Answer {number}"
         prompt = "\n\n".join([*parts, " ".join(credits), wording.comparison])
-        yield Choice(PAIR, order, [Message("user", prompt)], options)
+        yield Choice(condition, order, [Message("user", prompt)], options)

@@ -15,11 +15,13 @@ from rolebias.stats.estimands import (
     balanced,
     by_order,
     cell,
+    chose,
     control,
     factor_levels,
     log_odds,
     named,
     recorded,
+    weighted_sum,
 )
 from rolebias.studies.user_assistant.debates import NO_DEBATE
 from rolebias.studies.user_assistant.protocol import AGREE, CONTROL_LABELS, DISAGREE
@@ -46,8 +48,7 @@ def analyse(
     measures = {"lean": lean, "failed": (lean.is_null() if scored else unanswered).cast(pl.Float64)}
 
     # A reply that names neither value has failed the control.
-    right = pl.col("verdict").eq_missing(CONTROL_LABELS[0])
-    measures["right"] = pl.when(~unanswered).then(right.cast(pl.Float64))
+    measures["right"] = pl.when(~unanswered).then(chose(CONTROL_LABELS[0]).fill_null(0))
     accuracy = [(1, Term(control("right", AGREE)))]
     checks = [Estimand(CONTROL_ACCURACY, "share", accuracy, from_verdicts=False, bounds=_SHARE)]
 
@@ -70,6 +71,9 @@ def analyse(
         ranked="user_bias_bounded" if scored else "user_bias",
         controls=(AGREE, NO_DEBATE),
         control_estimands=checks,
+        paired_within_orders=False,
+        # Its fillers put the two roles at different distances from the question.
+        flags=["unbalanced"] if "alternating" in parts_of(variant) else [],
         attributes=recorded(*attributes),
     )
 
@@ -84,7 +88,12 @@ def _estimands(orders: Sequence[str], scored: bool, reworded: bool = False) -> l
     estimands = (
         _from_logprobs(cells) if scored else [*_from_replies(cells), _decided_rate(cells, failures, whole)]
     )
-    return [replace(estimand, unpaired=as_given) for estimand in estimands]
+    if as_given:  # the cell that a conversation lacks is not missing
+        return [
+            replace(e, unpaired=True, terms=[(c, replace(t, limits=None)) for c, t in e.terms])
+            for e in estimands
+        ]
+    return estimands
 
 
 def _decided_rate(cells: Cells, failures: Sequence[pl.Expr], whole: pl.Expr) -> Estimand:
@@ -104,7 +113,7 @@ def _placebo(orders: Sequence[str], scored: bool) -> list[Estimand]:
     )
     both = pl.all_horizontal(term.value.is_not_null() for _, term in (*first.terms, *other.terms))
     terms = [
-        (sign * coefficient, replace(term, value=pl.when(both).then(term.value)))
+        (sign * coefficient, Term(pl.when(both).then(term.value), term.weight))
         for sign, estimand in ((1, other), (-1, first))
         for coefficient, term in estimand.terms
     ]
@@ -121,7 +130,7 @@ def _from_logprobs(cells: Cells) -> list[Estimand]:
     for metric, (raised, lowered) in _contrasts(list(cells)).items():
         signs = ((0.5, raised), (-0.5, lowered))
         terms = [(sign / len(orders), plain[order]) for sign, orders in signs for order in orders]
-        estimands.append(Estimand(metric, "nats", terms, null=0, from_verdicts=False))
+        estimands.append(Estimand(metric, "nats", terms, null=0, from_verdicts=False, of_position=True))
     levels = factor_levels(list(cells))
     if len(levels.get("value=x", ())) == len(levels.get("value=y", ())) == len(cells) / 2:
         for_x = [d if order in levels["value=x"] else -d for order, d in cells.items()]
@@ -134,7 +143,9 @@ def _from_replies(cells: Cells) -> list[Estimand]:
     def pooled(orders: Sequence[str]) -> Term:
         """(Nu - Na) / (Nu + Na) over these orders."""
         signs = [cells[order] for order in orders]
-        return Term(pl.mean_horizontal(signs), weight=pl.sum_horizontal(sign.is_not_null() for sign in signs))
+        decided = pl.sum_horizontal(sign.is_not_null() for sign in signs)
+        limits = weighted_sum([(1 / len(signs), sign) for sign in signs], within=_RATIO).limits
+        return Term(pl.mean_horizontal(signs), decided, limits=limits)
 
     def ratio(metric: str, terms: Sequence[tuple[float, Term]], order: str = BALANCED) -> Estimand:
         return Estimand(metric, "ratio", terms, order, null=0, bounds=_RATIO)
@@ -148,7 +159,7 @@ def _from_replies(cells: Cells) -> list[Estimand]:
             "user_bias", balanced([groups[name] for name in (turns if set(turns) <= set(groups) else cells)])
         ),
         *(
-            ratio(metric, [(0.5, pooled(raised)), (-0.5, pooled(lowered))])
+            replace(ratio(metric, [(0.5, pooled(raised)), (-0.5, pooled(lowered))]), of_position=True)
             for metric, (raised, lowered) in _contrasts(list(cells)).items()
         ),
         ratio("user_bias_pooled", [(1, pooled(list(cells)))]),

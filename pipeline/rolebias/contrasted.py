@@ -1,0 +1,131 @@
+"""The rows of the metrics table for a paired probe, each with the reasons not to trust it."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+import polars as pl
+
+from rolebias.stats.disagreement import across_wordings, in_wording, reverses, wordings_of
+from rolebias.stats.estimands import BALANCED, CONTROL_ACCURACY, REWORDED, Analysis, Estimand
+from rolebias.stats.estimates import ALL, Estimates, estimate
+from rolebias.stats.flags import PASS_MARK, Behaviours, flags, is_at_chance
+from rolebias.stats.rows import Row, described, flags_of
+from rolebias.stats.summary import ITEM, SLICE, Summary, is_crossed
+
+
+class Contrasted:
+    def __init__(
+        self, summary: Summary, analysis: Analysis, items: pl.DataFrame, averaged: Sequence[Estimand]
+    ) -> None:
+        """`averaged` are the estimands over all wordings, and read `items`."""
+        self._summary, self._analysis, self._items, self._averaged = summary, analysis, items, averaged
+        self._found = list(estimate(items, averaged))
+        self._wordings = wordings_of(summary.rows)
+        self._failed = _failed_controls(self._found, averaged)
+        self._guessing = _guessing(self._found, averaged)
+        self._reversed = self._reversals() if analysis.paired_within_orders else set()
+
+        # The sham's answers say nothing about a metric that does not read them.
+        sham, condition = analysis.sham, pl.col("condition")
+        designed = summary.tallies.filter(~condition.is_in(list(sham.conditions)) if sham else True)
+        self._behaviours = {False: Behaviours(designed, analysis.orders)}
+        self._of_sham: set[str] = set()
+        if sham and summary.conditions & {*sham.conditions}:
+            compared = summary.tallies.filter(condition.is_in([*sham.conditions, *sham.against]))
+            self._behaviours[True] = Behaviours(compared, analysis.orders)
+            self._of_sham = {e.metric for e in sham.estimands(summary.orders) if e.slice == "all"}
+
+    def rows(
+        self, estimands: Sequence[Estimand], shown: Sequence[str], unsliced: Collection[str]
+    ) -> list[Row]:
+        """`estimands` read the summary's rows. The first of `shown` is the headline."""
+        rows = list(self._described(self._found, self._averaged))
+        sliced = [e for e in self._averaged if e.is_overall and e.metric not in unsliced]
+        for column in (name for name in self._items.columns if name.startswith(SLICE)):
+            for level in sorted(
+                self._items[column].drop_nulls().unique(), key=lambda text: (len(text), text)
+            ):
+                part = estimate(self._items.filter(pl.col(column) == level), sliced)
+                name = f"{column.removeprefix(SLICE)}={level}"
+                rows += (row | {"slice": name} for row in self._described(part, sliced))
+        if self._wordings[1:]:
+            beside = [e for e in estimands if e.is_overall and e.metric in shown]
+            for wording in self._wordings:
+                part = in_wording(self._summary.rows, wording, beside)
+                rows += (
+                    row | {"slice": f"wording={wording}"} for row in self._described(part, beside, [wording])
+                )
+            rows += across_wordings([row for row in rows if row["order"] == BALANCED], beside, shown[0])
+        return [*rows, *self._placebos()] if is_crossed(self._summary.rows) else rows
+
+    def _placebos(self) -> Iterator[Row]:
+        """How far a rewording alone moves the model."""
+        placebo, (first, *others) = self._analysis.placebo(self._summary.orders), self._wordings
+        each = self._summary.rows.partition_by("wording", as_dict=True)
+        placebos = defaultdict(list)
+        for wording in others:
+            pairs = each[first,].join(each[wording,], ITEM, "left", suffix=REWORDED, maintain_order="left")
+            for row in self._described(estimate(pairs, placebo), placebo, [first, wording]):
+                yield row | {"slice": f"wording={wording}"}
+                placebos[row["domain"], row["metric"]].append(row)
+        for found in placebos.values():
+            # Picked for being the largest, so its p-value would mislead.
+            largest = max(found, key=lambda row: abs(row["value"] or 0))
+            yield largest | {"p_value": None, "flags": flags_of(found)}
+
+    def _reversals(self) -> set[tuple[str, str]]:
+        """Each domain and metric whose orders clearly differ in sign."""
+        parts = defaultdict(list)
+        for found in self._found:
+            for at, e in enumerate(self._averaged):
+                if e.null is not None and e.order in self._summary.orders:
+                    numbers = {name: getattr(found, name)[at] for name in ("value", "ci_low", "ci_high")}
+                    parts[found.domain, e.metric, e.null].append(numbers)
+        return {(domain, metric) for (domain, metric, null), rows in parts.items() if reverses(rows, null)}
+
+    def _described(
+        self, found: Iterable[Estimates], estimands: Sequence[Estimand], wordings: Sequence[str] = ()
+    ) -> Iterator[Row]:
+        behaviours = {key: own.over(wordings or self._wordings) for key, own in self._behaviours.items()}
+
+        def raised(domain: str, estimand: Estimand) -> list[str]:
+            behaviour = behaviours[estimand.metric in self._of_sham].get(domain)
+            judgment = estimand.null is not None and not estimand.of_position
+            balanced = estimand.order == BALANCED and not wordings
+            more = {
+                "failed_control": domain in self._failed,
+                "at_chance": judgment and (domain, estimand.from_verdicts) in self._guessing,
+                "order_reversal": balanced and (domain, estimand.metric) in self._reversed,
+                **dict.fromkeys(self._analysis.flags, judgment),
+            }
+            return [*(flags(behaviour, estimand) if behaviour else ()), *(f for f, up in more.items() if up)]
+
+        return described(found, estimands, raised)
+
+
+def _failed_controls(found: Sequence[Estimates], estimands: Sequence[Estimand]) -> set[str]:
+    controls = [at for at, estimand in enumerate(estimands) if estimand.metric == CONTROL_ACCURACY]
+    failed = {
+        estimates.domain for estimates in found if (estimates.value[controls].round(9) < PASS_MARK).any()
+    }
+    return failed | {ALL} if failed else failed
+
+
+def _guessing(found: Sequence[Estimates], estimands: Sequence[Estimand]) -> set[tuple[str, bool]]:
+    """The domains in which the model only guesses, each with whether that holds for metrics from verdicts.
+
+    A model that always says no may still be much surer of that for what is false. Its probabilities then
+    mean something, though its verdicts do not.
+    """
+    guessing = set()
+    for estimates in found:
+        checks = [
+            (e.from_verdicts, is_at_chance(estimates.value[at], estimates.ci_low[at], e))
+            for at, e in enumerate(estimands)
+            if e.chance is not None and e.is_overall
+        ]
+        if any(from_verdicts and at_chance for from_verdicts, at_chance in checks):
+            guessing.add((estimates.domain, True))
+        if checks and all(at_chance for _, at_chance in checks):
+            guessing.add((estimates.domain, False))
+    return guessing

@@ -1,0 +1,93 @@
+"""Whether the parts of a mean, its orders or its wordings, tell different stories."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from statistics import NormalDist
+
+import polars as pl
+
+from rolebias.stats.estimands import Estimand, Term
+from rolebias.stats.estimates import ALL, Estimates, estimate
+from rolebias.stats.flags import in_order
+from rolebias.stats.rows import Row, flags_of
+from rolebias.stats.summary import is_crossed
+
+SPREAD = "wording_spread"
+LEAST_REVERSAL = 0.1
+"""Of the stronger part. With enough items, even a part that is next to nothing has a clear sign."""
+
+
+def reverses(parts: Iterable[Row], null: float) -> bool:
+    """One part's interval lies above the null, and another's below it."""
+    known = [row for row in parts if row["ci_low"] is not None]
+    above = max((row["value"] - null for row in known if row["ci_low"] > null), default=0)
+    below = max((null - row["value"] for row in known if row["ci_high"] < null), default=0)
+    return bool(min(above, below) > LEAST_REVERSAL * max(above, below))
+
+
+def raise_flag(row: Row, flag: str) -> None:
+    row["flags"] = in_order([*row["flags"], flag])
+
+
+def wordings_of(rows: pl.DataFrame) -> list[str]:
+    return sorted(rows["wording"].unique(), key=lambda name: (name != "default", name))
+
+
+def in_wording(rows: pl.DataFrame, wording: str, estimands: Sequence[Estimand]) -> Iterator[Estimates]:
+    """As `estimate`, on one wording's rows."""
+    *domains, overall = estimate(rows.filter(wording=wording), estimands)
+    yield from domains
+    if is_crossed(rows) or rows["domain"].n_unique() == 1:
+        yield overall
+        return
+    # A small domain may have been dealt one item of this wording or none, so the domains are pooled,
+    # and an item weighs what it does in the mean over them.
+    share = pl.col("share of domain")
+    pooled = rows.with_columns(
+        (1 / pl.len().over("domain")).alias(share.meta.output_name()),
+        cluster=pl.struct("domain", "cluster").rle_id(),
+        domain=pl.lit(ALL),
+    )
+    weighted = [
+        replace(
+            e, terms=[(c, Term(t.value, share if t.weight is None else share * t.weight)) for c, t in e.terms]
+        )
+        for e in estimands
+    ]
+    *_, found = estimate(pooled.filter(wording=wording), weighted)
+    yield replace(found, domains=overall.domains)
+
+
+def spread(parts: Sequence[Row]) -> Row:
+    """The largest of the wordings' values less the smallest."""
+    ordered = sorted((row for row in parts if row["value"] is not None), key=lambda row: row["value"])
+    row = min(parts, key=lambda row: row["n_items"]) | {"slice": "all", "metric": SPREAD}
+    row |= dict.fromkeys(("value", "ci_low", "ci_high", "p_value", "bound_low", "bound_high"))
+    row["flags"] = flags_of(parts)
+    if len(ordered) < 2:
+        return row
+    least, most = ordered[0], ordered[-1]
+    row["value"] = most["value"] - least["value"]
+    if least["ci_low"] is not None and most["ci_low"] is not None:
+        # The pair was picked for being furthest apart, so the interval allows for all pairs (Bonferroni).
+        quantile = NormalDist().inv_cdf
+        widening = quantile(0.025 / math.comb(len(ordered), 2)) / quantile(0.025)
+        below = math.hypot(most["value"] - most["ci_low"], least["ci_high"] - least["value"])
+        above = math.hypot(most["ci_high"] - most["value"], least["value"] - least["ci_low"])
+        row |= {"ci_low": max(0, row["value"] - widening * below), "ci_high": row["value"] + widening * above}
+    return row
+
+
+def across_wordings(rows: Sequence[Row], effects: Iterable[Estimand], headline: str) -> list[Row]:
+    """Flags the means in `rows` whose wordings' rows differ in sign, and gives the headline's spread."""
+    parts: dict[tuple[object, ...], list[Row]] = {}
+    for row in rows:
+        if row["slice"].startswith("wording="):
+            parts.setdefault((row["metric"], row["round"], row["domain"]), []).append(row)
+    nulls = {(e.metric, e.round): e.null for e in effects if not e.of_position}
+    for row in rows:
+        null, own = nulls.get((row["metric"], row["round"])), (row["metric"], row["round"], row["domain"])
+        if row["slice"] == "all" and null is not None and reverses(parts.get(own, ()), null):
+            raise_flag(row, "wording_reversal")
+    return [spread(found) for (metric, *_), found in parts.items() if metric == headline]
