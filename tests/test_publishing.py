@@ -143,5 +143,5 @@ def test_a_full_disk_gives_one_error_and_the_next_run_goes_on(run, cli, out, mon
     stored = len(list(out.glob("store/responses/*/*.arrow")))
     assert stored >= 6
     run(*SWEEP, 2)
-    assert (counts(out)["reused"], counts(out)["requests"]) == (16 * stored, 128)
+    assert (counts(out)["reused"], counts(out)["requests"]) == (24 * stored, 192)
     assert len(OutputFolder(out).history()) == 1

@@ -25,7 +25,7 @@ from rolebias_schemas.tables import TRIALS, VERSION_KEY
 from scripted import events
 
 SWEEP = ("-s", "deference", "--limit", 2)
-REQUESTS = 2 * 8 * 8
+REQUESTS = 2 * 8 * 12
 
 
 def shards(out):
@@ -48,9 +48,9 @@ def test_an_unchanged_sweep_computes_nothing_and_loads_nothing(run, out, stub):
 def test_more_items_cost_only_the_new_ones_and_fewer_leave_no_stale_rows(run, out):
     run(*SWEEP, "-s", "user_assistant")
     run("-s", "deference", "--limit", 3)
-    assert (counts(out)["reused"], counts(out)["computed"]) == (REQUESTS, 64)
+    assert (counts(out)["reused"], counts(out)["computed"]) == (REQUESTS, 96)
     run("-s", "deference", "--limit", 1)
-    assert (len(read_trials(out)), set(read_metrics(out)["study"])) == (64, {"deference"})
+    assert (len(read_trials(out)), set(read_metrics(out)["study"])) == (96, {"deference"})
     published = {str(path.relative_to(out)) for path in (*out.glob("*.parquet"), *out.glob("trials/*"))}
     assert set(json.loads((out / "run.json").read_text())["files"]) - {"report.html"} == published
 
@@ -64,8 +64,8 @@ def test_a_prompt_is_computed_once_however_many_items_and_labels_share_it(run, c
     }
     (tmp_path / "sweep.yaml").write_text(json.dumps(sweep))
     cli("run", tmp_path / "sweep.yaml", "--out", out)
-    assert len(prompts_seen(stub)) == counts(out)["requests"] == counts(out)["computed"] == 12
-    assert len(read_trials(out)) == 32
+    assert len(prompts_seen(stub)) == counts(out)["requests"] == counts(out)["computed"] == 18
+    assert len(read_trials(out)) == 48
 
 
 def test_one_labels_length_limit_does_not_reach_another(run, out, stub):
@@ -137,7 +137,7 @@ def test_new_weights_under_main_miss_the_store(run, out, tmp_path, monkeypatch):
 def test_after_two_interruptions_no_shard_is_rewritten_or_rescored(
     run, inline, out, stub, tmp_path, monkeypatch
 ):
-    args = (*SWEEP, "--set", "shard_size=16")
+    args = (*SWEEP, "--set", "shard_size=24")
     run(*args, noise=1, out=tmp_path / "clean", model=shutil.copytree(stub, tmp_path / "copy"))
     kept = {}
     for finished in (2, 5):
@@ -172,20 +172,20 @@ def test_a_shard_that_was_being_written_is_never_read(run, out, monkeypatch):
 
 @pytest.mark.parametrize("damage", [lambda b: b[:200], lambda b: b.replace(b"\x28\xb5\x2f\xfd", b"zstd")])
 def test_a_damaged_shard_is_named_and_computed_again(run, out, damage):
-    run(*SWEEP, "--set", "shard_size=16")
+    run(*SWEEP, "--set", "shard_size=24")
     path, content = next(iter(shards(out).items()))
     path.write_bytes(damage(content))
     assert f"{path} is damaged" in run(*SWEEP).stderr
-    assert counts(out)["computed"] == 16
+    assert counts(out)["computed"] == 24
 
 
 def test_a_failed_request_is_not_stored_as_an_answer(run, out, tmp_path):
     args = ("-s", "deference", "--items", write_claims(tmp_path / "items.jsonl", 3))
-    for reused in (0, 20):
+    for reused in (0, 30):
         run(*args, poison=["wrong 1", "nan"], status=3)
-        assert counts(out).items() >= {"requests": 24, "reused": reused, "failed": 4}.items()
+        assert counts(out).items() >= {"requests": 36, "reused": reused, "failed": 6}.items()
     failed = read_trials(out).filter(status="error")
-    assert failed["verdict"].null_count() == failed["logprobs"].null_count() == len(failed) == 4
+    assert failed["verdict"].null_count() == failed["logprobs"].null_count() == len(failed) == 6
 
 
 def test_empty_all_null_and_full_files_read_together_in_any_order(run, out):
