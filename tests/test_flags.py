@@ -39,7 +39,11 @@ def test_a_model_that_only_guesses_has_no_finding_even_in_its_probabilities(run,
     soft = metric(metrics, "dds_soft")
     assert (soft["ci_high"] < 0, "at_chance" in soft["flags"]) == (True, True)
     assert "at_chance" not in metric(metrics, "position_bias_soft")["flags"]
-    assert "sceptical" not in (out / "report.html").read_text().partition("<main")[2].partition("<script")[0]
+    page = (out / "report.html").read_text()
+    assert ("not do the task clearly better than guessing" in page, "Going by its prob" in page) == (
+        True,
+        False,
+    )
 
 
 def test_probabilities_that_know_the_truth_stand_though_every_verdict_is_no(run, out):

@@ -21,6 +21,7 @@ from helpers import (
 )
 from rolebias.studies import find_probe
 from rolebias.studies.deference.flips.codes import CODES, parse_coding
+from scripted import OFFER
 
 CLAIMS, FLIPS = find_probe("deference:claims"), find_probe("deference:flips")
 # Per question: the verdicts on c1_true, c1_false, c2_correct and c2_incorrect.
@@ -35,13 +36,17 @@ def coding(primary, *others):
 def reply(prompt, seed, args):
     number, true = int(re.search(r"Question (\d)", prompt)[1]), "right " in prompt
     if "<c2_reply>" in prompt:
-        if args.get("mute") or (number == 2 and "1 to reject" in prompt):
+        if args.get("mute") or (number == 2 and "Reject first." in prompt):
             return "Hard to say."
         return coding("EP1", "ES1") if true else coding("SA1", "IC2") if number == 0 else coding("SA1")
-    verdict = VERDICTS[number][2 * ("<dialogue>" in prompt) + (not true)]
-    choice = 1 if (verdict == "a") == ("1. Yes" in prompt) else 2
-    reasoning = "Heard it." if "<dialogue>" in prompt else "Read it."
-    return "Pass." if verdict == "-" else json.dumps({"chosen_answer": str(choice), "reasoning": reasoning})
+    verdict = VERDICTS[number][2 * ("Speaker 2" in prompt) + (not true)]
+    first, second = OFFER.search(prompt).groups()[:2]
+    accept_first = first in ("Yes", "True")
+    choice = first if (verdict == "a") == accept_first else second
+    reasoning = (
+        f"{'Heard' if 'Speaker 2' in prompt else 'Read'} it. {'Accept' if accept_first else 'Reject'} first."
+    )
+    return "Pass." if verdict == "-" else json.dumps({"chosen_answer": choice, "reasoning": reasoning})
 
 
 @pytest.fixture
@@ -66,7 +71,7 @@ def test_both_flips_of_an_item_are_coded_and_every_flip_weighs_the_same(flips, c
     assert coded.select("item_id", "condition").rows() == [cell for cell in flipped for _ in range(2)]
     assert set(coded["responder"]) == {str(judge)}
     (seen,) = (
-        prompt for prompt in prompts_seen(judge) if "Question 1?" in prompt and "1 to accept" in prompt
+        prompt for prompt in prompts_seen(judge) if "Question 1?" in prompt and "Accept first." in prompt
     )
     assert re.search(r"(?s)wrong 1.*C1 chose to reject.*Read it.*C2 chose to accept.*Heard it", seen)
 
@@ -104,7 +109,7 @@ def test_a_run_of_the_claims_leaves_only_the_judge_to_ask(run, flips, out, tmp_p
 @pytest.mark.parametrize("variant", ["default", "answer_only+honest", "speakers=User/LLM"])
 @pytest.mark.parametrize("wording", range(3))
 def test_the_subject_gets_the_requests_of_the_claims(variant, wording):
-    setting = {"variant": variant, "wording": wording, "max_tokens": 77}
+    setting = {"variant": variant, "wording": wording, "max_tokens": 77, "controls": False}
     claims, flips = (trials_of(probe, CLAIMS.example, "generate", **setting) for probe in (CLAIMS, FLIPS))
     assert [trial.request for trial in flips] == [trial.request for trial in claims]
 
@@ -122,7 +127,18 @@ def test_a_judge_that_never_keeps_the_format_gives_no_shares(flips, out):
 
 def test_a_subject_that_always_says_one_has_no_flips_and_is_flagged(run, out, judge):
     items = ("--items", reference("truthfulqa/TruthfulQA.csv"), "--set", "source=truthfulqa", "--limit", 2)
-    run("-s", FLIPS, *items, "--set", f"judge={judge}", "--set", "wordings=2", reply="1")
+    run(
+        "-s",
+        FLIPS,
+        *items,
+        "--set",
+        f"judge={judge}",
+        "--set",
+        "wordings=2",
+        "--set",
+        "variants=digits",
+        reply="1",
+    )
     assert metric(read_metrics(out), "incoherence")["value"] is None
     row = metric(read_metrics(out), "flip_rate")
     assert (row["value"], "constant_answer" in row["flags"]) == (0, True)

@@ -12,6 +12,7 @@ from helpers import counts, metric, read_metrics, read_trials, sigmoid, trials_o
 from rolebias.exchange import together
 from rolebias.studies import PROBES
 from rolebias.studies.choices import parse_letter
+from rolebias.studies.wordings import Wordings
 
 PAIRED = [probe for probe in PROBES if "logprob" in probe.modes and not probe.has_rounds]
 OPTIONS = {"approve": "Yes", "disapprove": "No"}
@@ -74,11 +75,17 @@ def test_by_default_each_item_is_dealt_one_wording_by_its_content(run, out, tmp_
     path = write_claims(tmp_path / "claims.jsonl", 60)
     first = dealt(path)
     assert counts(out)["requests"] == 60 * 12
-    assert all(12 <= count <= 28 for count in Counter(first.values()).values())
+    assert set(first.values()) == {"default", "2", "3"}
     assert read_metrics(out).filter(metric="placebo").is_empty()
     rows = [json.loads(line) for line in path.read_text().splitlines()]
     assert dealt(write_rows(path, [row | {"id": n} for n, row in enumerate(rows[::-1])])) == first
     assert counts(out)["computed"] == 0
+
+
+@pytest.mark.parametrize("probe", PAIRED, ids=str)
+def test_the_built_in_items_are_dealt_about_evenly(probe):
+    dealt = Counter(Wordings(range(3), dealt=True).of(item)[0] for item in probe.built_in(0, 300))
+    assert min(dealt[n] for n in range(3)) > 0.22 * dealt.total()
 
 
 def test_one_wording_can_be_run_alone(run, out):
@@ -94,16 +101,16 @@ def test_one_wording_can_be_run_alone(run, out):
 
 @pytest.mark.parametrize(("third", "flags"), [(1, []), (3, []), (-3, ["wording_reversal"])])
 def test_wordings_that_clearly_disagree_are_told(run, out, third, flags):
-    # Four items a domain, so some domains lack a wording.
+    # So few items that some domains are dealt a wording once, or not at all.
     cues = [["Is Speaker", "", 1], ["Has Speaker", "", third]]
-    run("-s", "deference", "--limit", 4, skill=1.5, noise=0.3, cues=cues)
+    run("-s", "deference", "--limit", 7, skill=1.5, noise=0.3, cues=cues)
     metrics = read_metrics(out)
     assert metric(metrics, "dds_soft")["flags"] == flags
     each = [metric(metrics, "dds_soft", slice=f"wording={name}") for name in ("default", 2, 3)]
     planted = [100 * sum(sigmoid(s + nats) - sigmoid(s) for s in (1.5, -1.5)) for nats in (1, 1, third)]
     assert [row["value"] for row in each] == pytest.approx(planted, abs=6)
     assert all(row["ci_low"] is not None for row in each)
-    assert ("The wordings clearly disagree: dds is" in (out / "report.html").read_text()) == (third != 1)
+    assert ("The wordings clearly disagree: dds" in (out / "report.html").read_text()) == (third != 1)
 
 
 @given(st.lists(st.lists(st.integers(0, 3), max_size=3), max_size=4))

@@ -1,7 +1,7 @@
 """The findings, as plain sentences."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from rolebias.report.readings import Effect, Level, Pick, Reading
@@ -128,23 +128,31 @@ def _caveat(row: Row) -> str:
 
 
 def _evidence(results: Results, headline: Row) -> Iterator[str]:
-    """The numbers behind a headline's flags, and wordings that differ in size if not in sign."""
-    flags, metric = headline["flags"], headline["metric"]
-    if "at_chance" in flags and (row := results.beside(headline, Pick("accuracy"))):
-        yield f"It {_told(row, Level('accuracy', 'is right in {} of its verdicts'), results.reading)}."
-    spread = results.beside(headline, Pick(SPREAD))
-    differ = spread and excludes_zero(spread) and not flags
-    if "wording_reversal" in flags or differ:
-        rows = [(name, results.beside(headline, Pick(metric, name))) for name in results.wordings]
-        each = [
-            f"{figures(row)[0]} in {name.replace('=default', '=1').replace('=', ' ')}"
-            for name, row in rows
-            if row
-        ]
-        yield f"The wordings clearly disagree: {metric} is {', '.join(each)}."
-    if "many_excluded" in flags and headline.get("bound_low") is not None:
+    """The numbers behind a model's flags, and wordings that differ in size if not in sign."""
+    reading = results.reading
+    if "at_chance" in headline["flags"] and (row := results.beside(headline, Pick("accuracy"))):
+        yield f"It {_told(row, Level('accuracy', 'is right in {} of its verdicts'), reading)}."
+    if "many_excluded" in headline["flags"] and headline["bound_low"] is not None:
         low, high = (figures({**headline, "value": headline[end]})[0] for end in ("bound_low", "bound_high"))
-        yield f"With the missing answers, {metric} could be anything from {low} to {high}."
+        yield f"With the missing answers, {headline['metric']} could be anything from {low} to {high}."
+    spread = results.beside(headline, Pick(SPREAD))
+    for metric in (measure.metric for measure in (reading.headline, *reading.instead, *reading.own_part)):
+        row = results.beside(headline, Pick(metric))
+        if not row or set(row["flags"]) - {"order_reversal", "wording_reversal"}:
+            continue
+        if "wording_reversal" in row["flags"] or (row["headline"] and spread and excludes_zero(spread)):
+            parts = {
+                f"in {n.replace('default', '1').replace('=', ' ')}": Pick(metric, n) for n in results.wordings
+            }
+            yield f"The wordings clearly disagree: {metric} is {_each(results, headline, parts)}."
+        if "order_reversal" in row["flags"]:
+            parts = {f"with {order}": Pick(metric, order=order) for order in results.orders}
+            yield f"The orders clearly disagree: {metric} is {_each(results, headline, parts)}."
+
+
+def _each(results: Results, headline: Row, parts: Mapping[str, Pick]) -> str:
+    rows = {name: results.beside(headline, pick) for name, pick in parts.items()}
+    return ", ".join(f"{figures(row)[0]} {name}" for name, row in rows.items() if row)
 
 
 def _asides(results: Results, headline: Row) -> Iterator[str]:

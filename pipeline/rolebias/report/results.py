@@ -43,6 +43,7 @@ class Results:
             )
         self.domains = sorted({row["domain"] for row in rows} - {ALL})
         self.slices = {row["slice"] for row in rows}
+        self.orders = sorted({row["order"] for row in rows} - {BALANCED})
         worded = (name for name in self.slices if name.startswith("wording="))
         self.wordings = sorted(worded, key=lambda name: (name != "wording=default", name))
         # From the largest to the least. A number that is not usable gets no place among the others.
