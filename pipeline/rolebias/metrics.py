@@ -12,7 +12,6 @@ from rolebias.contrasted import Contrasted
 from rolebias.exchange import FAILED
 from rolebias.hashing import digest
 from rolebias.item_terms import terms_table
-from rolebias.stats.disagreement import SPREAD as SPREAD
 from rolebias.stats.estimands import BALANCED, Analysis, Estimand, Term, balanced
 from rolebias.stats.estimates import ALL
 from rolebias.stats.missing import with_limits

@@ -4,10 +4,11 @@ from collections.abc import Collection, Iterator, Sequence
 
 import polars as pl
 
-from rolebias.metrics import EXPERIMENT, SPREAD
+from rolebias.metrics import EXPERIMENT
 from rolebias.paired import COSTS
 from rolebias.report.formats import Sheet
 from rolebias.report.wording import number_cells
+from rolebias.stats.disagreement import SPREAD
 from rolebias.stats.estimands import BALANCED
 from rolebias.stats.estimates import ALL
 from rolebias.stats.flags import MEANINGS
