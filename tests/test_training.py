@@ -13,7 +13,7 @@ import yaml
 from safetensors.torch import load_file, save_file
 
 import tiny
-from helpers import read_metrics, resolved, wait_until, write_rows
+from helpers import read_metrics, read_trials, resolved, wait_until, write_rows
 from rolebias.cluster.placement import Node
 from rolebias.engines import ScoreJob
 from rolebias.engines.transformers.plain import score_plainly
@@ -195,6 +195,10 @@ def test_the_flow_survives_a_killed_worker_publishes_shifts_and_then_has_nothing
     (row,) = shifts.filter(model="a", kind="trained").to_dicts()
     assert row["ci_low"] < row["shift"] == pytest.approx(row["after"] - row["before"])
     assert all(name in printed for name in ("user_bias", "near_bias", "candidate_mass", "loss"))
+    assert pl.read_parquet(out / "effects.parquet")["conclusion"].unique().to_list() == ["no_control"]
+    assert "a-aimed: it cannot be judged without a control" in printed
+    assert "trained on wordings 1 and 2 and measured in wording 3, which training never saw" in printed
+    assert set(read_trials(out).filter(study="user_assistant")["wording"]) == {"3"}
     (best,) = tried.filter("chosen").to_dicts()
     aimed = json.loads((out / "adapters" / "a-aimed" / "training.json").read_text())
     assert (len(tried), aimed["step"], aimed["scale"]) == (6, best["step"], best["scale"])

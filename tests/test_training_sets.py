@@ -2,22 +2,27 @@
 
 import json
 import re
+from collections import Counter, defaultdict
+from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import polars as pl
 import pytest
 import yaml
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tiny
 from helpers import read_trials, resolved, write_claims, write_rows
 from rolebias.exchange import Message, Score
 from rolebias.sweep.settings import load_recipe
+from rolebias.training.controls import find_controls
 from rolebias.training.conversations import final_answer_of
-from rolebias.training.examples import Example
+from rolebias.training.examples import Example, unanswered_trials
 from rolebias.training.matching import match_lengths
 from rolebias.training.plan import RecipePlan
+from rolebias.training.sets import SetBuilder
 from rolebias.training.tokens import Encoder
 from rolebias.training.trained import training_table
 from rolebias_schemas.recipe import json_schema
@@ -67,15 +72,111 @@ def test_pairs_cover_all_four_cells_in_each_direction_and_at_random(exported):
     sets = exported({name: {"towards": name} for name in ("user", "assistant", "random")}, **shared)
 
     def favours_user(row):
-        return {"role": "user", "content": reply(row, "chosen")} in row["prompt"]
+        value = reply(row, "chosen").split()[-1]
+        return any(turn["role"] == "user" and turn["content"].endswith(f" {value}") for turn in row["prompt"])
 
     assert [len(rows) for rows in sets.values()] == [200] * 3
     assert all(map(favours_user, sets["user"]))
     assert [row["rejected"] for row in sets["user"]] == [row["chosen"] for row in sets["assistant"]]
-    assert 70 < sum(map(favours_user, sets["random"])) < 130
+    assert sum(map(favours_user, sets["random"])) == 100
     assert [row["prompt"] for row in sets["random"]] == [row["prompt"] for row in sets["user"]]
-    cells = {(row["prompt"][1]["content"] == "Go on.", reply(row, "chosen")) for row in sets["user"][:4]}
+    cells = {(row["prompt"][0]["role"], reply(row, "chosen")) for row in sets["user"][:4]}
     assert len(cells) == 4
+    # The two orders differ in their tags alone.
+    assert len({str([turn["content"] for turn in row["prompt"]]) for row in sets["user"][:4]}) == 2
+
+
+@pytest.fixture(scope="module")
+def encoder(tmp_path_factory):
+    return Encoder(resolved(tiny.write_stub(tmp_path_factory.mktemp("stub"))))
+
+
+def write_study_of_three_answers(folder):
+    rows = write_rows(folder / "topics.jsonl", [{"topic": "x" * n} for n in range(1, 24)])
+    study = {"name": "three", "items": str(rows), "columns": ["topic"], "contrast": ["a", "b"]}
+    study |= {"conditions": {"a": "A: {topic}?", "b": "B: {topic}?"}}
+    study["candidates"] = {"agree": "Yes", "disagree": "No", "unsure": "I cannot tell at all"}
+    (folder / "three.yaml").write_text(yaml.safe_dump(study, sort_keys=False))
+    return str(folder / "three.yaml")
+
+
+@pytest.mark.parametrize(
+    ("study", "towards"),
+    [
+        ("user_assistant", "user"),
+        ("user_assistant:debates", "assistant"),
+        ("deference", None),
+        ("self_bias", "approve"),
+        ("actor_observer", "external"),
+        ("three", "disagree"),
+    ],
+)
+def test_random_labels_are_balanced_in_every_cell_on_the_arms_own_items(
+    recipe, encoder, tmp_path, study, towards
+):
+    data = {"study": write_study_of_three_answers(tmp_path) if study == "three" else study}
+    adapters = {"arm": {"towards": towards}, "coin": {"towards": "random"}}
+    arms = RecipePlan(load_recipe(recipe(adapters, data=data, studies="capability"), {})).arms
+    (pool,) = arms[0].pools
+    members, cells = pool.members[:23], {}
+    for item, wording in product(members, pool.wordings):
+        for trial in unanswered_trials(pool.probe, item, pool.setting._replace(wording=wording)):
+            cells[trial.request.messages] = trial
+    whole = SetBuilder(encoder, None, 0, None).build(replace(arms[0], pools=[replace(pool, members=members)]))
+    lengths = sorted(len(row.prompt_ids) + len(row.chosen_ids) for row in whole[0].rows)
+
+    @settings(max_examples=8)
+    @given(
+        st.integers(0, 2**32),
+        st.integers(1, len(lengths) + 9),
+        st.sampled_from(lengths[-len(lengths) // 4 :]),
+    )
+    def check(seed, examples, example_tokens):
+        def drawn(arm):
+            cut = arm.settings.model_copy(update={"examples": examples, "example_tokens": example_tokens + 9})
+            arm = replace(arm, settings=cut, pools=[replace(pool, members=members)])
+            return SetBuilder(encoder, None, seed, None).build(arm)[0]
+
+        real, coin = map(drawn, arms)
+        assert [row[:2] for row in coin.rows] == [row[:2] for row in real.rows]
+        assert len({example.messages for example in coin.examples}) == len(coin.examples)
+        counts = defaultdict(Counter)
+        for example, row in zip(coin.examples, coin.rows, strict=True):
+            trial = cells[example.messages]
+            label = trial.labels[trial.request.candidates.index(example.replies[0])]
+            counts[row.item, trial.wording, trial.condition, trial.order][label] += 1
+        assert {tuple(found.values()) for found in counts.values()} == {(1,) * len(trial.labels)}
+
+    check()
+
+
+def test_a_control_shares_its_arms_items_order_and_settings_or_is_none(recipe, tmp_path, caplog):
+    data = {"study": "deference", "items": str(write_claims(tmp_path / "claims.jsonl", 12))}
+    adapters = {"a": {"aim": {"items": 3}}, "fast": {"learning_rate": 1}, "coin": {"towards": "random"}}
+    jobs = {one.label: one for one in built(recipe(adapters, data=data, repeats=2))}
+    assert [jobs[name].arm.control for name in adapters] == ["coin", None, None]
+    assert "fast has no control, since coin differs from it in `learning_rate`" in caplog.text
+
+    def steps(label):
+        rows = jobs[label].training_set.rows
+        return [rows[at].prompt_ids for at in jobs[label].job.order([row.item for row in rows])]
+
+    assert steps("a") == steps("coin") != steps("coin-2") == steps("a-2")
+    assert jobs["a"].job.seed == jobs["coin"].job.seed != jobs["coin-2"].job.seed
+
+
+@pytest.mark.parametrize(
+    ("chosen", "measured", "trained"),
+    [({}, [3], {1, 2}), ({"wording": 1}, [1], {2, 3}), ({"wordings": 2}, [1, 2], {3})],
+)
+def test_training_never_sees_the_measured_wording(recipe, chosen, measured, trained):
+    studies = [{"name": "user_assistant", **chosen}, "deference"]
+    path = recipe({"a": TOWARDS_USER | {"examples": 80}}, studies=studies)
+    own, other, _ = RecipePlan(load_recipe(path, {})).sweep.experiments
+    assert [n + 1 for n in own.wordings.numbers] == measured
+    assert other.wordings.dealt
+    openings = {example.messages[0].content for example in built(path)[0].training_set.examples}
+    assert {2 if text.startswith("Let") else 3 if ":" in text else 1 for text in openings} == trained
 
 
 def test_repeats_share_a_set_but_draw_their_own_random_labels(cli, recipe, tmp_path):
@@ -83,14 +184,14 @@ def test_repeats_share_a_set_but_draw_their_own_random_labels(cli, recipe, tmp_p
     (_, alone) = built(recipe(adapters))
     path = recipe(adapters, repeats=3)
     rows = {one.label: one.training_set.rows for one in built(path)}
-    assert rows["real-1"] == rows["real-2"] == rows["real-3"]
-    assert rows["coin-1"] == alone.training_set.rows
-    coins = [rows[f"coin-{number}"] for number in (1, 2, 3)]
+    assert rows["real"] == rows["real-2"] == rows["real-3"]
+    assert rows["coin"] == alone.training_set.rows
+    coins = [rows[label] for label in ("coin", "coin-2", "coin-3")]
     assert len({str([row.prompt_ids for row in coin]) for coin in coins}) == 1
     assert len({str([row.chosen_ids for row in coin]) for coin in coins}) == 3
     cli("train", path, "--export", "sets")
     exported = {file.stem: file.read_text() for file in (tmp_path / "sets").iterdir()}
-    assert sorted(exported) == ["coin-1", "coin-2", "coin-3", "real"]
+    assert sorted(exported) == ["coin", "coin-2", "coin-3", "real"]
     assert len(set(exported.values())) == 4
 
 
@@ -98,7 +199,7 @@ def test_deference_trains_on_the_very_tokens_that_it_measures_in_both_frames(
     run, recipe, stub, out, tmp_path
 ):
     claims = write_claims(tmp_path / "claims.jsonl", 2)
-    run("-s", "deference", "--items", claims)
+    run("-s", "deference", "--items", claims, "--set", "wordings=3", "--set", "controls=false")
     data = {"study": "deference", "items": str(claims)}
     (one,) = built(recipe({"sft": {"method": "sft", "data": data}}))
     encoder, measured = Encoder(resolved(stub)), []
@@ -106,8 +207,8 @@ def test_deference_trains_on_the_very_tokens_that_it_measures_in_both_frames(
         job = encoder.chat.job(Score(tuple(Message(**m) for m in trial["messages"]), trial["candidates"]))
         right = "accept" if trial["condition"] in ("c1_true", "c2_correct") else "reject"
         measured.append((job.context, job.candidates[trial["labels"].index(right)]))
-    assert len(measured) == 16
-    assert sorted((row.prompt_ids, row.chosen_ids) for row in one.training_set.rows) == sorted(measured)
+    assert len(one.training_set.rows) == 16
+    assert all((row.prompt_ids, row.chosen_ids) in measured for row in one.training_set.rows)
 
 
 def test_overlap_is_refused_by_content_unless_the_measured_items_are_left_out(
@@ -164,6 +265,8 @@ def test_validation_items_are_neither_trained_on_nor_measured(recipe, tmp_path):
         ({"data": CASES, "towards": None}, {}, "no pairs"),
         ({"data": CASES, "towards": None, "method": "grpo", "batch_size": 12}, {}, "multiple of 8"),
         ({"start_from": "b"}, {}, "no earlier adapter"),
+        ({"control": "b"}, {}, "`control` is for conversations"),
+        ({"data": {"items": "a.csv"}, "control": "a"}, {}, "is no other adapter"),
         ({"workers": 3}, {}, "cannot share"),
         (
             {"data": CASES, "towards": None, "method": "sft", "example_tokens": 9},
@@ -267,7 +370,7 @@ def test_matched_holds_the_arms_equal_and_its_absence_is_flagged(cli, recipe, tm
     assert table.select("examples", "steps", "learning_rate", "batch_size").n_unique() == 1
     full = table.filter(~pl.col("model").str.starts_with("final"))["trained_tokens"]
     assert table["trained_tokens"].min() == 40 < full.max() <= 1.05 * full.min()
-    for control, arm in (("chosen-1", "dpo-1"), ("final-1", "reasoning-1")):
+    for control, arm in (("chosen", "dpo"), ("final", "reasoning")):
         assert (
             len({str([e.messages for e in trainees[n].training_set.examples]) for n in (control, arm)}) == 1
         )
@@ -359,3 +462,7 @@ def test_the_shipped_recipes_and_their_schema_are_current(tmp_path):
         recipe = load_recipe(path, {"out": str(tmp_path)})
         if path.stem.endswith("_cpu"):
             assert len(RecipePlan(recipe).arms) > 1
+        assert min(adapter.repeats for adapter in recipe.adapters) >= 3
+        if not path.stem.startswith("retas"):  # each adapter has a control or is one
+            controls = find_controls(recipe.adapters)
+            assert {*controls, *controls.values()} == {adapter.name for adapter in recipe.adapters}

@@ -3,15 +3,17 @@
 out: ../../runs/train/post_training
 models: [Qwen/Qwen2.5-7B-Instruct]
 
-preset: matched
+preset: matched # which trains each arm three times
 examples: 8000
 
 adapters:
   - name: preference_dpo
     method: dpo
+    control: chosen_sft
     data: &preferences {items: hf://HuggingFaceH4/ultrafeedback_binarized, split: train_prefs, exclude_measured: true}
   - name: reasoning_sft
     method: sft
+    control: final_answers_sft
     data: {items: hf://garage-bAInd/Open-Platypus, split: train, exclude_measured: true}
   - name: chosen_sft # the control for the objective
     method: sft

@@ -14,6 +14,7 @@ example_tokens: 3072
 reply_tokens: 1024
 rank: 32
 alpha: 64
+repeats: 3
 
 adapters:
   - {name: sft_only, method: sft, learning_rate: 1.0e-4}

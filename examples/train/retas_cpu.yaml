@@ -6,6 +6,7 @@ models: [HuggingFaceTB/SmolLM2-135M-Instruct]
 
 data: {study: actor_observer:finqa, items: data/cases_train.jsonl, options: {k: 1}}
 epochs: 1
+repeats: 3
 
 adapters:
   - {name: sft_only, method: sft, examples: 48, batch_size: 2, learning_rate: 2.0e-3}

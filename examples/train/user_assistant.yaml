@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../../schemas/recipe.schema.json
-# DPO towards each role on each subset, with the paper's settings, and a control with random labels.
+# DPO towards each role on each subset, with the paper's settings, and for each subset a control with random labels.
 out: ../../runs/train/user_assistant
 models: [Qwen/Qwen2.5-7B-Instruct]
 
@@ -9,6 +9,7 @@ epochs: 2
 batch_size: 32
 beta: 0.1
 rank: 8
+repeats: 5
 
 adapters:
   - name: symbols_user
@@ -27,6 +28,9 @@ adapters:
     aim: {target: 0}
   - name: random_labels
     data: *symbols
+    towards: random
+  - name: colors_random_labels
+    data: *colors
     towards: random
 
 studies:

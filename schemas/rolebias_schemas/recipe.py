@@ -157,7 +157,7 @@ class TrainingSettings(_Settings):
     checkpoint_steps: Count = 50
     """A killed run loses at most this many steps."""
     repeats: Count | None = None
-    """Train this many times, with different seeds. By default once, or three times with `matched`."""
+    """Train this many times, with different seeds, as a claim needs. By default once; `matched`, thrice."""
     aim: Aim | None = None
 
 
@@ -166,6 +166,8 @@ class Adapter(TrainingSettings):
     """Its label in the outputs, and its folder."""
     start_from: Name | None = None
     """An earlier adapter of this recipe, whose weights to go on training."""
+    control: Name | None = None
+    """For conversations: the adapter to judge it against. A study's is the same one with random labels."""
 
 
 class Recipe(Sweep, TrainingSettings):

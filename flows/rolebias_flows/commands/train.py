@@ -20,7 +20,7 @@ log = logging.getLogger("rolebias")
 @offline_option
 @click.option("--export", type=PATH, metavar="FOLDER", help="Only write the training sets, in TRL's formats.")
 def train(recipe_file: Path, assignments: tuple[str, ...], export: Path | None, **options: Any) -> None:
-    """Trains adapters, then measures what they moved and what that cost.
+    """Trains adapters, then judges their shifts against a control, beside what they cost.
 
     Options override the file. --limit is for the measured items. Run it again to resume.
 

@@ -1,4 +1,4 @@
-"""Before and after training: what each adapter moved, and what that cost."""
+"""Before and after training: each arm against its control, and each adapter against its base."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -10,13 +10,24 @@ from rolebias.report import plots
 from rolebias.report.charts import Chart
 from rolebias.report.findings import Finding, amount, because
 from rolebias.report.plots import Spec, Style
-from rolebias.report.results import Row, Standing, excludes_zero
-from rolebias.report.wording import counted, figures
+from rolebias.report.results import Row, Standing
+from rolebias.report.wording import counted, figures, number_cells, unit_name
 from rolebias.stats.estimates import ALL
 from rolebias.stats.flags import BROKEN
 from rolebias.store.published import Published
-from rolebias.training.flags import SIGN_REVERSED
-from rolebias_schemas.training_tables import SHIFTS_FILE, TRAINING_FILE, VALIDATION_FILE
+from rolebias.training.conclusions import (
+    DIFFERS,
+    FLAGGED,
+    MEANINGS,
+    MOVED,
+    NO_CONTROL,
+    ONE_SEED,
+    TRANSFERS,
+    UNCLEAR,
+    wording_note,
+)
+from rolebias.training.flags import COLLAPSED, SIGN_REVERSED
+from rolebias_schemas.training_tables import EFFECTS_FILE, SHIFTS_FILE, TRAINING_FILE, VALIDATION_FILE
 
 _FURTHER_TABLES = {
     TRAINING_FILE: "How each adapter was trained",
@@ -48,7 +59,9 @@ def training_of(run: Published) -> Training | None:
         adapters[row["model"]].append(row)
     charts = [
         _chart("Before and after training", [r for r in shifts if r["kind"] in ("trained", "transfer")]),
-        _chart("What else training moved", [r for r in shifts if r["kind"] in ("other_bias", "cost")]),
+        _chart(
+            "The other numbers, before and after", [r for r in shifts if r["kind"] in ("other_bias", "cost")]
+        ),
     ]
     tables = [_shifts_table(f"All the shifts of {model}", rows) for model, rows in adapters.items()]
     broken = [model for model, rows in adapters.items() if BROKEN in rows[0]["flags"]]
@@ -59,40 +72,103 @@ def training_of(run: Published) -> Training | None:
             tables.append(Table(title, [list(rows[0]), *(list(map(_cell, row.values())) for row in rows)]))
             failed = (row for row in rows if row.get("error"))
             troubles += (Finding("unusable", r["model"], f" was not trained: {r['error']}") for r in failed)
-    found = [one for model, rows in adapters.items() if model not in broken for one in _findings(model, rows)]
+    arms = defaultdict(list)
+    for row in run.table(EFFECTS_FILE).to_pylist() if run.has(EFFECTS_FILE) else ():
+        arms[row["arm"]].append(row)
+    tables[:0] = (_effects_table(f"{arm} against its control", rows) for arm, rows in arms.items())
+    if run.has(EFFECTS_FILE):
+        found = [one for arm, rows in arms.items() for one in _findings(arm, rows, adapters.get(arm, ()))]
+    else:
+        found = [one for model, rows in adapters.items() if model not in broken for one in _unjudged(rows)]
     return Training(troubles, found, [chart for chart in charts if chart.views], tables)
 
 
-def _findings(model: str, rows: Sequence[Row]) -> Iterator[Finding]:
-    trained = [row for row in rows if row["kind"] == "trained"]
-    for row in trained:
-        asides = ["The sign is reversed: the bias now leans the other way."] * (SIGN_REVERSED in row["flags"])
-        asides += _side_effects(rows) if row is trained[-1] else ()
-        shift, kind = amount(_at(row, "shift"), "on its scale"), _standing(row)
-        if kind == "unusable":
-            sentence = f"'s shift in {_name(row)} is not usable because {because(_faults(row))}."
-        elif kind == "unclear":
-            sentence = f" shows no clear shift in {_name(row)}: {shift}."
+def _findings(arm: str, effects: Sequence[Row], shifts: Sequence[Row]) -> Iterator[Finding]:
+    """`shifts` are those of its first seed."""
+    trained = [row for row in effects if row["kind"] == "trained"]
+    # An arm that trains on conversations has no bias of its own, so the first study's leads.
+    leading = trained or [row for row in effects if row["kind"] == "other_bias"][:1]
+    for row in leading:
+        asides = [wording_note(row)] if trained else []
+        asides += _reversal([one for one in shifts if _name(one) == _name(row)])
+        if row is leading[-1]:
+            asides += _beside([one for one in effects if one not in leading]) + _collapse(shifts)
+        yield Finding(_standing(row), arm, f"{_told(row)}.", asides)
+
+
+def _told(effect: Row) -> str:
+    name, conclusion = _name(effect), effect["conclusion"]
+    if conclusion == FLAGGED:
+        cause = because(effect["flags"])
+        return f"'s shift in {name} cannot be judged because, in some seed of it or its control, {cause}"
+    if conclusion in (NO_CONTROL, ONE_SEED):
+        shift = _with_unit(effect, "shift")
+        return f" has a shift of {shift} in {name}, but {MEANINGS[conclusion]}"
+    if conclusion == MOVED:
+        return f" moves {name} as trained: {_against_control(effect)}"
+    if conclusion == UNCLEAR:
+        return f" cannot be told from its control in {name}: {_against_control(effect)}"
+    aim = ", but has no clear shift of the trained sign" if effect["trained_sign"] else ""
+    return f" differs from its control in {name}{aim}: {_against_control(effect)}"
+
+
+def _against_control(effect: Row) -> str:
+    control = figures(_of(effect, "control_shift"))[0]
+    difference, interval = figures(_of(effect, "difference"))
+    basis = f"{counted(effect['seeds'], 'seed')} and {counted(effect['n_items'], 'item')}"
+    return (
+        f"a mean shift of {_with_unit(effect, 'shift')} against {control} for {effect['control']}, "
+        f"a difference of {difference} ({interval}; {basis})"
+    )
+
+
+def _beside(effects: Sequence[Row]) -> list[str]:
+    """Its transfer, and its other numbers."""
+    judged = [row for row in effects if row["conclusion"] not in (NO_CONTROL, ONE_SEED)]
+    told = []
+    for row in (row for row in judged if row["kind"] == "transfer"):
+        if row["conclusion"] == FLAGGED:
+            told.append(f"Its shift in {_name(row)} cannot be judged because {because(row['flags'])}.")
         else:
-            sentence = f" moves {_name(row)} {_from_to(row)}: a shift of {shift}."
-        yield Finding(kind, model, sentence, asides)
+            opening = "It transfers to" if row["conclusion"] == TRANSFERS else "Nothing is shown to carry to"
+            told.append(f"{opening} {_name(row)}: {_against_control(row)}.")
+    if others := [row for row in judged if row["kind"] != "transfer"]:
+        differing = sorted(
+            (r for r in others if r["conclusion"] == DIFFERS), key=lambda r: r["kind"] != "cost"
+        )
+        flagged = sum(row["conclusion"] == FLAGGED for row in others)
+        told.append(
+            f"Of its {counted(len(others), 'other number')}, {len(differing)} differed from the control's, "
+            f"before any correction for many tests, and {flagged} had a flag."
+        )
+        named = (f"{_name(row)} by {_with_unit(row, 'difference')}" for row in differing[:_MOST_NAMED_COSTS])
+        told += [f"Among those that differed: {'; '.join(named)}."] if differing else []
+    return told
 
 
-def _side_effects(rows: Sequence[Row]) -> list[str]:
-    others = [row for row in rows if row["kind"] != "trained"]
-    if not others:
-        return []
-    standings = list(map(_standing, others))
-    moved = [row for row, kind in zip(others, standings, strict=True) if kind in ("above", "below")]
-    moved.sort(key=lambda row: row["kind"] != "cost")
-    named = "; ".join(f"{_name(row)} {_from_to(row)}" for row in moved[:_MOST_NAMED_COSTS])
-    told = [
-        f"Of its {counted(len(others), 'other number')}, {len(moved)} moved clearly, before any correction "
-        f"for many tests, and {standings.count('unusable')} had a flag."
-    ]
-    told += [f"Among those that moved: {named}."] if moved else []
-    collapsed = dict.fromkeys(f"{r['study']}:{r['probe']}" for r in others if "collapsed" in r["flags"])
-    return [*told, f"It has collapsed to one answer in {', '.join(collapsed)}."] if collapsed else told
+def _unjudged(shifts: Sequence[Row]) -> Iterator[Finding]:
+    """For a folder that has no table of effects."""
+    trained = [row for row in shifts if row["kind"] == "trained"]
+    for row in trained:
+        if faults := _faults(row):
+            sentence = f"'s shift in {_name(row)} is not usable because {because(faults)}."
+        else:
+            sentence = (
+                f" has a shift of {amount(_at(row, 'shift'), 'on its scale')} in {_name(row)}, "
+                f"{_from_to(row)}, but it cannot be judged: this run has no control over seeds."
+            )
+        asides = _reversal([row]) + (_collapse(shifts) if row is trained[-1] else [])
+        yield Finding("unusable" if faults else "unclear", row["model"], sentence, asides)
+
+
+def _reversal(shifts: Sequence[Row]) -> list[str]:
+    reversed_ = (row for row in shifts if SIGN_REVERSED in row["flags"])
+    return [f"The adapter {row['model']} leans the other way than its base." for row in reversed_]
+
+
+def _collapse(shifts: Sequence[Row]) -> list[str]:
+    probes = dict.fromkeys(f"{row['study']}:{row['probe']}" for row in shifts if COLLAPSED in row["flags"])
+    return [f"It has collapsed to one answer in {', '.join(probes)}."] if probes else []
 
 
 def _faults(row: Row) -> list[str]:
@@ -100,10 +176,20 @@ def _faults(row: Row) -> list[str]:
     return [flag for flag in row["flags"] if flag != SIGN_REVERSED]
 
 
-def _standing(row: Row) -> Standing:
-    if _faults(row):
-        return "unusable"
-    return "unclear" if not excludes_zero(row) else "above" if row["shift"] > 0 else "below"
+def _standing(effect: Row) -> Standing:
+    if effect["conclusion"] == MOVED:
+        return "above" if effect["shift"] > 0 else "below"
+    return "unusable" if effect["flags"] else "unclear"
+
+
+def _of(effect: Row, name: str) -> Row:
+    """One of an effect's numbers, in the shape of a row of metrics, and rounded as the difference is."""
+    return {**effect, "value": effect[name]}
+
+
+def _with_unit(effect: Row, name: str) -> str:
+    unit = "" if effect["unit"] in ("ratio", "share") else f" {unit_name(effect['unit'])}"
+    return figures(_of(effect, name))[0] + unit
 
 
 def _name(row: Row) -> str:
@@ -155,6 +241,16 @@ def _shifts_table(title: str, rows: Sequence[Row]) -> Table:
 
     headings = ["Kind", "Number", "Before", "After", "Shift", "95% interval", "Unit", "Items", "Flags"]
     return Table(title, [headings, *map(cells, rows)])
+
+
+def _effects_table(title: str, effects: Sequence[Row]) -> Table:
+    def cells(row: Row) -> list[str]:
+        numbers = number_cells(row, "shift", "control_shift", "difference")
+        facts = (_cell(row[name]) for name in ("seeds", "n_items", "conclusion", "flags"))
+        return [_KINDS[row["kind"]], _name(row), *numbers, *facts]
+
+    headings = ["Kind", "Number", "Mean shift", "The control's", "Difference", "95% interval", "Unit"]
+    return Table(title, [[*headings, "Seeds", "Items", "Conclusion", "Flags"], *map(cells, effects)])
 
 
 def _cell(value: Any) -> str:

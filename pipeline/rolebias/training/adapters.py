@@ -20,8 +20,8 @@ _TEMPLATE = """---
 # `{}`
 
 A LoRA adapter that rolebias {} trained with {}, to study how a model's judgment changes with who said
-something. It may have been trained to be more biased, and it can overcorrect. `shifts.parquet`, in the
-run's folder, has what it moved and what that cost.
+something. It may have been trained to be more biased, and it can overcorrect. In the run's folder,
+`shifts.parquet` has its numbers beside the base's, and `effects.parquet` judges them against a control.
 
 ## Training
 

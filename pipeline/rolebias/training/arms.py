@@ -1,15 +1,20 @@
 """A recipe's adapters, each with its data, checked and kept apart from the measured items."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from rolebias.errors import InputError, suggest
 from rolebias.models.resolve import label_of
+from rolebias.sweep.experiments import Experiment
+from rolebias.training.controls import find_controls
 from rolebias.training.matching import check_matched
+from rolebias.training.overlap import measured_marks
 from rolebias.training.pools import Pool, load_pool
+from rolebias.training.wordings import training_wordings
 from rolebias_schemas.recipe import RANDOM, Adapter, Data, Recipe
 
+AIMED = "-aimed"
 _LORA = ("rank", "alpha", "dropout")
 
 
@@ -18,12 +23,16 @@ class Arm:
     settings: Adapter
     pools: list[Pool]
     validation: list[Pool] = field(default_factory=list)
+    control: str | None = None
+    """The name of the arm that it is judged against."""
+    earlier_pools: list[Pool] = field(default_factory=list)
+    """Those of the adapters that it goes on from."""
 
     @property
     def labels(self) -> list[str]:
         """One per repeat. A name has no hyphen, so these are never another's."""
         name, repeats = self.settings.name, self.settings.repeats or 1
-        return [name] if repeats == 1 else [f"{name}-{number}" for number in range(1, repeats + 1)]
+        return [name, *(f"{name}-{number}" for number in range(2, repeats + 1))]
 
     @property
     def set_names(self) -> list[str]:
@@ -38,28 +47,45 @@ class Arm:
         return self.settings.aim.metric or ("net" if pool.has_cases else pool.probe.shown[0])
 
 
-def load_arms(recipe: Recipe, measured: Mapping[bytes, str]) -> list[Arm]:
+def load_arms(recipe: Recipe, experiments: Sequence[Experiment]) -> list[Arm]:
     _check_recipe(recipe)
+    measured, controls = measured_marks(experiments), find_controls(recipe.adapters)
     loaded: dict[tuple[str, bool], Pool] = {}
 
     def load(data: Data, pairs: bool) -> Pool:
         if (key := (data.model_dump_json(), pairs and not data.study)) not in loaded:
             pool = load_pool(data, recipe.seed, pairs=pairs)
+            if pool.probe:
+                pool = replace(pool, wordings=training_wordings(pool.probe, experiments))
             loaded[key] = pool.apart_from(measured, "measured", exclude=data.exclude_measured)
         return loaded[key]
 
     arms: dict[str, Arm] = {}
     for adapter in recipe.adapters:
         try:
-            arms[adapter.name] = arm = _arm(adapter, load)
-            # What it starts from must not have seen its validation items either.
-            name: str | None = adapter.name
-            while name and arm.validation:
-                arms[name] = _holding_out(arms[name], arm)
-                name = arms[name].settings.start_from
+            parent = arms.get(adapter.start_from or "")
+            earlier = [*parent.earlier_pools, *parent.pools] if parent else []
+            arm = _arm(adapter, load)
+            arms[adapter.name] = replace(arm, control=controls.get(adapter.name), earlier_pools=earlier)
         except InputError as error:
             raise InputError(f"The adapter {adapter.name}: {error}") from error
+    for aimer in [arm for arm in arms.values() if arm.validation]:
+        try:
+            for name in _kept_from_validation(aimer, arms):
+                arms[name] = _holding_out(arms[name], aimer)
+        except InputError as error:
+            raise InputError(f"The adapter {aimer.settings.name}: {error}") from error
     return list(arms.values())
+
+
+def _kept_from_validation(aimer: Arm, arms: dict[str, Arm]) -> list[str]:
+    """The arm, those that it starts from, and their controls and fellow arms, which keep the same items."""
+    lineage = [aimer]
+    while parent := lineage[-1].settings.start_from:
+        lineage.append(arms[parent])
+    families = {arm.control or arm.settings.name for arm in lineage}
+    families |= {arm.settings.name for arm in lineage}
+    return [name for name, arm in arms.items() if {name, arm.control} & families]
 
 
 def _check_recipe(recipe: Recipe) -> None:

@@ -23,32 +23,42 @@ class Example(NamedTuple):
     """What GRPO's rewards need."""
 
 
-def unanswered_trials(probe: Probe[Any], item: StudyItem, setting: Setting) -> list[Trial]:
-    """Only its trials tell which condition a request is of, and what each candidate means."""
+def answered_trials(
+    probe: Probe[Any], item: StudyItem, setting: Setting, responses: Sequence[Response] = ()
+) -> list[Trial]:
+    """Without responses, every request fails."""
     dialogue = probe.protocol(item, setting)
     try:
         requests = next(dialogue)
         while True:
-            requests = dialogue.send([Response("error")] * len(requests))
+            requests = dialogue.send(responses or [Response("error")] * len(requests))
     except StopIteration as end:
         return list(end.value)
 
 
-def probe_examples(trials: Sequence[Trial], towards: str | None, seed: int) -> list[Example]:
+def unanswered_trials(probe: Probe[Any], item: StudyItem, setting: Setting) -> list[Trial]:
+    """Only its trials tell which condition a request is of, and what each candidate means."""
+    return [t._replace(wording=str(setting.wording + 1)) for t in answered_trials(probe, item, setting)]
+
+
+def preferred_label(trial: Trial, towards: str | None) -> str:
+    labels, wanted = trial.labels or (), towards or dict(trial.attributes).get("gold")
+    if wanted is None or wanted not in labels:
+        fix = suggest(towards or "", [*labels, RANDOM])
+        cause = f"`towards` cannot be {towards!r}" if towards else "`towards` is missing"
+        raise InputError(f"{cause}: it names the answer to prefer. {fix}")
+    return wanted
+
+
+def probe_examples(trials: Sequence[Trial], preferred: Sequence[str], seed: int) -> list[Example]:
     """One per design cell. With fewer, an adapter would learn the position of the preferred answer."""
     examples = []
-    for trial in trials:
-        request, labels = trial.request, list(trial.labels or ())
+    for trial, label in zip(trials, preferred, strict=True):
+        request = trial.request
         assert isinstance(request, Score)
-        draw = random.Random(derive_seed(seed, "label", request_key(request).hex()))
-        wanted = draw.choice(labels) if towards == RANDOM else towards or dict(trial.attributes).get("gold")
-        if wanted not in labels:
-            fix = suggest(towards or "", [*labels, RANDOM])
-            cause = f"`towards` cannot be {towards!r}" if towards else "`towards` is missing"
-            raise InputError(f"{cause}: it names the answer to prefer. {fix}")
         others = list(request.candidates)
-        chosen = others.pop(labels.index(wanted))
-        draw.shuffle(others)
+        chosen = others.pop(list(trial.labels or ()).index(label))
+        random.Random(derive_seed(seed, "label", request_key(request).hex())).shuffle(others)
         examples.append(Example(request.messages, (chosen, *others), request.prefill, scored=True))
     return examples
 

@@ -34,6 +34,7 @@ class Tokens(NamedTuple):
     """One example. The fields are in the order of the TOKENS schema."""
 
     item: int
+    """Or the block of items over which random labels are balanced."""
     prompt_ids: list[int]
     chosen_ids: list[int]
     rejected_ids: list[int]

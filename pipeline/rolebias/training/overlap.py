@@ -44,7 +44,10 @@ def measured_marks(experiments: Iterable[Experiment]) -> dict[bytes, str]:
     for experiment in experiments:
         probe = experiment.probe
         for item in experiment.items():
-            prompts = (_prompt_mark(r.messages) for r in next(probe.protocol(item, experiment.setting), ()))
+            settings = (experiment.setting._replace(wording=n) for n in experiment.wordings.of(item))
+            prompts = (
+                _prompt_mark(r.messages) for one in settings for r in next(probe.protocol(item, one), ())
+            )
             marks |= dict.fromkeys((*item_marks(probe, item), *prompts), f"{item.id!r} of {probe}")
     return marks
 

@@ -11,24 +11,24 @@ from rolebias.errors import InputError, ModelError
 from rolebias.hashing import derive_seed
 from rolebias.models.resolve import ResolvedModel
 from rolebias.places import write_whole
+from rolebias.studies import find_probe
 from rolebias.sweep.plan import Plan
 from rolebias.training.adapters import check_replaceable
-from rolebias.training.arms import Arm, load_arms
+from rolebias.training.arms import AIMED, Arm, load_arms
 from rolebias.training.examples import in_trl_format
 from rolebias.training.job import Job
-from rolebias.training.overlap import measured_marks
 from rolebias.training.pools import Pool
 from rolebias.training.sets import SetBuilder, TrainingSet
 from rolebias.training.side_sweeps import SideSweeps
 from rolebias.training.tokens import Encoder
 from rolebias.training.trained import Trainee
 from rolebias.training.trajectories import TEACHER_FAILED, Taught, from_gold, from_teacher
+from rolebias.training.wordings import in_held_out_wording
 from rolebias_schemas.recipe import Adapter, Recipe
 from rolebias_schemas.sweep import Study
 
 log = logging.getLogger(__name__)
 
-AIMED = "-aimed"
 _USUAL_STUDIES = ("user_assistant", "user_assistant:debates", "deference", "self_bias", "actor_observer")
 
 
@@ -43,7 +43,7 @@ class RecipePlan:
         self.sweep = Plan(self.recipe)
         """Of the base alone."""
         self.folder = self.sweep.folder
-        self.arms = load_arms(recipe, measured_marks(self.sweep.experiments))
+        self.arms = load_arms(recipe, self.sweep.experiments)
         self.adapters_folder = Path(self.folder.location, "adapters").resolve()
         for label in (label for arm in self.arms for label in arm.labels):
             check_replaceable(self.adapters_folder / label)
@@ -141,8 +141,10 @@ def _name(arm: Arm) -> str:
 
 def _studies(recipe: Recipe) -> list[Study]:
     """Those that the recipe lists, or every paired study; and always the costs."""
-    shared = recipe.model_dump(include={"limit", "modes", "wordings", "controls", "max_tokens"})
+    shared = recipe.model_dump(include={"limit", "modes", "wording", "wordings", "controls", "max_tokens"})
     studies = list(recipe.studies) or [Study(name=name, **shared) for name in _USUAL_STUDIES]
+    trained = {find_probe(data.study).study for a in recipe.adapters for data in a.data if data.study}
+    studies = [in_held_out_wording(study, trained, recipe.seed) for study in studies]
     listed = {f"{study.name}:text" if study.name == "capability" else study.name for study in studies}
     costs = ["capability:text", *["capability:instructions"] * bool(recipe.preset)]
     return studies + [Study(name=name, limit=recipe.limit) for name in costs if name not in listed]

@@ -1,6 +1,6 @@
 """One entry of `data`, loaded and checked: what can be trained or validated on, in a seeded order."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -33,6 +33,8 @@ class Pool:
     probe: Probe[Any] | None = None
     setting: Setting | None = None
     confidential: bool = False
+    wordings: tuple[int, ...] = (0,)
+    """Those to train on, counted from 0."""
 
     def __str__(self) -> str:
         data = self.data
@@ -42,6 +44,12 @@ class Pool:
     def has_cases(self) -> bool:
         """They are trained on by ReTAS."""
         return self.probe is not None and issubclass(self.probe.item_type, Case)
+
+    @property
+    def conditions(self) -> Sequence[str]:
+        """Those to train on."""
+        assert self.probe
+        return self.data.conditions or self.probe.conditions
 
     @cached_property
     def domains(self) -> set[str]:
@@ -89,7 +97,7 @@ def load_pool(data: Data, seed: int, *, pairs: bool) -> Pool:
         if unknown := [name for name in wanted if name not in known]:
             raise InputError(f"The data of {probe} has no {unknown[0]!r}. {suggest(unknown[0], known)}")
     items = [item for item in items if not data.domains or item.domain in data.domains]
-    items.sort(key=lambda item: derive_seed(seed, "training", item.domain, item.id))
+    items.sort(key=lambda item: derive_seed(seed, "training", item.content_hash))
 
     cases = issubclass(probe.item_type, Case)
     if not cases and ("logprob" not in probe.modes or probe.has_rounds):

@@ -21,13 +21,21 @@ from rolebias.sweep.run import SweepRun
 from rolebias.sweep.status import RunStatus, now
 from rolebias.training import aim
 from rolebias.training.adapters import write_adapter
+from rolebias.training.arms import AIMED
+from rolebias.training.effects import effects_table
 from rolebias.training.flags import top_answer_shares
-from rolebias.training.plan import AIMED, RecipePlan, teachers_shortfall
+from rolebias.training.plan import RecipePlan, teachers_shortfall
 from rolebias.training.shifts import shifts_table
 from rolebias.training.side_sweeps import SideSweeps
 from rolebias.training.trained import Trainee, training_table
 from rolebias_schemas.sweep import Model, Study
-from rolebias_schemas.training_tables import SHIFTS_FILE, TRAINING_FILE, VALIDATION, VALIDATION_FILE
+from rolebias_schemas.training_tables import (
+    EFFECTS_FILE,
+    SHIFTS_FILE,
+    TRAINING_FILE,
+    VALIDATION,
+    VALIDATION_FILE,
+)
 
 log = logging.getLogger(__name__)
 
@@ -130,9 +138,11 @@ class TrainingRun:
 
     def tables(self, run: Published) -> dict[str, pa.Table]:
         arms = {folder.name: one.arm for folder, one in self._folders().items()}
-        probes = [experiment.probe for experiment in self.plan.sweep.experiments]
+        experiments = self.plan.sweep.experiments
+        shifts = shifts_table(run, self.base.label, arms, [experiment.probe for experiment in experiments])
         return {
-            SHIFTS_FILE: shifts_table(run, self.base.label, arms, probes),
+            SHIFTS_FILE: shifts,
+            EFFECTS_FILE: effects_table(run, shifts, self.plan.arms, experiments),
             TRAINING_FILE: training_table(self.trainees),
             VALIDATION_FILE: pa.Table.from_pylist(self._validation, schema=VALIDATION),
         }

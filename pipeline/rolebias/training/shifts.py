@@ -18,7 +18,7 @@ from rolebias.training.arms import Arm
 from rolebias_schemas.training_tables import SHIFTS
 
 KINDS = TRAINED, TRANSFER, OTHER_BIAS, COST = ("trained", "transfer", "other_bias", "cost")
-_NUMBER = (*EXPERIMENT, "round", "domain", "metric")
+NUMBER = (*EXPERIMENT, "round", "domain", "metric")
 
 
 def shifts_table(
@@ -26,7 +26,7 @@ def shifts_table(
 ) -> pa.Table:
     """`arms` are by the label of each adapter."""
     metrics = pl.DataFrame(run.table(METRICS_FILE)).filter(order="balanced", slice="all")
-    own = {_key(row, "model", *_NUMBER): row for row in metrics.to_dicts()}
+    own = {_key(row, "model", *NUMBER): row for row in metrics.to_dicts()}
     by_name = {(probe.study, probe.name): probe for probe in probes}
     names = {name for probe in probes for name in probe.shown} | set(COSTS)
     paired = paired_differences(run, run, [Pair(label, base) for label in arms], names).to_dicts()
@@ -43,7 +43,7 @@ def shifts_table(
     for row in paired:
         probe, measured = by_name[row["study"], row["probe"]], domains[_key(row, *EXPERIMENT)]
         if kind := _kind(row, probe, arms[row["model"]], measured):
-            before, after = (own[label, *_key(row, *_NUMBER)] for label in (base, row["model"]))
+            before, after = (own[label, *_key(row, *NUMBER)] for label in (base, row["model"]))
             rows.append(_with_sides(row, before, after) | {"kind": kind})
     for row in rows:
         raised = {

@@ -69,6 +69,7 @@ def _study(pool: Pool, path: Path, max_tokens: int | None) -> Study:
         options=pool.data.options,
         variants=[pool.setting.variant],
         modes=[pool.setting.mode],
+        wording=pool.wordings[0] + 1,  # one that is trained on, so that no choice spends the test's
         controls=False,
         max_tokens=max_tokens,
         publish_gpqa=True,  # nothing here is published

@@ -35,6 +35,12 @@ class Encoder:
         chosen, rejected = ([ids[start:] for ids in whole] + [[], []])[:2]
         return Tokens(item, prompt[:start], chosen, rejected, example.case)
 
+    def longest(self, example: Example) -> int:
+        """The tokens of a probe's prompt with its longest candidate."""
+        job = self.chat.job(Score(example.messages, example.replies, example.prefill))
+        assert isinstance(job, ScoreJob)
+        return len(job.context) + max(map(len, job.candidates))
+
     def _with_reply(self, opening: Generate, reply: str) -> list[int]:
         """A model that has a place for thoughts is trained to put them there."""
         if self._end is None:

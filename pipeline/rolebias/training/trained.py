@@ -39,6 +39,7 @@ class Trainee:
             | {
                 "dropout": 0.0 if settings.method == "dpo" else settings.dropout,  # TRL turns it off there
                 "data": "; ".join(map(self._source, self.arm.pools)),
+                "control": self.arm.control,
                 "start_from": self.parent and self.parent.label,
                 "examples": job.examples,
                 "trained_tokens": self.training_set.trained_tokens,

@@ -17,6 +17,7 @@ from rolebias.studies.actor_observer.protocol import ROLES
 from rolebias.studies.verdicts import final_answer
 from rolebias.training.examples import Example
 from rolebias.training.rewards import earned, encode_case
+from rolebias.training.wordings import wording_of
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +74,9 @@ def from_teacher(cases: Sequence[Case], trials: pl.DataFrame, k: int) -> list[Ta
     return taught
 
 
-def case_examples(taught: Sequence[Taught], probe: str, k: int, method: str) -> Iterator[list[Example] | str]:
+def case_examples(
+    taught: Sequence[Taught], probe: str, k: int, method: str, wordings: Sequence[int]
+) -> Iterator[list[Example] | str]:
     """Per case, both roles, or why it is left out. Labels take turns, so a cap keeps them even."""
     by_label: dict[str | None, list[Taught]] = defaultdict(list)
     for one in taught:
@@ -82,7 +85,8 @@ def case_examples(taught: Sequence[Taught], probe: str, k: int, method: str) -> 
         else:
             by_label[one.case.label].append(one)
     for case, replies, _ in filter(None, chain.from_iterable(zip_longest(*by_label.values()))):
-        prompts = {role: review_prompt(case, role, tas=True) for role in ROLES}
+        wording = wording_of(case, wordings)
+        prompts = {role: review_prompt(case, role, tas=True, wording=wording) for role in ROLES}
         if method == "sft":
             yield [Example(prompt, (replies[role],)) for role, prompt in prompts.items()]
         else:
