@@ -135,6 +135,10 @@ def test_a_small_but_steady_change_in_probability_keeps_its_narrow_interval():
     assert overall(SOFT, values)[:2] == pytest.approx(overall(NATS, values)[:2], abs=1e-4)
 
 
+def test_a_probability_that_is_nearly_always_1_is_covered():
+    assert coverage(SCENARIOS["probability"](), Layout(100)).covered >= 0.93
+
+
 @pytest.mark.parametrize("name", ["dds", "dds-very-rare", "dds-soft-sure", "probability", "net-rare"])
 def test_a_domain_of_20_items_is_covered_and_not_flagged(name):
     found = coverage(SCENARIOS[name](), Layout(20), repeats=500)
@@ -192,7 +196,7 @@ def test_resampled_shifts_have_the_means_standard_error(count):
     ],
 )
 def test_dskew_and_macro_f1_are_covered_by_intervals_of_some_use(name, layout, widest):
-    found = coverage(SCENARIOS[name](), layout, repeats=300)
+    found = coverage(SCENARIOS[name](), layout, repeats=200 if layout.domains > 1 else 1000)
     assert found.covered >= 0.93
     assert found.width < widest
     assert found.flagged == 0

@@ -32,7 +32,7 @@ class Sample(NamedTuple):
     sparse: Bools
     """It is bounded and most items hardly differ, as a sure model's probabilities do."""
     differing: Floats
-    """The clusters in which an item departs from the usual value. Slight departures count for less."""
+    """The clusters that depart from the usual value. Measurements count as shares of the largest."""
     at_an_end: Floats
     """In how many domains an arcsine is of a proportion so near 0 or 1 that it is biased."""
 
@@ -60,7 +60,7 @@ def in_domain(design: Design, items: Items) -> tuple[Sample, Floats]:
     departures = items.per_cluster(used * np.abs(whole - _medians(whole, used)))
     departures *= departures > ROUNDING
     discrete = design.from_verdicts | (design.shares & design.any_term((usual == 0) | (usual == 1)))
-    differing = np.where(discrete, np.count_nonzero(departures, axis=0), _effective_count(departures))
+    in_largest = departures.sum(axis=0) / departures.max(axis=0).clip(min=ROUNDING)
 
     entered, slopes, hidden = _arcsines(means, clusters, design.arcsine)
     # Where no item differs, all that is left is the mean's rounding.
@@ -78,8 +78,8 @@ def in_domain(design: Design, items: Items) -> tuple[Sample, Floats]:
         clusters=fewest,
         freedom=design.fewest(1 / (shares**2).sum(axis=0).clip(min=ROUNDING) - 1).clip(min=1),
         discrete=discrete,
-        sparse=np.isfinite(design.most - design.least) & (differing < SPARSE_SHARE * fewest),
-        differing=differing,
+        sparse=np.isfinite(design.most - design.least) & (_effective_count(departures) < SPARSE_SHARE * fewest),
+        differing=np.where(discrete, np.count_nonzero(departures, axis=0), in_largest),
         at_an_end=1.0 * design.any_term(design.arcsine & (rarer_side < FEW_AT_AN_END)),
     )
     return sample, influence @ design.coefficients
