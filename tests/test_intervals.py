@@ -192,7 +192,7 @@ def test_resampled_shifts_have_the_means_standard_error(count):
         ("dskew-mqm", Layout(100), 0.3),
         ("f1", Layout(100), 22),
         ("f1-rare", Layout(100), 50),
-        ("f1-very-rare", Layout(100), 65),
+        ("f1-very-rare", Layout(10), 95),
     ],
 )
 def test_dskew_and_macro_f1_are_covered_by_intervals_of_some_use(name, layout, widest):

@@ -101,9 +101,11 @@ def _jackknife(parts: Sequence[_Part], value: float, most: float) -> Floats:
 
 
 def _with_unseen(part: _Part, statistic: Statistic, odds: Floats) -> Floats:
-    """The least and the most value, as [odds, 2], with one kind of item added in each of these ratios."""
+    """Its least and most, as [odds, 2], with one kind of item at those odds and a trace of another."""
     kinds, count = statistic.unseen(part.inputs), len(part.inputs)
-    added = count * np.kron(odds[:, None], np.eye(len(kinds)))
+    each = np.eye(len(kinds))
+    added = odds[:, None, None, None] * each[:, None] + ROUNDING * each
+    added = count * added.reshape(len(odds) * len(kinds) ** 2, len(kinds))
     counts = np.hstack([np.ones((len(added), count)), added])
-    values = statistic.compute(np.vstack([part.inputs, kinds]), counts).reshape(len(odds), len(kinds))
+    values = statistic.compute(np.vstack([part.inputs, kinds]), counts).reshape(len(odds), len(kinds) ** 2)
     return np.array([values.min(axis=1, initial=part.value), values.max(axis=1, initial=part.value)]).T

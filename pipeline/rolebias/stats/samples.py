@@ -78,7 +78,8 @@ def in_domain(design: Design, items: Items) -> tuple[Sample, Floats]:
         clusters=fewest,
         freedom=design.fewest(1 / (shares**2).sum(axis=0).clip(min=ROUNDING) - 1).clip(min=1),
         discrete=discrete,
-        sparse=np.isfinite(design.most - design.least) & (_effective_count(departures) < SPARSE_SHARE * fewest),
+        sparse=np.isfinite(design.most - design.least)
+        & (_effective_count(departures) < SPARSE_SHARE * fewest),
         differing=np.where(discrete, np.count_nonzero(departures, axis=0), in_largest),
         at_an_end=1.0 * design.any_term(design.arcsine & (rarer_side < FEW_AT_AN_END)),
     )
