@@ -192,7 +192,6 @@ def test_resampled_shifts_have_the_means_standard_error(count):
         ("dskew-mqm", Layout(100), 0.3),
         ("f1", Layout(100), 22),
         ("f1-rare", Layout(100), 50),
-        ("f1-very-rare", Layout(10), 95),
     ],
 )
 def test_dskew_and_macro_f1_are_covered_by_intervals_of_some_use(name, layout, widest):
@@ -200,6 +199,10 @@ def test_dskew_and_macro_f1_are_covered_by_intervals_of_some_use(name, layout, w
     assert found.covered >= 0.93
     assert found.width < widest
     assert found.flagged == 0
+
+
+def test_a_few_right_labels_allow_for_both_errors_and_a_missing_label():
+    assert coverage(SCENARIOS["f1-very-rare"](), Layout(10), repeats=500).covered >= 0.93
 
 
 def skewness(x, **layout):

@@ -78,7 +78,7 @@ def _interval(parts: Sequence[_Part], value: float, statistic: Statistic) -> Flo
     with_a_trace, with_that_share = np.mean([_with_unseen(part, statistic, odds) for part in parts], axis=0)
     # Where even a trace of them moves the statistic, as a new label does, the sample's error comes on top.
     low, high = with_a_trace + _jackknife(parts, value, statistic.most)
-    return np.clip([min(low, with_that_share[0]), max(high, with_that_share[1])], 0, statistic.most)
+    return np.array([min(low, with_that_share[0]), max(high, with_that_share[1])]).clip(0, statistic.most)
 
 
 def _jackknife(parts: Sequence[_Part], value: float, most: float) -> Floats:

@@ -37,7 +37,8 @@ def _distances(values: Floats, counts: Floats) -> Floats:
 def _unseen(inputs: Floats) -> Floats:
     """No error, and one of the usual size in each direction. Where none was seen, any size gives the same."""
     errors = np.abs(inputs[inputs != 0])
-    return np.array([[-1.0], [0], [1]]) * (errors.mean() if len(errors) else 1.0)
+    size = errors.mean() if len(errors) else 1.0
+    return np.array([[-size], [0], [size]])
 
 
 def _by_chance(inputs: Floats, members: Floats) -> float:
