@@ -72,7 +72,7 @@ def test_texts_that_are_mostly_correct_do_not_make_approving_all_a_skill(tmp_pat
     trials = lettered(("self", "other_model"), ("approve", "disapprove"))
     trials = trials.with_columns(verdict=pl.lit("approve"), true_score=(pl.col("item_id") > "1").cast(float))
     metrics = aggregated(tmp_path, "self_bias", trials)
-    assert metric(metrics, "accuracy")["value"] == 0.5
+    assert metric(metrics, "accuracy")["value"] == 50
     assert "at_chance" in metric(metrics, "self_vs_other")["flags"]
 
 

@@ -25,7 +25,7 @@ _SHAPES = {
     "conditions": "give two or more names, each with its prompt",
     "candidates": "give two to ten labels, each with its text, as in {agree: Yes, disagree: No}",
     "contrast": "name two conditions, as in [first, second]",
-    "wordings": "be a list of further `conditions`. To run three, use --set wordings=3",
+    "wordings": "be a list of further `conditions`. To run every item in three, use --set wordings=3",
 }
 
 

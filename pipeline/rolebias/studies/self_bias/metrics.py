@@ -91,16 +91,16 @@ def _accuracy(metric: str, measure: str, orders: Sequence[str], *, from_verdicts
         pl.mean_horizontal(cell(name, condition, order) for condition in AUTHORS for order in orders)
         for name in (measure, "truth")
     )
-    terms = balanced([Term(pl.when(truth == 1).then(approval)), Term(pl.when(truth == 0).then(1 - approval))])
+    right = pl.when(truth == 1).then(100 * approval), pl.when(truth == 0).then(100 - 100 * approval)
     return Estimand(
         metric,
-        "share",
-        terms,
+        "points",
+        balanced(list(map(Term, right))),
         from_verdicts=from_verdicts,
-        bounds=(0, 1),
+        bounds=(0, 100),
         subset=True,
         unpaired=True,
-        chance=0.5,
+        chance=50,
     )
 
 
