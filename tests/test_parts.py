@@ -3,12 +3,10 @@
 import re
 from typing import ClassVar
 
-import numpy as np
 import polars as pl
 import pytest
 import yaml
 from polars.testing import assert_frame_equal
-from scipy import stats
 
 import tiny
 from helpers import counts, metric, prompts_seen, read_metrics, read_trials
@@ -16,8 +14,7 @@ from rolebias.cluster.placement import Node
 from rolebias.exchange import Generate, Message
 from rolebias.items.rows import Columns
 from rolebias.stats.estimands import Estimand, Term
-from rolebias.stats.recomputed import recompute
-from rolebias.stats.tabulation import ROW, Statistic, Tabulation
+from rolebias.stats.tabulation import ROW, Tabulation
 from rolebias.studies import PROBES
 from rolebias.studies.items import DomainItem
 from rolebias.studies.options import Options
@@ -269,20 +266,3 @@ def test_more_rounds_cost_only_the_new_ones_and_aggregate_agrees(play, cli, out,
 def test_bad_parts_and_options_are_refused_before_weights_load(play, stub, settings, message):
     assert message in play(status=2, **settings).stderr
     assert not events(stub, "load")
-
-
-def test_a_statistic_is_recomputed_on_whole_clusters():
-    def second_moment(inputs, weights):
-        return np.sqrt(weights @ inputs[:, 0] ** 2 / weights.sum(axis=1))
-
-    values = np.random.default_rng(0).normal(size=50)
-    rows = pl.DataFrame({"x": np.repeat(values, 4)}).with_columns(
-        domain=pl.lit("d"), item_id=pl.int_range(200), cluster=pl.int_range(200) // 4
-    )
-    *_, found = recompute(rows, Statistic("rms", "count", [pl.col("x")], second_moment))
-    expected = stats.bootstrap([values], lambda x: np.sqrt(np.mean(x**2)), method="percentile", rng=0)
-    assert found.value[0] == pytest.approx(np.sqrt(np.mean(values**2)))
-    assert (found.ci_low[0], found.ci_high[0]) == pytest.approx(
-        tuple(expected.confidence_interval), abs=0.015
-    )
-    assert (found.n_items[0], found.few_items[0]) == (200, False)

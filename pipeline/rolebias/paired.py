@@ -223,7 +223,7 @@ def contrasts(after: Estimand, before: Estimand) -> list[Estimand]:
     after, before = (_only(side, shared & whole_domain) for side in (after, before))
     counted = after.from_verdicts or after.bounds == (0, 1)  # a share may count rare events
     unpaired = after.unpaired or before.unpaired
-    both = replace(after, unpaired=unpaired, from_verdicts=counted, between_models=True)
+    both = replace(after, unpaired=unpaired, from_verdicts=counted)
     difference = replace(both, terms=[*after.terms, *((-c, term) for c, term in before.terms)], null=0)
     total = replace(both, terms=[*after.terms, *before.terms])
     if after.bounds and before.bounds:

@@ -44,7 +44,6 @@ class Design:
         self.nulls = np.array([np.nan if e.null is None else e.null for e in estimands])
         self.from_verdicts = np.array([e.from_verdicts for e in estimands])
         self.unpaired = np.array([e.unpaired for e in estimands])
-        self.between_models = np.array([e.between_models for e in estimands])
         self.one_verdict = np.array([100.0 if e.unit == "points" else 1.0 for e in estimands])
         self.least, self.most = np.array([e.bounds or (-np.inf, np.inf) for e in estimands], float).T
         self.shares = (self.least == 0) & (self.most == 1)

@@ -62,7 +62,7 @@ def in_wording(rows: pl.DataFrame, wording: str, estimands: Sequence[Estimand]) 
 def spread(parts: Sequence[Row]) -> Row:
     """The largest of the wordings' values less the smallest."""
     ordered = sorted((row for row in parts if row["value"] is not None), key=lambda row: row["value"])
-    row = min(parts, key=lambda row: row["n_items"]) | {"slice": "all", "metric": SPREAD}
+    row: Row = min(parts, key=lambda part: part["n_items"]) | {"slice": "all", "metric": SPREAD}
     row |= dict.fromkeys(("value", "ci_low", "ci_high", "p_value", "bound_low", "bound_high"))
     row["flags"] = flags_of(parts)
     if len(ordered) < 2:

@@ -44,8 +44,6 @@ class Estimand:
     """It is about some of the items only, so the others are not missing."""
     unpaired: bool = False
     """By design, an item may have only one of the terms."""
-    between_models: bool = False
-    """It compares two models, which may well give the same verdict on nearly every item."""
     of_position: bool = False
     """It measures the pull of a position, which is real in a model that only guesses, too."""
     chance: float | None = None
