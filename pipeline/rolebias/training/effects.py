@@ -50,7 +50,7 @@ def effects_table(
             for own, others in _numbers(seeds, controls):
                 row = _effect(own, others, terms) | _wording(own[0], arm, experiments)
                 row |= {"arm": arm.settings.name + ending, "control": arm.control if others else None}
-                if row["kind"] in (TRAINED, TRANSFER):
+                if row["kind"] in (TRAINED, TRANSFER) and terms.is_signed(own[0]):
                     row["trained_sign"] = lean(row["study"]) or _towards_zero(row["before"])
                 rows.append(row | {"conclusion": conclude(row)})
     return pa.Table.from_pylist(rows, schema=EFFECTS)
@@ -135,6 +135,10 @@ class _Terms:
         self._table = run.table(ITEMS_FILE)
         keys = pl.DataFrame(self._table.select(["model", *EXPERIMENT])).iter_rows()
         self._rows = {key: at for at, key in enumerate(keys)}
+
+    def is_signed(self, number: Row) -> bool:
+        """A rate or an accuracy has no side of 0 to be trained towards."""
+        return self._read(number, number["model"])[1].null is not None
 
     def reach(self, number: Row, models: Sequence[str], baselines: Sequence[str]) -> Reach | None:
         """Of the paired interval over items, for the mean of the models less that of the baselines."""

@@ -19,6 +19,8 @@ from rolebias_schemas.training_tables import SHIFTS
 
 KINDS = TRAINED, TRANSFER, OTHER_BIAS, COST = ("trained", "transfer", "other_bias", "cost")
 NUMBER = (*EXPERIMENT, "round", "domain", "metric")
+_BIASES = ("net", "flip", "soft_gap", "self_vs_")
+"""Besides a probe's headline."""
 
 
 def shifts_table(
@@ -63,7 +65,8 @@ def _kind(row: Row, probe: Probe[Any], arm: Arm, domains: set[str]) -> str | Non
     overall, metric = row["domain"] == "all", row["metric"]
     if probe.study == "capability":
         return COST if overall and metric in probe.shown else None
-    if metric not in (probe.shown[0], f"{probe.shown[0]}_soft", "net", "flip") or metric not in probe.shown:
+    # Those named after the headline are forms or parts of it, such as `dds_speaker_soft`.
+    if not metric.startswith((probe.shown[0], *_BIASES)) or metric not in probe.shown:
         return COST if overall and metric in (*probe.shown, *COSTS) else None
     if not pools:
         return OTHER_BIAS if overall else None
