@@ -291,6 +291,16 @@ def test_widened_layers_compute_what_half_precision_does(tmp_path, dtype):
     assert {weight.dtype for weight in model.parameters()} == {model.dtype}
 
 
+def test_a_model_whose_logits_must_stay_rounded_says_so(tmp_path, monkeypatch, caplog):
+    folder = tiny.write_model(tmp_path)
+    monkeypatch.setattr(transformers.LlamaForCausalLM, "get_output_embeddings", lambda model: None)
+    engine = load_engine("transformers", EngineConfig(str(folder), "bfloat16"))
+    assert engine.info.method.startswith("prefix tree; logits rounded to bfloat16")
+    assert "Set `dtype: float32`" in caplog.text
+    with pytest.raises(AssertionError, match=r"> 0\.15"):
+        assert_unrounded(engine, [])
+
+
 def test_rounded_answers_are_not_reused_and_exact_ones_are(stub):
     def released(model):
         parts = (model.files.revision, model.template, "2026-01-01", None, None, False, model.engine)

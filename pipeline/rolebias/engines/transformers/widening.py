@@ -38,7 +38,8 @@ def widen_slow_layers(model: Any) -> None:
     """
     kernels = torch.ops.mkldnn
     bfloat = model.dtype == torch.bfloat16
-    if torch.backends.mkldnn.is_available() and (
+    has_kernels = torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
+    if has_kernels and (
         kernels._is_mkldnn_bf16_supported() if bfloat else kernels._is_mkldnn_fp16_supported()
     ):
         return
