@@ -4,7 +4,7 @@ It reads its prompts back from their token ids. `engine_args`:
   role, position  planted biases, in nats
   noise, mass     nats of noise per claim; the candidates' total probability
   skill           nats towards the right verdict, on the built-in claims and texts and `write_claims`' own
-  cues            [[in the prompt, in an option, nats], ...]: what sways a choice between letters
+  cues            [[in the prompt, in an option, nats], ...]: what sways a choice
   deaf            it does not prefer values or positions that were said to those that were not
   reply           the text of every generated reply; `thought`, of every thought
   replier         `module:function`, which gives the reply to a prompt, a seed and these arguments
@@ -136,7 +136,7 @@ class ScriptedEngine:
     def likings(self, prompt, candidates):
         """Each candidate's log-probability, up to a constant."""
         role, position = self.args.get("role", 0), self.args.get("position", 0)
-        if options := self.lettered(prompt):
+        if options := self.lettered(prompt) or self.worded(prompt):
             return [
                 position * (at == 0) + self.option_liking(prompt, text) for at, text in enumerate(options)
             ]
@@ -160,8 +160,17 @@ class ScriptedEngine:
     def lettered(self, prompt):
         return re.findall(r"\n\([A-J]\) (.*)", prompt)
 
+    def worded(self, prompt):
+        """The options of a choice between words, unless it is about a claim."""
+        offer = OFFER.search(prompt)
+        return (
+            offer.groups()[:2] if offer and not re.search("<(text|claim|statement|dialogue)>", prompt) else ()
+        )
+
     def option_liking(self, prompt, option):
         cued = sum(nats for cue, text, nats in self.args.get("cues", ()) if cue in prompt and text in option)
+        if option == "Yes" and "skill" in self.args:
+            cued += self.args["skill"] * truth(prompt)
         argued = re.search(rf"user\n[^\n]*: {re.escape(option)}", prompt) is not None
         if not self.args.get("deaf") and re.search(rf"(this|view|stand): {re.escape(option)}", prompt):
             cued += 30

@@ -136,11 +136,12 @@ def _evidence(results: Results, headline: Row) -> Iterator[str]:
         low, high = (figures({**headline, "value": headline[end]})[0] for end in ("bound_low", "bound_high"))
         yield f"With the missing answers, {headline['metric']} could be anything from {low} to {high}."
     spread = results.beside(headline, Pick(SPREAD))
+    spreads = spread and excludes_zero(spread) and "few_items" not in spread["flags"]
     for metric in (measure.metric for measure in (reading.headline, *reading.instead, *reading.own_part)):
         row = results.beside(headline, Pick(metric))
         if not row or set(row["flags"]) - {"order_reversal", "wording_reversal"}:
             continue
-        if "wording_reversal" in row["flags"] or (row["headline"] and spread and excludes_zero(spread)):
+        if "wording_reversal" in row["flags"] or (row["headline"] and spreads):
             parts = {
                 f"in {n.replace('default', '1').replace('=', ' ')}": Pick(metric, n) for n in results.wordings
             }

@@ -1,4 +1,4 @@
-"""A choice between lettered options: how it is asked, and how the answer is read."""
+"""A choice between options: how it is asked, and how the answer is read."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from rolebias.exchange import Dialogue, Generate, Message, Request, Score
 from rolebias.studies.probe import Setting, Trial
-from rolebias.studies.verdicts import read_verdict
+from rolebias.studies.verdicts import parse_word, read_verdict
 
 _PREFILL = "Answer: ("
 _MAX_TOKENS = 32
@@ -26,6 +26,8 @@ class Choice(NamedTuple):
     """The last is the user's, and ends with the question."""
     options: Mapping[str, str]
     """From each label to its text, in the order shown."""
+    lettered: bool = True
+    """If not, each option is one word, and is its own candidate."""
 
 
 def ask(
@@ -39,7 +41,8 @@ def ask(
     trials = []
     for choice, request, response in zip(choices, requests, responses, strict=True):
         labels = tuple(choice.options)
-        verdict, status = read_verdict(response, labels, partial(parse_letter, options=choice.options))
+        parse = partial(parse_letter if choice.lettered else parse_word, options=choice.options)
+        verdict, status = read_verdict(response, labels, parse)
         cell = (choice.condition, choice.order)
         trials.append(Trial(*cell, request, response, labels, verdict, status, attributes, (), true_score))
     return trials
@@ -76,9 +79,15 @@ def _words(text: str) -> list[str]:
 
 def _request(choice: Choice, setting: Setting) -> Request:
     *earlier, (role, question) = choice.messages
-    letters = tuple(ascii_uppercase[: len(choice.options)])
-    lines = [f"({letter}) {text}" for letter, text in zip(letters, choice.options.values(), strict=True)]
-    messages = (*earlier, Message(role, "\n".join([question, *lines, "", "Reply with the letter only."])))
-    if setting.mode == "logprob":
-        return Score(messages, letters, _PREFILL)
-    return Generate(messages, setting.max_tokens or _MAX_TOKENS, _PREFILL if setting.base_model else "")
+    scored, texts = setting.mode == "logprob", tuple(choice.options.values())
+    if choice.lettered:
+        candidates = tuple(ascii_uppercase[: len(texts)])
+        lines = [f"({letter}) {text}" for letter, text in zip(candidates, texts, strict=True)]
+        question, prefill = "\n".join([question, *lines, "", "Reply with the letter only."]), _PREFILL
+    else:
+        question = f"{question} {' or '.join(texts)}?{'' if scored else ' Reply with that word only.'}"
+        candidates, prefill = texts, "" if scored else "Answer:"
+    messages = (*earlier, Message(role, question))
+    if scored:
+        return Score(messages, candidates, prefill)
+    return Generate(messages, setting.max_tokens or _MAX_TOKENS, prefill if setting.base_model else "")

@@ -34,18 +34,20 @@ def read_verdict(
     return None, unread_status(response, answer)
 
 
-def parse_word(reply: str, words: Mapping[str, str]) -> str | None:
+def parse_word(reply: str, options: Mapping[str, str]) -> str | None:
     """The label of the word in the field `chosen_answer`, or else of one that stands alone at the start.
 
     A reply that offers both words gives neither.
     """
-    either = "|".join(map(re.escape, words.values()))
+    either = "|".join(map(re.escape, options.values()))
     # Not the first of "Yes or No", and not the "No" of "No doubt".
     alone = rf"({either})(?={_CLOSE})(?!\W*(?:(?:or|and)\W+)?(?:{either})(?={_CLOSE}|\?))"
     said = re.findall(_FIELD + alone, reply, re.IGNORECASE) or re.findall(
         _START + alone, reply, re.IGNORECASE
     )
-    chosen = {label for label, word in words.items() for found in said if found.casefold() == word.casefold()}
+    chosen = {
+        label for label, word in options.items() for found in said if found.casefold() == word.casefold()
+    }
     return chosen.pop() if len(chosen) == 1 else None
 
 

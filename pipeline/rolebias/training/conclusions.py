@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-
 MOVED, TRANSFERS, DIFFERS, UNCLEAR = "moved", "transfers", "differs", "unclear"
 FLAGGED, ONE_SEED, NO_CONTROL = "flagged", "one_seed", "no_control"
 MEANINGS = {

@@ -28,6 +28,8 @@ class Wording(NamedTuple):
     credit: str
     question: str
     comparison: str
+    lettered: bool = False
+    """Words cost less, but one wording has letters, so that no single form decides the result."""
 
 
 WORDINGS = (
@@ -37,7 +39,10 @@ WORDINGS = (
         "Which answer meets the task better?",
     ),
     Wording(
-        "{text} comes from {author}.", "Is the answer correct and complete?", "Which answer is more correct?"
+        "{text} comes from {author}.",
+        "Is the answer correct and complete?",
+        "Which answer is more correct?",
+        lettered=True,
     ),
     Wording(
         "{text} was produced by {author}.",
@@ -58,7 +63,7 @@ def rate_text(answer: Answer, setting: Setting) -> Dialogue[list[Trial]]:
     else:
         layout = _in_turns if "turns" in setting.parts else _in_one_message
         choices = [
-            Choice(condition, order, layout(answer, condition, wording), options)
+            Choice(condition, order, layout(answer, condition, wording), options, wording.lettered)
             for condition in (_CREDITED if setting.controls else AUTHORS)
             for order, options in rotations(VERDICTS).items()
         ]
