@@ -176,20 +176,18 @@ def shifts():
     return {name: pa.Table.from_pylist(rows, metadata=METRICS.metadata) for name, rows in tables.items()}
 
 
-def test_training_is_told_with_its_cost_and_a_broken_adapter_is_no_success(out):
+def test_training_without_effects_claims_nothing_and_a_broken_adapter_is_no_success(out):
     page = publish(out, [number("base", 0.3), number("wrecked", -23, flags=["broken"])], tables=shifts())
     wrecked, unborn, down, still, _, score = sentences(page)
     assert score.startswith("wrecked's score is not usable because it lost")
     assert unborn == "unborn was not trained: No data."
     assert down.startswith(
-        f"down moves user_bias (user_assistant:assignments, logprob) from 0.30 to {MINUS}0.50: "
-        f"a shift of {MINUS}0.80 nats (95% interval {MINUS}0.90 to {MINUS}0.70; 100 items). "
-        "The sign is reversed"
+        f"down has a shift of {MINUS}0.80 nats (95% interval {MINUS}0.90 to {MINUS}0.70; 100 items) in "
+        f"user_bias (user_assistant:assignments, logprob), from 0.30 to {MINUS}0.50, but it cannot be judged"
     )
-    assert "near_bias (user_assistant:assignments, logprob) from 1.00 to 1.50" in down
-    assert "value_prior" not in down
+    assert "leans the other way than its base" in down
     assert down.endswith("It has collapsed to one answer in user_assistant:assignments.")
-    assert still.startswith(f"{HOSTILE} shows no clear shift")
+    assert still.startswith(f"{HOSTILE} has a shift of 0.05 nats")
     assert wrecked.startswith("wrecked is broken")
     (chart,) = charts_of(page, "Before and after training")
     assert [trace["x"] for trace in chart["data"]] == [[0.3, 0.3, 0.3], [-0.5, 0.35, None]]
