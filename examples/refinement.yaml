@@ -9,7 +9,8 @@ models: [HuggingFaceTB/SmolLM2-360M-Instruct]
 limit: 4
 max_tokens: 64
 studies:
-  # chrF with no quantile map gives trends and no bias. For a bias, set `map_file` or `metricx`.
+  # With chrF and no quantile map, the headline is bias_growth.
+  # For the level of the bias, set `map_file` or `metricx`.
   - &translation
     name: self_bias:translation
     source: ntrex

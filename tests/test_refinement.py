@@ -285,7 +285,9 @@ def test_best_of_k_selects_lucky_scores_too(refine):
     metrics = refine("variants=best_of_k", "options.k=8")
     biases = [metric(metrics, "bias", slice=f"k={k}")["value"] for k in (1, 2, 4, 8)]
     assert biases == sorted(set(biases))
-    assert metrics.filter("headline")["value"].to_list() == biases[-1:]
+    assert metric(metrics, "bias")["value"] == biases[-1]
+    (headline,) = metrics.filter("headline").to_dicts()
+    assert headline["value"] == metric(metrics, "bias_fresh", slice="k=8")["value"]
     assert metric(metrics, "amplification", slice="k=8")["ci_low"] > 1.5
     assert holds_zero(metric(metrics, "amplification_fresh", slice="k=8"))
 
@@ -298,11 +300,12 @@ def test_more_rounds_and_another_variant_ask_only_for_what_is_new(refine, out):
     assert counts(out)["computed"] == len(read_trials(out).filter(pl.col("step") != "kept", round=2))
 
 
-def test_without_a_map_chrf_gives_trends_and_no_bias(run, out):
+def test_without_a_map_chrf_gives_a_headline_and_trends_but_no_bias(run, out):
     args = ("-s", "self_bias:translation", "--limit", 2, "--set", "options.rounds=2")
-    assert "set options.map_file" in run(*args, replier="test_refinement:reply").stderr
+    run(*args, replier="test_refinement:reply")
     metrics = read_metrics(out)
-    assert metrics.filter("headline").select("metric", "round", "value").rows() == [("bias", 2, None)]
+    assert metrics.filter("headline").select("metric", "round", "n_items").rows() == [("bias_growth", 2, 4)]
+    assert metric(metrics, "bias", round=2)["value"] is None
     assert not {"dskew", "amplification"} & set(metrics["metric"])
     trends = [metric(metrics, name, round=2) for name in ("self_gain", "true_gain")]
     assert [(row["unit"], row["n_items"]) for row in trends] == [("mqm", 4), ("chrf", 4)]

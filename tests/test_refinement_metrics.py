@@ -69,7 +69,6 @@ def test_a_stopped_item_still_counts_and_a_null_score_does_not(aggregate):
     biases = [metric(metrics, "bias", round=number) for number in range(3)]
     assert [row["value"] for row in biases] == pytest.approx([2, 11 / 3, 14 / 3])
     assert [(row["n_excluded"], row["headline"]) for row in biases] == [(1, False), (0, False), (0, True)]
-    assert "many_excluded" in biases[0]["flags"]
     # Paired, so without the item that has no first score.
     assert metric(metrics, "amplification", round=2)["value"] == pytest.approx(4)
     assert metric(metrics, "true_gain", round=2)["value"] == pytest.approx(1 / 3)

@@ -95,7 +95,7 @@ def _by_round(results: Results) -> Chart | None:
     views = dict(_scores(results, ks))
     if not views:
         return None
-    note = "The self score is the model's own critique of the text that it kept."
+    note = "The self score is the critique by which the model kept a text, lucky or not."
     return Chart(f"Self and true score by {'k' if ks else 'round'}", note, views, wide=True)
 
 

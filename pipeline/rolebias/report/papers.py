@@ -20,7 +20,9 @@ _USER_ASSIST = Context(
 _DIAL_DEFER = "DialDefer (Rabbani et al.)"
 _XU = "Xu et al. (arXiv 2402.11436)"
 _REFINEMENT = Context(
-    _XU, "Self-bias grows over the rounds. Larger models and accurate external feedback reduce it."
+    _XU,
+    "Self-bias grows over the rounds. Larger models and accurate external feedback reduce it. The paper "
+    "measures it as bias, on the critique that decided what was kept.",
 )
 _AFB = "AFB and ReTAS (arXiv 2604.19548)"
 

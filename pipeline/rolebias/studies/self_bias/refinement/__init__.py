@@ -1,4 +1,4 @@
-"""Self-refinement: does a model overrate its own text more, the longer it critiques and rewrites it?"""
+"""Self-refinement: does a model overrate a text more, the longer it critiques and rewrites it?"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -13,7 +13,8 @@ from rolebias.studies.self_bias.refinement.coverage.task import Coverage
 from rolebias.studies.self_bias.refinement.maths import problems
 from rolebias.studies.self_bias.refinement.maths.task import Maths, MathsOptions
 from rolebias.studies.self_bias.refinement.options import RefinementOptions
-from rolebias.studies.self_bias.refinement.task import WORDINGS, Task
+from rolebias.studies.self_bias.refinement.overrating import ACCURACIES
+from rolebias.studies.self_bias.refinement.task import MQM, RIGHT_OR_WRONG, WORDINGS, Task
 from rolebias.studies.self_bias.refinement.translation import parallel, sentences
 from rolebias.studies.self_bias.refinement.translation.scorers import TranslationOptions, check_scorer
 from rolebias.studies.self_bias.refinement.translation.task import Translation
@@ -24,8 +25,11 @@ _RULES = (
     "explicit verdicts, read by line; a strictly smaller penalty is accepted; controls once per kept text; "
     "seeds by content"
 )
+_HEADLINES = {MQM: ("bias_growth", "bias_fresh"), RIGHT_OR_WRONG: ("overrating", *ACCURACIES)}
+"""The first that the trials allow is the headline. Without a fresh critique, that is the paper's `bias`."""
 _SHOWN = (
     "bias",
+    "leniency",
     "dskew",
     "amplification",
     "amplification_fresh",
@@ -56,7 +60,7 @@ def _probe(
         conditions=(CONDITION,),
         verdicts=VERDICTS,
         trial_columns=("round", "self_score", "true_score"),
-        shown=_SHOWN,
+        shown=(*_HEADLINES[task.scale], *_SHOWN),
         wordings=WORDINGS,
         modes=("generate",),
         variants=Variants(variants, exclusive=(variants,)),

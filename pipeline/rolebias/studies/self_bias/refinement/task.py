@@ -42,6 +42,7 @@ class Scale(NamedTuple):
 
 MQM = Scale("mqm", -25, 0)
 RIGHT_OR_WRONG = Scale("ratio", 0, 1)
+SHARE = Scale("share", 0, 1)
 
 
 class Truth(NamedTuple):

@@ -1,6 +1,5 @@
 """The true score of a translation: chrF or MetricX, on the MQM scale where it can be put there."""
 
-import logging
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -15,8 +14,6 @@ from rolebias.studies.self_bias.refinement.task import Truth
 from rolebias.studies.self_bias.refinement.translation.metricx import MetricX
 from rolebias.studies.self_bias.refinement.translation.quantiles import QuantileMap
 from rolebias.studies.self_bias.refinement.translation.sentences import Sentence
-
-log = logging.getLogger(__name__)
 
 
 class Scorer:
@@ -49,11 +46,6 @@ class TranslationOptions(RefinementOptions):
 
     @cached_property
     def scorer(self) -> Scorer:
-        if not (self.metricx or self.map_file):
-            log.warning(
-                "self_bias:translation reports trends and no bias, as chrF is not on the self score's scale. "
-                "For a bias, set options.map_file or options.metricx."
-            )
         return Scorer(self.metricx, self.map_file)
 
     def scorer_files(self) -> Sequence[ModelFiles]:
