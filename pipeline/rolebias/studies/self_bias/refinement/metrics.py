@@ -11,7 +11,7 @@ from rolebias.stats.tabulation import Statistic, Tabulation
 from rolebias.studies.self_bias.refinement.overrating import bias_growth, of_verdicts
 from rolebias.studies.self_bias.refinement.protocol import BEST_OF, KEPT
 from rolebias.studies.self_bias.refinement.ratings import QUALITIES, RATING
-from rolebias.studies.self_bias.refinement.skewness import distance_skewness
+from rolebias.studies.self_bias.refinement.skewness import dskew
 from rolebias.studies.self_bias.refinement.stages import Stage
 from rolebias.studies.self_bias.refinement.table import per_item
 from rolebias.studies.self_bias.refinement.task import MQM, RIGHT_OR_WRONG, SHARE, Scale
@@ -95,4 +95,4 @@ def _biases(at: Stage, scale: Scale, known: set[str]) -> Iterator[Estimand | Sta
         yield at.gap(f"bias{suffix}", at[score] - at["true"], scale)
         if at.is_later:
             yield at.gap(f"amplification{suffix}", at.change(score) - at.change("true"), scale, 2)
-    yield Statistic("dskew", "ratio", [at["self"] - at["true"]], distance_skewness, at.slice, at.round)
+    yield dskew(at["self"] - at["true"], at.slice, at.round)
