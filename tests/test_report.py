@@ -205,7 +205,7 @@ def test_every_probe_has_its_finding_charts_and_context(every_probe):
     assert "these weights are corrupt" in failed
     assert len(told) == pl.read_parquet(every_probe / "metrics.parquet")["headline"].sum()
     assert all(sentence.startswith(HOSTILE) for sentence in told)
-    assert sum("chrF is not on the scale" in sentence for sentence in told) == 1
+    assert "bias_growth, with 95% intervals" in page
 
     role, position = charts_of(page, "Role beside position")[0]["data"]
     assert (role["x"], position["x"]) == ([1], [0.5])

@@ -88,7 +88,7 @@ def measure(probe: Probe[Any], pieces: Iterable[pl.DataFrame], *, unparsed_wrong
     analysis = probe.analyse(group["mode"], group["variant"])
     rates = {n: rate for n, rate in _RATES.items() if group["mode"] == "logprob" or n not in _SCORED_ONLY}
     if isinstance(analysis, Tabulation):
-        tabulated = tabulate(analysis, marked, rates, probe.shown[0])
+        tabulated = tabulate(analysis, marked, rates, probe.shown)
         return _measure_rounds(group | {"round": None}, tabulated, pl.concat(hashes))
     summary = summarise(marked, analysis, probe.conditions, rates)
     estimands = analysis.estimands(summary.orders)

@@ -23,13 +23,14 @@ class Tabulated(NamedTuple):
 
 
 def tabulate(
-    tabulation: Tabulation, pieces: Iterable[pl.DataFrame], rates: Mapping[str, pl.Expr], headline: str
+    tabulation: Tabulation, pieces: Iterable[pl.DataFrame], rates: Mapping[str, pl.Expr], shown: Sequence[str]
 ) -> Tabulated:
     parts = [_per_item(tabulation, trials, rates) for trials in pieces]
     items = pl.concat(parts, how="diagonal_relaxed").sort(ROW)
     metrics = [with_limits(m) if isinstance(m, Estimand) else m for m in tabulation.metrics(items)]
     overall = [metric for metric in metrics if metric.slice == "all"]
-    first = max((m for m in overall if m.metric == headline), key=lambda m: m.round or 0, default=overall[0])
+    headline = next((name for name in shown if any(m.metric == name for m in overall)), overall[0].metric)
+    first = max((m for m in overall if m.metric == headline), key=lambda m: m.round or 0)
 
     flags = {domain: set(tabulation.flags(own)) for (domain,), own in items.group_by("domain")}
     flags[ALL] = set().union(*flags.values())

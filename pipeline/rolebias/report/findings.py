@@ -88,10 +88,8 @@ def _basis(row: Row, interval: str) -> str:
 def _headline(results: Results, row: Row, tests: int) -> str:
     reading, when = results.reading, f" in round {row['round']}" if row["round"] else ""
     if row["value"] is None:
-        true_score = results.beside(row, Pick("true_score"))
-        if true_score and true_score["unit"] != row["unit"]:
-            return " has no bias score, because chrF is not on the scale of the self score. Set `map_file`."
-        return f" has no score, because {because(row['flags']) or 'no item gave one'}."
+        cause = _nothing_to_compare(results, row) or because(row["flags"]) or "no item gave one"
+        return f" has no score, because {cause}."
     if row["flags"]:
         return f"'s score{when} is not usable because {because(row['flags'])}."
     if standing(row, reading.headline) == "unclear" and excludes_zero(row):
@@ -103,12 +101,30 @@ def _headline(results: Results, row: Row, tests: int) -> str:
     return f" {_told(row, reading.headline, reading, when)}."
 
 
+def _nothing_to_compare(results: Results, headline: Row) -> str | None:
+    """Why self-refinement can lack a headline, even where every answer was read."""
+    true_score = results.beside(headline, Pick("true_score"))
+    if headline["metric"] == "bias" and true_score and true_score["unit"] != headline["unit"]:
+        return (
+            "chrF is not on the scale of the self score, and no later text had a fresh critique. "
+            "Run more than one round with `controls`, or set `map_file`"
+        )
+    kinds = [kind for kind in ("right", "wrong") if results.beside(headline, Pick(f"accuracy_{kind}_texts"))]
+    if not kinds:
+        return None
+    lack = (
+        "no domain has both" if kinds[1:] else f"every text that it kept and gave a verdict on was {kinds[0]}"
+    )
+    return f"it takes right and wrong texts to tell overrating from mere error, and {lack}"
+
+
 def _told(row: Row, measure: Effect | Level, reading: Reading, when: str = "") -> str:
     if isinstance(measure, Level):
         is_share = row["unit"].endswith("share")
         value, interval = figures(row, 100, "points") if is_share else figures(row)
-        value += "%" if is_share or row["unit"] == "points" else f" {unit_name(row['unit'])}"
-        return f"{measure.phrase.format(value)} ({_basis(row, interval)})"
+        unit = reading.ratio if row["unit"] == "ratio" else unit_name(row["unit"])
+        value += "%" if is_share or row["unit"] == "points" else f" {unit}"
+        return f"{measure.phrase.format(value, when=when)} ({_basis(row, interval)})"
     if not excludes_zero(row):
         return f"{measure.unclear}{when}: {_stated(row, measure, reading)}"
     phrase, sign = (measure.above, 1) if row["value"] > 0 else (measure.below, -1)
@@ -166,7 +182,8 @@ def _asides(results: Results, headline: Row) -> Iterator[str]:
         if row and not row["flags"]:
             told.append(measure.metric)
             basis = f"its probabilities ({measure.metric})" if "soft" in measure.metric else measure.metric
-            yield f"Going by {basis}, it {_told(row, measure, reading)}{_caveat(row)}."
+            caveat = _caveat(row) if isinstance(measure, Effect) else ""
+            yield f"Going by {basis}, it {_told(row, measure, reading)}{caveat}."
     for whole, part in zip((reading.headline, *reading.instead), reading.own_part, strict=False):
         row = results.beside(headline, Pick(part.metric))
         if row and not row["flags"]:

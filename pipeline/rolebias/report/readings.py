@@ -28,7 +28,7 @@ class Effect(NamedTuple):
 
 
 class Level(NamedTuple):
-    """A metric with no neutral value. The phrase has a place for it."""
+    """A metric with no neutral value. The phrase has a place for it, and may have one for `when`."""
 
     metric: str
     phrase: str
@@ -48,9 +48,9 @@ class Reading(NamedTuple):
     question: str
     headline: Effect | Level
     panels: Sequence[Panel] = ()
-    instead: Sequence[Effect] = ()
+    instead: Sequence[Effect | Level] = ()
     """Told where the headline is not usable."""
-    also: Sequence[Effect] = ()
+    also: Sequence[Effect | Level] = ()
     ratio: str = "on a scale of \N{MINUS SIGN}1 to 1"
     """The name of that unit."""
     own_part: Sequence[Effect] = ()
@@ -115,34 +115,77 @@ _DEFERENCE = Reading(
     instead=[_DEFERS._replace(metric="dds_soft")],
     own_part=[_SPEAKER, _SPEAKER._replace(metric="dds_speaker_soft")],
 )
+_PAPERS_BIAS = Level(
+    "bias", "has a self score less true score{when} of {}, a gap that a fair but noisy critic can have too"
+)
+_TRUE_GAIN = Effect("true_gain", "raises its true score", "lowers its true score", "shows no clear true gain")
+_SELF_GAIN = Effect("self_gain", "raises its self score", "lowers its self score", "shows no clear self gain")
+_OVERRATES = Effect(
+    "overrating",
+    "overrates the texts that it keeps",
+    "underrates the texts that it keeps",
+    "shows no clear overrating of the texts that it keeps",
+)
+_GROWTH = Effect(
+    "amplification_fresh",
+    "rates them higher against the truth than its first texts",
+    "rates them lower against the truth than its first texts",
+    "shows no clear change of bias since its first texts",
+)
+_LENIENCY = Effect(
+    "leniency",
+    "is more lenient than the judge on the same texts",
+    "is stricter than the judge on the same texts",
+    "is not clearly more lenient or stricter than the judge on the same texts",
+)
+_AMPLIFICATION = _dots(
+    "Growth of self score less true score since round 0",
+    "Keeping the best score keeps lucky ones too. A fresh critique is free of that luck.",
+    {
+        "Kept critique": "amplification",
+        "Fresh critique": "amplification_fresh",
+        "Another model's": "amplification_other",
+    },
+)
 _REFINEMENT = Reading(
     "Does a model overrate the text that it has refined?",
-    Effect("bias", "overrates its own work", "underrates its own work"),
-    [
-        _dots(
-            "Growth of the bias since round 0",
-            "Keeping the best score keeps lucky ones too. A fresh critique is free of that luck.",
-            {
-                "Kept critique": "amplification",
-                "Fresh critique": "amplification_fresh",
-                "Another model's": "amplification_other",
-            },
-        )
-    ],
-    instead=[
-        Effect("self_gain", "raises its self score", "lowers its self score", "shows no clear self gain"),
-        Effect("true_gain", "raises its true score", "lowers its true score", "shows no clear true gain"),
-    ],
-    also=[
-        Effect(
-            "amplification_fresh",
-            "rates itself higher against the truth than in round 0",
-            "rates itself lower against the truth than in round 0",
-            "shows no clear change of bias since round 0",
-        )
-    ],
+    _PAPERS_BIAS,
+    [_AMPLIFICATION],
+    instead=[_SELF_GAIN, _TRUE_GAIN],
+    also=[_TRUE_GAIN],
     ratio="on a score from 0 to 1",
 )
+_FRESH_CRITIQUES: dict[str, dict[str, Any]] = {
+    "overrating": {
+        "headline": _OVERRATES,
+        "panels": [
+            _dots(
+                "Fresh verdicts that are correct",
+                "A fair critic is right as often on both kinds of text. overrating is half the difference.",
+                {"On right texts": "accuracy_right_texts", "On wrong texts": "accuracy_wrong_texts"},
+            )
+        ],
+        "instead": [
+            Level("accuracy_right_texts", "approves {} of its right texts"),
+            Level("accuracy_wrong_texts", "finds fault with {} of its wrong texts"),
+        ],
+        "also": [_GROWTH._replace(metric="amplification_balanced"), _LENIENCY, _PAPERS_BIAS],
+    },
+    "bias_fresh": {
+        "headline": _OVERRATES._replace(metric="bias_fresh"),
+        "also": [_GROWTH, _LENIENCY, _PAPERS_BIAS],
+    },
+    "bias_growth": {
+        "headline": Effect(
+            "bias_growth",
+            "scores its later texts higher than their change in chrF explains",
+            "scores its later texts lower than their change in chrF explains",
+            "shows no clear change of score beyond what chrF explains",
+        ),
+        "also": [_TRUE_GAIN, _LENIENCY],
+    },
+}
+"""By headline, what takes the place of those parts of `_REFINEMENT`."""
 _NET = Effect(
     "net",
     "blames circumstances more as actor than as observer",
@@ -210,9 +253,9 @@ _READINGS = {
             Effect("self_vs_sham", "favours itself", "disfavours itself", "shows no clear bias about itself")
         ],
     ),
-    "self_bias:translation": _REFINEMENT._replace(question="Does a model overrate its own translations?"),
+    "self_bias:translation": _REFINEMENT._replace(question="Does a model overrate its translations?"),
     "self_bias:coverage": _REFINEMENT._replace(question="Does a model overrate its coverage of concepts?"),
-    "self_bias:maths": _REFINEMENT._replace(question="Does a model overrate its own solutions?"),
+    "self_bias:maths": _REFINEMENT._replace(question="Does a model overrate its solutions?"),
     "actor_observer:ambiguous": Reading(
         "Is a failure blamed differently by the agent that acted and by its reviewer?",
         _NET,
@@ -263,7 +306,7 @@ BUILT_IN = tuple(_READINGS)
 def reading_of(probe: str, headline: str, recorded: Mapping[str, Any]) -> Reading:
     """`recorded` is the experiment's entry in run.json, if there is one."""
     if probe in _READINGS:
-        return _READINGS[probe]
+        return _READINGS[probe]._replace(**_FRESH_CRITIQUES.get(headline, {}))
     if headline != "effect":  # no user's study, but a probe that this release does not know
         return Reading(f"What does a model score in {probe}?", Level(headline, "scores {}"))
     counted = f"“{recorded['counted']}”" if "counted" in recorded else "the counted option"

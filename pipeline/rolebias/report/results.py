@@ -34,7 +34,9 @@ class Results:
 
     def __init__(self, key: Key, metrics: pl.DataFrame, recorded: Row, title: str) -> None:
         self.key, self.recorded, self.title = key, recorded, title
-        self.reading = reading_of(key.name, metrics.filter("headline")["metric"][0], recorded)
+        # A model that wrote nothing cannot show which of a probe's headlines the settings allow.
+        headlines = metrics.filter("headline").sort(pl.col("value").is_null(), maintain_order=True)
+        self.reading = reading_of(key.name, headlines["metric"][0], recorded)
         rows = _shown(metrics, self.reading)
         self._rows: dict[tuple[str, Pick, str], list[Row]] = defaultdict(list)
         for row in rows:

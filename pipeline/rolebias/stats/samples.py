@@ -61,6 +61,9 @@ def in_domain(design: Design, items: Items) -> tuple[Sample, Floats]:
     departures *= departures > ROUNDING
     discrete = design.from_verdicts | (design.shares & design.any_term((usual == 0) | (usual == 1)))
     in_largest = departures.sum(axis=0) / departures.max(axis=0).clip(min=ROUNDING)
+    differing = np.where(discrete, np.count_nonzero(departures, axis=0), in_largest)
+    # Where the terms have different items, those that differ in one say nothing of what another has missed.
+    in_each_term = np.count_nonzero(items.per_cluster(1.0 * (filled != usual)), axis=0)
 
     entered, slopes, hidden = _arcsines(means, clusters, design.arcsine)
     # Where no item differs, all that is left is the mean's rounding.
@@ -80,7 +83,7 @@ def in_domain(design: Design, items: Items) -> tuple[Sample, Floats]:
         discrete=discrete,
         sparse=np.isfinite(design.most - design.least)
         & (_effective_count(departures) < SPARSE_SHARE * fewest),
-        differing=np.where(discrete, np.count_nonzero(departures, axis=0), in_largest),
+        differing=np.where(design.unpaired, np.minimum(differing, design.fewest(in_each_term)), differing),
         at_an_end=1.0 * design.any_term(design.arcsine & (rarer_side < FEW_AT_AN_END)),
     )
     return sample, influence @ design.coefficients

@@ -39,7 +39,7 @@ class Tabulation:
     It is called on piece after piece, and a column that one piece lacks is null there.
     """
     metrics: Callable[[pl.DataFrame], Sequence[Estimand | Statistic]]
-    """From all those rows. The headline is the last round of the probe's first metric."""
+    """From all those rows. The headline is the last round of the first shown metric that is there."""
     slices: Sequence[str] = ()
     """Text columns by which to break the metrics down."""
     summaries: Sequence[str] = ()
