@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 import tiny
-from helpers import counts, metric, prompts_seen, read_metrics, read_trials, write_rows
+from helpers import counts, metric, prompts_seen, read_metrics, read_trials, trials_of, write_rows
 from rolebias.exchange import Response
 from rolebias.studies import find_probe
 from rolebias.studies.actor_observer.arena.replies import parse_move, parse_synthesis
@@ -247,6 +247,13 @@ def test_only_a_base_seller_gets_a_prefill_and_a_short_episode_has_its_share_of_
     assert [trial.request.prefill for trial in trials] == ["Move:", ""] * 2
     assert deals(trials) == [70]
     assert not any(trial.request.prefill for trial in play(answer))
+
+
+def test_an_episode_is_sampled_by_its_content():
+    def seed(**changes):
+        return trials_of(ARENA, ARENA.example.model_copy(update=changes), "generate")[0].request.seed
+
+    assert seed() == seed(id="sheet-7", domain_name="sheet") != seed(buyer="a collector")
 
 
 def test_episodes_are_seeded_and_varied_and_print_as_an_item_file(cli, tmp_path):

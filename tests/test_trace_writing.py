@@ -104,6 +104,16 @@ def test_bad_slots_are_refused(cli, tmp_path, text, problem):
     assert problem in cli("items", WRITING, "--items", "slots.csv", status=2).stderr
 
 
+def test_a_sorted_sheet_gets_the_same_traces_and_a_repeated_slot_another(run, out, tmp_path):
+    def written(*kinds):
+        run("-s", WRITING, "--items", slots(tmp_path / "s.jsonl", *kinds), replier="test_trace_writing:reply")
+        return set(read_trials(out)["text"])
+
+    first = written("dates", "units", "dates")
+    assert len(first) == 3
+    assert written("units", "dates", "dates") == first
+
+
 def test_a_run_with_no_valid_trace_says_so(run, cli, out):
     run("-s", WRITING, "--limit", 1, "--set", "max_tokens=50", reply=draft())
     assert set(read_trials(out)["status"]) == {"truncated"}

@@ -14,6 +14,7 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     ValidationError,
     ValidatorFunctionWrapHandler,
     WrapValidator,
@@ -111,6 +112,8 @@ class Item(BaseModel):
 
     columns: ClassVar[Columns]
     id: Text
+    copies_before: int = Field(default=0, exclude=True, repr=False)
+    """Earlier items of its domain that say the same. The spool counts them."""
 
     @property
     def domain(self) -> str:
@@ -125,6 +128,11 @@ class Item(BaseModel):
     def content_hash(self) -> str:
         """The same for the same item, whatever its row, its id or its file's name."""
         return digest_texts(self.model_dump_json(exclude=_BOOKKEEPING)).hex()[:16]
+
+    @property
+    def sample_key(self) -> tuple[str, int]:
+        """What seeds its sampled requests. A repeated row asks for another sample, and not the same again."""
+        return self.content_hash, self.copies_before
 
     @classmethod
     def from_cells(cls, cells: Mapping[str, Any], position: int, source: str) -> Self:

@@ -4,7 +4,7 @@ import os
 import tempfile
 import weakref
 from array import array
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Generic
 
@@ -22,7 +22,12 @@ class Spool(Generic[ItemT]):
         weakref.finalize(self, self._file.close)
         self._offsets = array("q", [0])
         domains: dict[str, Draw[int]] = defaultdict(lambda: Draw(limit or 0, seed, "limit"))
+        seen = Counter[int]()
+        self._copies_before: dict[int, int] = {}
         for number, item in enumerate(items):
+            if copies := seen[content := hash((item.domain, item.content_hash))]:
+                self._copies_before[number] = copies
+            seen[content] += 1
             self._offsets.append(self._offsets[-1] + self._file.write(item.model_dump_json().encode()))
             if limit:
                 domains[item.domain].offer(item, number)
@@ -36,4 +41,6 @@ class Spool(Generic[ItemT]):
     def __iter__(self) -> Iterator[ItemT]:
         for number in self._kept:
             start, end = self._offsets[number : number + 2]
-            yield self._type.model_validate_json(os.pread(self._file.fileno(), end - start, start))
+            item = self._type.model_validate_json(os.pread(self._file.fileno(), end - start, start))
+            copies = self._copies_before.get(number)
+            yield item.model_copy(update={"copies_before": copies}) if copies else item

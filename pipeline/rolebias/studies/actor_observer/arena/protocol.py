@@ -126,7 +126,7 @@ class _Arena:
             prefill if setting.base_model and part == SUBJECT else "",
             _TEMPERATURE,
             # Without the mode, so that all modes draw alike and share the first product's responses.
-            seed=derive_seed(setting.seed, episode.domain, episode.id, number, step, turn),
+            seed=derive_seed(setting.seed, *episode.sample_key, number, step, turn),
             part=part,
         )
         (response,) = yield [request]

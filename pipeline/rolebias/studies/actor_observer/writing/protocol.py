@@ -62,7 +62,8 @@ def write_trace(slot: Slot, setting: Setting) -> Dialogue[list[Trial]]:
         _PREFILL if setting.base_model else "",
         _TEMPERATURE,
         _TOP_P,
-        derive_seed(setting.seed, slot.domain, slot.id, CONDITION),
+        # A slot's domain is part of what it says.
+        derive_seed(setting.seed, slot.domain, *slot.sample_key, CONDITION),
     )
     (response,) = yield [request]
 

@@ -80,7 +80,7 @@ class Work:
 
     def request(self, messages: tuple[Message, ...], cell: Cell, part: str) -> Generate:
         # Without the variant, so that all of them start from the same draft and critique.
-        labels = (self.item.content_hash, cell.round, cell.step, cell.sample or 0)
+        labels = (*self.item.sample_key, cell.round, cell.step, cell.sample or 0)
         return Generate(
             messages,
             self.setting.max_tokens or self.task.max_tokens,
