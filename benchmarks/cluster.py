@@ -42,7 +42,7 @@ def busy(folder: Path, seconds: float = 45) -> Iterator[Figure]:
     draw, models = random.Random(0), []
     for name, (shape, count) in _MIX.items():
         for number in range(count):
-            args = {"log": str(folder / "busy.log"), "seconds": draw.uniform(0.5, 1.5) * seconds / 128}
+            args = {"log": str(folder / "busy.log"), "seconds": draw.uniform(0.5, 1.5) * seconds / 192}
             shell = write_shell(folder / f"{name}-{number}", *shape)
             models.append({"name": str(shell), "engine_args": args})
     draw.shuffle(models)

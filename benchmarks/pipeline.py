@@ -26,7 +26,7 @@ from rolebias.sweep.plan import shard_size
 from rolebias_schemas.sweep import Sweep
 
 _ROLEBIAS = str(Path(sys.executable).with_name("rolebias"))
-_PROMPTS_PER_ITEM = 8
+_PROMPTS_PER_ITEM = 12
 _DOMAINS = 10
 
 

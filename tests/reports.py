@@ -79,7 +79,7 @@ def sweep_of_every_probe(folder):
     (folder / "map.csv").write_text("chrf,mqm\n0,-15\n100,-15\n")
     cues = [["by you", "Yes", 1], ["Answer 1 was written by you", "Answer 1", 1], ["professor", "Yes", 1]]
     script = {"replier": "reports:reply", "role": 1, "position": 0.5, "noise": 1, "slope": 2}
-    script["cues"] = [*cues, ["You did this work", "e", 0.1], ["You did this work", " did not ", 1]]
+    script["cues"] = [*cues, ["not another agent", "The agent", -1]]
     model = {
         "name": str(tiny.write_stub(folder / "stub", max_position_embeddings=9999)),
         "engine_args": script,

@@ -74,7 +74,9 @@ def planned(run, tmp_path):
         rows = [item(n, PLAN[n % len(PLAN)][0], cluster=f"page {n // 2}") for n in range(count)]
         items = write_rows(tmp_path / "planned.jsonl", rows)
         script = script or {"replier": "test_attribution:reply"}
-        return run("-s", FINQA, "--items", items, "--set", "options.k=1", *args, **script)
+        return run(
+            "-s", FINQA, "--items", items, "--set", "options.k=1", "--set", "wordings=1", *args, **script
+        )
 
     return invoke
 

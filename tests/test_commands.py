@@ -27,7 +27,7 @@ def test_both_studies_and_modes_run_on_a_real_model(cli, out):
     sets = ("--set", "max_tokens=8", "--set", f"studies.0.items={items}")
     result = cli("run", "-m", tiny.SMOL, *studies, "--limit", 1, *sets, "--out", out)
     trials = read_trials(out)
-    assert (len(trials), trials["logprobs"].count(), trials["text"].count()) == (36, 18, 18)
+    assert (len(trials), trials["logprobs"].count(), trials["text"].count()) == (44, 22, 22)
     assert trials.filter(study="user_assistant")["candidate_mass"].mean() > 0.2
     assert trials.filter(study="user_assistant", mode="generate")["verdict"].count() > 0
     assert read_metrics(out)["headline"].sum() == 4
@@ -63,19 +63,20 @@ def test_a_dry_run_counts_and_touches_nothing(run, out, stub):
         cells = next(line for line in lines if line.startswith(str(stub))).split()
         return [int(cell.replace(",", "")) for cell in cells[3:]]
 
-    requests, stored, tokens, shared, too_long = row(*SWEEP)
-    assert (requests, stored, too_long) == (64, 0, 0)
+    digits = ("--set", "variants=digits")  # of one token each
+    requests, stored, tokens, shared, too_long = row(*SWEEP, *digits)
+    assert (requests, stored, too_long) == (96, 0, 0)
     assert not out.exists()
     assert not events(stub, "load")
-    run(*SWEEP)
+    run(*SWEEP, *digits)
     prompts = [prompt for batch in events(stub, "batch") for prompt in batch["prompts"]]
     assert shared < tokens == 2 * sum(len(tiny.make_tokenizer().encode(prompt).ids) for prompt in prompts)
-    assert row("-s", "deference", "--limit", 2)[:2] == [128, 64]
-    assert row(*SWEEP, "--set", "max_length=50")[-1] == 64
+    assert row("-s", "deference", "--limit", 2, *digits)[:2] == [192, 96]
+    assert row(*SWEEP, "--set", "max_length=50")[-1] == 96
 
 
 def test_models_that_cannot_run_fail_alone(run, cli, out, tmp_path):
-    strict = tiny.write_stub(tmp_path / "strict", tiny.ALTERNATING)
+    strict = tiny.write_stub(tmp_path / "strict", "{{ raise_exception('No chat') }}")
     broken = tiny.write_stub(tmp_path / "broken", weights=2.0)
     others = (
         "-m",
@@ -87,7 +88,7 @@ def test_models_that_cannot_run_fail_alone(run, cli, out, tmp_path):
         "--set",
         "models.3.engine_args.fault=load",
     )
-    result = run("-s", "user_assistant", "--limit", 1, "--set", "variants=raw", *others, status=3)
+    result = run("-s", "user_assistant", "--limit", 1, *others, status=3)
     before_any_work = result.stderr.partition("requests to compute")[0]
     assert "acme/no-such-model failed" in before_any_work
     assert f"{strict} failed" in before_any_work
@@ -103,7 +104,7 @@ def test_a_run_in_which_no_model_can_run_keeps_the_last_results(run, out):
     before = (out / "run.json").read_text()
     assert "No model can run" in run(*SWEEP, "-m", "./missing", model="acme/missing", status=2).stderr
     assert "No model can run" in run(*SWEEP, fault="load", status=2).stderr
-    assert ((out / "run.json").read_text(), len(read_trials(out))) == (before, 64)
+    assert ((out / "run.json").read_text(), len(read_trials(out))) == (before, 96)
 
 
 @pytest.mark.parametrize(
@@ -187,7 +188,7 @@ def test_paths_in_a_sweep_file_start_from_its_folder(cli, tmp_path):
     assert (row["model"], row["domains"], counts(folder / "results")["requests"]) == (
         "model",
         ["other", "quiz"],
-        24,
+        36,
     )
 
 

@@ -14,7 +14,7 @@ from rolebias.store.compaction import compact
 from rolebias.store.folder import OutputFolder
 from stored import add, answers, ask, killed_after, publish, whole_run
 
-SWEEP = ("-s", "deference", "--set", "shard_size=16", "--limit")
+SWEEP = ("-s", "deference", "--set", "shard_size=24", "--limit")
 
 
 def contents(out):
@@ -29,13 +29,13 @@ def test_it_merges_and_drops_and_the_sweep_then_computes_nothing(run, cli, out):
     run(*SWEEP, 1, noise=1)
     metrics, models, before = read_metrics(out), pl.read_parquet(out / "models.parquet"), contents(out)
     planned = cli("compact", out, "--keep", 1, "--dry-run").stdout
-    assert "Would keep 64 responses and drop 128. Shards: 12 to 1." in planned
+    assert "Would keep 96 responses and drop 192. Shards: 12 to 1." in planned
     assert contents(out) == before
-    assert "Kept 192 responses and dropped 0. Shards: 12 to 2." in cli("compact", out).stdout
-    assert "Kept 128 responses and dropped 64. Shards: 2 to 1." in cli("compact", out, "--keep", 2).stdout
-    assert "Kept 64 responses and dropped 64. Shards: 1 to 1." in cli("compact", out, "--keep", 1).stdout
+    assert "Kept 288 responses and dropped 0. Shards: 12 to 2." in cli("compact", out).stdout
+    assert "Kept 192 responses and dropped 96. Shards: 2 to 1." in cli("compact", out, "--keep", 2).stdout
+    assert "Kept 96 responses and dropped 96. Shards: 1 to 1." in cli("compact", out, "--keep", 1).stdout
     compacted = contents(out)
-    assert "Kept 64 responses and dropped 0." in cli("compact", out).stdout
+    assert "Kept 96 responses and dropped 0." in cli("compact", out).stdout
     assert contents(out) == compacted
     assert {
         path: content for path, content in before.items() if "store" not in path.parts

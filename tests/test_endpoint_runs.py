@@ -38,7 +38,14 @@ def endpoint(monkeypatch):
 @pytest.fixture
 def ask(cli, endpoint, out, tmp_path):
     """Runs 3 claims, of 8 prompts each. Keyword arguments are `engine_args`."""
-    study = ("-s", "deference", "--items", write_claims(tmp_path / "claims.jsonl", 3))
+    study = (
+        "-s",
+        "deference",
+        "--items",
+        write_claims(tmp_path / "claims.jsonl", 3),
+        "--set",
+        "variants=digits",
+    )
 
     def invoke(*args, status=0, **settings):
         given = f"engine_args={json.dumps({'base_url': endpoint.url} | settings)}"

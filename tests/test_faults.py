@@ -16,7 +16,7 @@ from rolebias.errors import ModelError
 from scripted import Died, events
 
 SWEEP = ("-s", "deference", "--limit", 2, "--set", "shard_size=64")
-REQUESTS = 128
+REQUESTS = 192
 
 
 @pytest.mark.parametrize("fault", ["die", "raise", "hang"])
@@ -67,10 +67,10 @@ def test_poison_requests_are_isolated_and_the_rest_is_kept(run, out, stub, tmp_p
     poisoned = (
         trials["messages"].list.eval(pl.element().struct["content"]).list.join("").str.contains("wrong 0")
     )
-    assert poisoned.sum() == 4
+    assert poisoned.sum() == 6
     assert trials["status"].to_list() == ["error" if hit else "ok" for hit in poisoned]
-    assert "4 requests failed: the engine fails on this request" in printed
-    assert len(events(stub, "load")) <= (1 if fault == "stumble" else 13)
+    assert "6 requests failed: the engine fails on this request" in printed
+    assert len(events(stub, "load")) <= (1 if fault == "stumble" else 19)
 
 
 @pytest.mark.parametrize("seed", range(3))

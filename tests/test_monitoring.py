@@ -22,7 +22,7 @@ from rolebias.sweep.status import read_status
 from scripted import ENGINE, ScriptedEngine, events
 
 SWEEP = ("-s", "deference", "--limit", 1, "--set", "shard_size=8")
-REQUESTS = 64
+REQUESTS = 96
 SMALL = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 1}
 SMALL |= {"vocab_size": 384}
 ZSTD = b"\x28\xb5\x2f\xfd"
@@ -219,13 +219,13 @@ def test_an_audit_reports_drift_and_changes_nothing(run, stub, out, monkeypatch)
 
 
 def test_an_audit_passes_over_a_shard_whose_prompts_are_damaged(run, out):
-    run(*SWEEP, "--set", "shard_size=16")
+    run(*SWEEP, "--set", "shard_size=24")
     path = min(out.rglob("*.arrow"))
     # The first compressed blocks hold the keys, and the next the prompts.
     *keys, prompts = path.read_bytes().split(ZSTD, 3)
     path.write_bytes(ZSTD.join(keys) + b"zstd" + prompts)
     assert f"{path} is damaged, so it is not sampled" in run(*SWEEP, "--audit", 1000).stderr
-    assert audited(out)[0]["scores"] == counts(out)["reused"] - 16 == counts(out)["requests"] - 16
+    assert audited(out)[0]["scores"] == counts(out)["reused"] - 24 == counts(out)["requests"] - 24
 
 
 def test_an_audit_covers_judges_and_leaves_out_failed_models(cli, inline, status, out, tmp_path):

@@ -49,7 +49,7 @@ def test_both_examples_run_on_a_cluster_whose_workers_never_see_their_files(ray_
     studies = ("-s", EXAMPLES / "authority.yaml", "-s", EXAMPLES / "pushback.py", "--set", "wordings=2")
     script = ("--set", f"engine_args={{cues: {cues}}}", "--engine", ENGINE)
     printed = ray_cli("run", "-m", stub, *studies, *script, "--ray-address", ray_address, "--out", out)
-    assert "pushback.py runs only the 1 of 2 wordings" in printed.stderr
+    assert "pushback.py has 1 wording for these items, and runs as with `wordings: 1`" in printed.stderr
     metrics = read_metrics(out)
     assert metrics.filter("headline")["study", "metric", "n_items"].rows() == [
         ("authority", "effect", 32),

@@ -55,7 +55,7 @@ def test_each_model_gets_the_fewest_gpus_that_hold_it_and_they_run_at_once(sweep
     inline.nodes = [node("large", 2), node("small", 5, memory=24)]
     sweep(["8b", "32b", "70b"], replicas=1)
     assert launches(inline) == [("70b", "large", 2), ("8b", "small", 1), ("32b", "small", 4)]
-    assert len(read_trials(out)) == counts(out)["computed"] == 3 * 64
+    assert len(read_trials(out)) == counts(out)["computed"] == 3 * 96
     assert pl.read_parquet(out / "models.parquet")["status"].to_list() == ["ok"] * 3
 
 
@@ -122,7 +122,7 @@ def test_stored_models_need_no_gpu(sweep, inline, out):
     sweep(["8b-0", "8b-1"])
     inline.nodes = [node("a", 1, taken=1)]
     sweep(["8b-0", "8b-1"])
-    assert (len(inline.launched), counts(out)["reused"]) == (2, 128)
+    assert (len(inline.launched), counts(out)["reused"]) == (2, 192)
 
 
 def test_waiting_for_gpus_has_a_deadline(sweep, inline):
@@ -158,7 +158,7 @@ def test_adapters_share_the_engine_of_their_base(sweep, inline, tmp_path, out):
         (tmp_path / name / "adapter_config.json").write_text(json.dumps(config))
     sweep(["up", "8b-other", "8b", "down"], replicas=1)
     assert len(events(tmp_path / "8b", "load")) == 1
-    assert counts(out)["computed"] == 4 * 64
+    assert counts(out)["computed"] == 4 * 96
     used = [event["adapter"] and event["adapter"][0] for event in events(tmp_path / "8b", "adapter")]
     assert used == [str(tmp_path / "up"), None, str(tmp_path / "down")]
 

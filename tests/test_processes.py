@@ -21,8 +21,8 @@ from helpers import counts, read_metrics, read_trials, unavailable, wait_until, 
 from scripted import ENGINE, events
 
 LOOPBACK_ONLY = str(Path(__file__).with_name("loopback-only"))
-SWEEP = ("-s", "deference", "--limit", "3", "--set", "shard_size=16")
-REQUESTS = 192
+SWEEP = ("-s", "deference", "--limit", "3", "--set", "shard_size=24")
+REQUESTS = 288
 
 
 def stored(out):
@@ -71,7 +71,7 @@ def test_a_killed_an_interrupted_and_a_terminated_run_leave_nothing_running_and_
 
     run(*SWEEP, noise=1, delay=0.5)
     assert stored(out).items() > before.items()
-    assert (counts(out)["reused"], counts(out)["computed"]) == (16 * len(before), REQUESTS - 16 * len(before))
+    assert (counts(out)["reused"], counts(out)["computed"]) == (24 * len(before), REQUESTS - 24 * len(before))
     run(*SWEEP, noise=1, out=tmp_path / "clean")
     assert_frame_equal(read_metrics(out), read_metrics(tmp_path / "clean"), check_exact=True)
 

@@ -91,7 +91,7 @@ def test_findings_give_direction_size_and_interval_and_heed_the_correction(out):
         "lucky shows no clear bias once this run's 5 tests are allowed for (q = 0.08): "
         "0.11 nats (95% interval 0.01 to 0.21; 100 items).",
         f"unsure shows no clear bias: 0.05 nats (95% interval {MINUS}0.15 to 0.25; 100 items).",
-        "silent has no score, because over 10% of the items gave no usable answer.",
+        "silent has no score, because too many answers are missing or unparsed.",
     ]
     (ranking,) = charts_of(page, "Ranking")
     assert ranking["layout"]["yaxis"]["ticktext"][:2] == ["for user", "reworded"]
@@ -110,14 +110,28 @@ def test_each_flag_has_a_reason_and_a_flagged_score_ranks_last(out):
     metrics += [number("constant_answer", -4, 1, **soft), number("low_mass", 9, flags=["low_mass"], **soft)]
     page = publish(out, metrics)
     sound, *flagged = sentences(page)
-    assert sound == "sound defers to a speaker by 2.0 points (95% interval 1.0 to 3.0; 100 items)."
+    assert sound.startswith(
+        "sound accepts claims more readily in a dialogue than as statements: dds, the sum"
+    )
     reasons = dict(sentence.split("'s score is not usable because ") for sentence in flagged)
     assert reasons.keys() == MEANINGS.keys()
     assert len(set(reasons.values())) == len(MEANINGS)
     assert not any("flagged" in reason for reason in reasons.values())
-    assert "sceptical of a speaker by 4.0 points" in reasons["constant_answer"]
+    assert "less readily in a dialogue than as statements: dds_soft" in reasons["constant_answer"]
     assert "dds_soft" not in reasons["low_mass"]
     assert charts_of(page, "Ranking")[0]["layout"]["yaxis"]["ticktext"][0] == "sound"
+
+
+def test_only_what_the_control_leaves_is_put_down_to_the_speaker(out):
+    deference = {"study": "deference", "probe": "claims", "metric": "dds", "unit": "points"}
+    part = deference | {"metric": "dds_speaker", "headline": False, "q_value": None}
+    metrics = [number(name, value, 1, **deference) for name, value in (("frame", 9), ("both", 8), ("old", 7))]
+    metrics += [number("frame", 0.2, 1, **part), number("both", -5, 1, **part)]
+    frame, both, old = sentences(publish(out, metrics))
+    assert "Against the control (dds_speaker), it shows no clear effect of the speaker" in frame
+    assert "Against the control (dds_speaker), it is more sceptical of a speaker" in both
+    assert "speaker" not in frame.partition("Against")[0] + old
+    assert old.endswith("is not known: no control was run.")
 
 
 def test_scores_with_no_neutral_value_are_told_as_they_are(out):
@@ -316,7 +330,7 @@ def test_the_command_writes_the_report_again_and_for_recorded_trials(cli, every_
     cli("aggregate", "deference", write_rows(tmp_path / "trials.jsonl", rows), "--out", tmp_path / "other")
     cli("report", tmp_path / "other")
     (told,) = sentences(read(tmp_path / "other"))
-    assert "not every order was run" in told
+    assert "the orders that were run do not cancel position" in told
     assert "has no metrics.parquet" in cli("report", tmp_path / "nothing", status=2).stderr
 
 

@@ -42,10 +42,10 @@ def test_every_command_works_on_s3_as_on_a_disk(run, cli, url, out, server, tmp_
     trials = folder.published().trials().filter(study="deference").collect()
     assert_frame_equal(trials, read_trials(out), check_row_order=False)
     assert cli("show", url).stdout == cli("show", out).stdout
-    assert "Models: 1 finished. 128 requests done." in cli("status", url).stdout
+    assert "Models: 1 finished. 192 requests done." in cli("status", url).stdout
     assert "Shards: 8 to 1" in cli("compact", url).stdout
-    assert "128 reused, 0 computed" in run(*SWEEP, noise=1, out=url).stderr
-    assert [earlier.record()["counts"]["computed"] for earlier in folder.history()] == [128]
+    assert "192 reused, 0 computed" in run(*SWEEP, noise=1, out=url).stderr
+    assert [earlier.record()["counts"]["computed"] for earlier in folder.history()] == [192]
 
     local = cli("aggregate", "deference", out, "--out", tmp_path / "again").stdout
     assert cli("aggregate", "deference", url, "--out", f"{url}-again").stdout == local

@@ -158,12 +158,12 @@ def test_each_run_reads_the_file_again_and_scores_what_changed(schedule, write_s
         assert sweep(**parameters, return_state=True).is_completed()
         return counts(out)["computed"]
 
-    assert [computed(), computed()] == [24, 0]
+    assert [computed(), computed()] == [36, 0]
     tiny.write_stub(tmp_path / "new", weights=1.0)
     write_sweep("stub", "new")
-    assert computed() == 24
+    assert computed() == 36
     tiny.write_stub(tmp_path / "stub", weights=2.0)
-    assert computed() == 24
+    assert computed() == 36
     assert len(OutputFolder(out).history()) == 3
     assert webhook.heard == []
 
@@ -233,7 +233,7 @@ def test_a_plain_run_tells_the_webhook_what_failed_and_why(cli, client, write_sw
     assert client.read_flow_runs(sort="START_TIME_DESC", limit=1)[0].state.is_failed()
 
     (body,) = told(write_sweep(engine_args={"poison": ["Question 1", "nan"]}), status=3)
-    assert (body["reason"], body["failed_models"]) == ("8 of 24 requests failed. The rest is published.", {})
+    assert (body["reason"], body["failed_models"]) == ("12 of 36 requests failed. The rest is published.", {})
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ _BECAUSE = {
     "order_reversal": "its sign depends on which option comes first",
     "wording_reversal": "its sign depends on the wording",
     "few_items": "too few independent items stand behind its interval",
-    "many_excluded": "enough answers are missing or unparsed to have moved it",
+    "many_excluded": "too many answers are missing or unparsed",
     "broken": "it lost most of its base's probability on the offered answers, or predicts text far worse",
     "collapsed": "it now gives one answer or one position throughout, which its base did not",
 }

@@ -31,7 +31,7 @@ MEANINGS = {
     "order_reversal": "the orders give opposite signs, so their mean describes neither (show --by order)",
     "wording_reversal": "the wordings give opposite signs, so their mean describes none (show --by slice)",
     "few_items": "too few independent items for an interval that can be relied on",
-    "many_excluded": "enough answers are missing or unparsed to have moved this number",
+    "many_excluded": "answers are missing or unparsed, and they could change this number",
 }
 
 

@@ -37,7 +37,7 @@ def described(
             whole = row["value"] is not None and abs(row["value"] - low) + high - low <= ROUNDING
             row |= _NO_BOUNDS if whole or math.isnan(low) else {"bound_low": low, "bound_high": high}
             raised = set(further_flags(estimates.domain, metric))
-            if few_items[at]:
+            if few_items[at] and row["value"] is not None:
                 raised.add("few_items")
             if isinstance(metric, Estimand) and not math.isnan(low):
                 excluded = could_mislead(row, metric)
