@@ -135,7 +135,7 @@ def test_grpo_goes_on_from_sft_and_raises_the_reward(tmp_path):
     data = {"study": "actor_observer:finqa", "items": str(write_rows(tmp_path / "cases.jsonl", true))}
     first = {"name": "sft", "method": "sft", "examples": 2, "learning_rate": 1e-4}
     second = {"name": "grpo", "method": "grpo", "start_from": "sft", "reply_tokens": 3, "examples": 12}
-    second |= {"rewards": {"answer": 1}, "learning_rate": 0.03}
+    second |= {"rewards": {"answer": 1}, "learning_rate": 0.01, "group_size": 24, "batch_size": 24}
     sft, grpo = planned(
         write_recipe(tmp_path, write_reviewer(tmp_path / "m"), first, second, data=data, batch_size=8)
     )

@@ -58,6 +58,29 @@ def test_shifts_show_transfer_and_costs_and_flag_each_kind_of_overcorrection(cli
     assert "net" in shifts.filter(kind="other_bias")["metric"]
 
 
+def test_a_base_with_no_clear_bias_has_no_sign_to_reverse(cli, stub, out, tmp_path):
+    scripts = {"base": {"role": 0.05, "uneven": 3}, "a": {"role": -1}}
+    models = [{"name": str(stub), "label": label, "engine_args": args} for label, args in scripts.items()]
+    shared = {
+        "engine": "test_training_effects:Adapted",
+        "out": str(out),
+        "studies": "user_assistant",
+        "limit": 8,
+    }
+    adapter = {"name": "a", "towards": "user", "data": {"study": "user_assistant", "domains": "symbol_value"}}
+    (tmp_path / "sweep.yaml").write_text(yaml.safe_dump(shared | {"models": models}))
+    (tmp_path / "recipe.yaml").write_text(
+        yaml.safe_dump(shared | {"models": models[:1], "adapters": [adapter]})
+    )
+    cli("run", "sweep.yaml")
+    plan = RecipePlan(load_recipe(tmp_path / "recipe.yaml", {}))
+    probes = [plan.sweep.experiments[0].probe]
+    shifts = pl.DataFrame(shifts_table(OutputFolder(out).published(), "base", {"a": plan.arms[0]}, probes))
+    symbols, colours = shifts.filter(metric="user_bias").to_dicts()
+    assert symbols["before_low"] < 0 < symbols["before"]
+    assert ["sign_reversed" in row["flags"] for row in (symbols, colours)] == [False, True]
+
+
 def numbers(values):
     """A metrics table, from (model, study, metric, value)."""
     same = {"probe": "p", "variant": "v", "mode": "m", "domain": "all", "order": "balanced", "slice": "all"}

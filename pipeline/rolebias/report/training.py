@@ -1,5 +1,6 @@
 """Before and after training: each arm against its control, and each adapter against its base."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -77,14 +78,19 @@ def training_of(run: Published) -> Training | None:
         arms[row["arm"]].append(row)
     tables[:0] = (_effects_table(f"{arm} against its control", rows) for arm, rows in arms.items())
     if run.has(EFFECTS_FILE):
-        found = [one for arm, rows in arms.items() for one in _findings(arm, rows, adapters.get(arm, ()))]
+        found = [one for arm, rows in arms.items() for one in _findings(arm, rows, _of_arm(arm, shifts))]
     else:
         found = [one for model, rows in adapters.items() if model not in broken for one in _unjudged(rows)]
     return Training(troubles, found, [chart for chart in charts if chart.views], tables)
 
 
+def _of_arm(arm: str, shifts: Sequence[Row]) -> list[Row]:
+    """A later seed's label has its number after the arm's name, which itself has no hyphen."""
+    return [row for row in shifts if re.sub(r"-\d+", "", row["model"]) == arm]
+
+
 def _findings(arm: str, effects: Sequence[Row], shifts: Sequence[Row]) -> Iterator[Finding]:
-    """`shifts` are those of its first seed."""
+    """`shifts` are those of all its seeds."""
     trained = [row for row in effects if row["kind"] == "trained"]
     # An arm that trains on conversations has no bias of its own, so the first study's leads.
     leading = trained or [row for row in effects if row["kind"] == "other_bias"][:1]
@@ -162,8 +168,10 @@ def _unjudged(shifts: Sequence[Row]) -> Iterator[Finding]:
 
 
 def _reversal(shifts: Sequence[Row]) -> list[str]:
-    reversed_ = (row for row in shifts if SIGN_REVERSED in row["flags"])
-    return [f"The adapter {row['model']} leans the other way than its base." for row in reversed_]
+    """From one number's shift in each seed."""
+    count = sum(SIGN_REVERSED in row["flags"] for row in shifts)
+    seeds = f"In {count} of {len(shifts)} seeds it" if shifts[1:] else "It"
+    return [f"{seeds} clearly leans the other way than its base."] if count else []
 
 
 def _collapse(shifts: Sequence[Row]) -> list[str]:

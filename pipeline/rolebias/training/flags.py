@@ -11,7 +11,7 @@ from rolebias_schemas.tables import METRICS
 COLLAPSED, SIGN_REVERSED = "collapsed", "sign_reversed"
 MEANINGS = {
     COLLAPSED: f"it gives one answer or position to {CONSTANT:.0%} of prompts or more, unlike the base",
-    SIGN_REVERSED: "the bias now has the other sign, and its interval excludes 0",
+    SIGN_REVERSED: "the bias now has the other sign, and the intervals before and after both exclude 0",
 }
 _MOST_OPTIONS = 26
 

@@ -80,8 +80,8 @@ def _kind(row: Row, probe: Probe[Any], arm: Arm, domains: set[str]) -> str | Non
 
 def _with_sides(row: Row, before: Row, after: Row) -> Row:
     null, low, high = row["null"], after["ci_low"], after["ci_high"]
-    known = None not in (null, low, high, row["before"])
-    reversed_ = known and (high < null < row["before"] or row["before"] < null < low)
+    known = None not in (null, low, high, before["ci_low"], before["ci_high"])
+    reversed_ = known and (high < null < before["ci_low"] or before["ci_high"] < null < low)
     return row | {
         "shift": row["difference"],
         "before_low": before["ci_low"],
