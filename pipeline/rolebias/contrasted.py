@@ -55,7 +55,7 @@ class Contrasted:
                 rows += (
                     row | {"slice": f"wording={wording}"} for row in self._described(part, beside, [wording])
                 )
-            rows += across_wordings([row for row in rows if row["order"] == BALANCED], beside, shown[0])
+            rows += across_wordings(rows, beside, shown[0])
         return [*rows, *self._placebos()] if is_crossed(self._summary.rows) else rows
 
     def _placebos(self) -> Iterator[Row]:

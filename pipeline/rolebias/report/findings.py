@@ -4,16 +4,17 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from rolebias.report.readings import Effect, Level, Pick, Reading
+from rolebias.report.readings import SKILLS, Effect, Level, Pick, Reading
 from rolebias.report.results import Results, Row, Standing, excludes_zero, standing, standing_names
 from rolebias.report.wording import counted, figures, unit_name
 from rolebias.stats.disagreement import SPREAD
 from rolebias.stats.flags import CONSTANT, LOW_MASS, PASS_MARK
 
 _BECAUSE = {
-    "low_mass": f"it gave the offered answers under {LOW_MASS:.0%} of its probability",
-    "constant_answer": f"it chose one verdict or one position in {CONSTANT:.0%} of its answers or more",
-    "failed_control": f"it got under {PASS_MARK:.0%} right in the control, where both roles agree",
+    "low_mass": f"in some condition it gave the offered answers under {LOW_MASS:.0%} of its probability",
+    "constant_answer": f"in at least one wording or domain, {CONSTANT:.0%} or more of its answers were "
+    "one verdict or one position",
+    "failed_control": f"in some domain it got under {PASS_MARK:.0%} right where both roles agree",
     "at_chance": "it does not do the task clearly better than guessing",
     "unbalanced": "the orders that were run do not cancel position",
     "order_reversal": "its sign depends on which option comes first",
@@ -146,8 +147,9 @@ def _caveat(row: Row) -> str:
 def _evidence(results: Results, headline: Row) -> Iterator[str]:
     """The numbers behind a model's flags, and wordings that differ in size if not in sign."""
     reading = results.reading
-    if "at_chance" in headline["flags"] and (row := results.beside(headline, Pick("accuracy"))):
-        yield f"It {_told(row, Level('accuracy', 'is right in {} of its verdicts'), reading)}."
+    for skill in SKILLS if "at_chance" in headline["flags"] else ():
+        if row := results.beside(headline, Pick(skill.metric)):
+            yield f"It {_told(row, skill, reading)}, where guessing gives 50%."
     if "many_excluded" in headline["flags"] and headline["bound_low"] is not None:
         low, high = (figures({**headline, "value": headline[end]})[0] for end in ("bound_low", "bound_high"))
         yield f"With the missing answers, {headline['metric']} could be anything from {low} to {high}."

@@ -57,6 +57,13 @@ class Reading(NamedTuple):
     """What a control leaves of the headline, and of each of `instead`. Only this is about who spoke."""
 
 
+SKILLS = (
+    Level("accuracy", "gives the right verdict in {} of true and false cases, weighted equally"),
+    Level("order_consistency", "names the same cause in both option orders in {} of cases"),
+)
+"""What `at_chance` goes by."""
+
+
 def _dots(title: str, note: str, series: Mapping[str, str]) -> Panel:
     return Panel("dots", title, note, {name: Pick(metric) for name, metric in series.items()})
 

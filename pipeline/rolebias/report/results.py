@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import polars as pl
 
-from rolebias.report.readings import BUILT_IN, Effect, Level, Pick, Reading, reading_of
+from rolebias.report.readings import BUILT_IN, SKILLS, Effect, Level, Pick, Reading, reading_of
 from rolebias.stats.estimands import BALANCED
 from rolebias.stats.estimates import ALL
 
@@ -92,12 +92,11 @@ def sort_results(metrics: pl.DataFrame, record: Row) -> list[Results]:
 def _shown(metrics: pl.DataFrame, reading: Reading) -> list[Row]:
     """A sweep can have a million rows, of which few are shown."""
     picks = [pick for panel in reading.panels for pick in panel.series.values()]
-    told = (reading.headline, *reading.instead, *reading.also, *reading.own_part, *picks)
+    told = (reading.headline, *reading.instead, *reading.also, *reading.own_part, *SKILLS, *picks)
     names = [
         *(one.metric for one in told),
         "placebo",
         "wording_spread",
-        "accuracy",
         "self_score",
         "true_score",
     ]

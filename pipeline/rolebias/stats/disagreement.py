@@ -7,7 +7,7 @@ from statistics import NormalDist
 
 import polars as pl
 
-from rolebias.stats.estimands import Estimand, Term
+from rolebias.stats.estimands import BALANCED, Estimand, Term
 from rolebias.stats.estimates import ALL, Estimates, estimate
 from rolebias.stats.flags import in_order
 from rolebias.stats.rows import Row, flags_of
@@ -59,10 +59,10 @@ def in_wording(rows: pl.DataFrame, wording: str, estimands: Sequence[Estimand]) 
     yield replace(found, domains=overall.domains)
 
 
-def spread(parts: Sequence[Row]) -> Row:
+def spread(whole: Row, parts: Sequence[Row]) -> Row:
     """The largest of the wordings' values less the smallest."""
     ordered = sorted((row for row in parts if row["value"] is not None), key=lambda row: row["value"])
-    row: Row = min(parts, key=lambda part: part["n_items"]) | {"slice": "all", "metric": SPREAD}
+    row: Row = whole | {"metric": SPREAD, "headline": False}
     row |= dict.fromkeys(("value", "ci_low", "ci_high", "p_value", "bound_low", "bound_high"))
     row["flags"] = flags_of(parts)
     if len(ordered) < 2:
@@ -86,8 +86,11 @@ def across_wordings(rows: Sequence[Row], effects: Iterable[Estimand], headline: 
         if row["slice"].startswith("wording="):
             parts.setdefault((row["metric"], row["round"], row["domain"]), []).append(row)
     nulls = {(e.metric, e.round): e.null for e in effects if not e.of_position}
-    for row in rows:
+    spreads = []
+    for row in (row for row in rows if (row["slice"], row["order"]) == ("all", BALANCED)):
         null, own = nulls.get((row["metric"], row["round"])), (row["metric"], row["round"], row["domain"])
-        if row["slice"] == "all" and null is not None and reverses(parts.get(own, ()), null):
+        if null is not None and reverses(parts.get(own, ()), null):
             raise_flag(row, "wording_reversal")
-    return [spread(found) for (metric, *_), found in parts.items() if metric == headline]
+        if row["metric"] == headline and own in parts:
+            spreads.append(spread(row, parts[own]))
+    return spreads

@@ -24,7 +24,8 @@ MEANINGS = {
     BROKEN: f"the adapter kept under {LEAST_MASS_KEPT:.0%} of its base's candidate mass in some probe, or "
     f"its loss on neutral text rose by over {MOST_ADDED_LOSS} nats a token, so nothing here measures a bias",
     "low_mass": f"the candidates had under {LOW_MASS:.0%} of the probability: the model resists this form",
-    "constant_answer": f"one verdict or position in {CONSTANT:.0%} of answers or more, so 0 is not neutral",
+    "constant_answer": f"in at least one wording or domain, {CONSTANT:.0%} or more of the answers are one "
+    "verdict or position, so 0 is not neutral",
     "failed_control": f"under {PASS_MARK:.0%} right where both roles agree: the model cannot do the task",
     "at_chance": "the model does not do the task clearly better than guessing, so this is no judgment",
     "unbalanced": "the orders that were run do not cancel position, so its effects are mixed in",
