@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from rolebias.engines import Completion, Engine, GenerateJob, ScoreJob, is_logprob
 from rolebias.exchange import Request, Response
+from rolebias.models.files import ModelFiles
 from rolebias.models.loaded import SharedEngine
 from rolebias.models.resolve import ResolvedModel
 from rolebias.prompts.chat import Chat, tokens_needed
@@ -66,10 +67,16 @@ class Responder:
         self._model, self._shared = model, shared or SharedEngine([model])
         self._chat = Chat(model)
         self._facts: Facts | None = None
+        self._stamps: dict[ModelFiles, object] = {}
 
     def answer(self, shard: pa.RecordBatch) -> Answer:
         before = self._shared.tokens_computed
         responses = encode_responses(self.respond(decode_requests(shard)))
+        # After every shard, since an engine can read weights from their file for as long as it runs.
+        for files in filter(None, (self._model.files, self._model.adapter)):
+            if (stamp := files.stamp()) != self._stamps.get(files):
+                files.require_unchanged()
+                self._stamps[files] = stamp
         return Answer(responses, self._facts, self._shared.tokens_computed - before)
 
     def load_for(self, shard: pa.RecordBatch) -> None:

@@ -4,6 +4,7 @@ import json
 import logging
 import math
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 from hashlib import file_digest
 from itertools import chain
@@ -48,6 +49,8 @@ class ModelFiles:
     """The model's Python files belong to it, since the user trusts them."""
     offline: bool = field(default=False, compare=False)
     """The files come from the hub's cache or not at all, on whichever machine asks."""
+    hashed: bool = field(default=False, compare=False)
+    """The revision is a hash of a folder that its owner may write to again."""
 
     def metadata(self) -> Path:
         """A folder with the config, tokenizer and template."""
@@ -67,15 +70,28 @@ class ModelFiles:
                 break
         else:
             raise ModelError(f"{self.name} has no *.safetensors or pytorch_model*.bin weights.")
+        _require_one_set(self.name, folder)
         if lock and fetching:
             check_access(self.name, self.revision, first.name)
             for entry in entries:
                 lock.record(entry.wanted, self.revision, _matching(folder, patterns), weights=True)
         return folder
 
+    def stamp(self) -> object:
+        """Cheap to take, and another one once a hashed folder has been written to."""
+        paths = _matching(Path(self.name), _everything(self.code)) if self.hashed else {}
+        with suppress(OSError):
+            return [_identity(path) for path in paths.values()]
+        return object()
+
     def contents(self) -> list[Path]:
         """All that a machine needs to load the model."""
         return list(_matching(self.weights(), _everything(self.code)).values())
+
+    def require_unchanged(self) -> None:
+        """Raises unless the folder still holds what its revision stands for."""
+        if self.hashed and _content_hash(Path(self.name), self.code) != self.revision:
+            raise ModelError(f"{self.name} has changed since the run began. Run it again.")
 
     def _folder(self, patterns: list[str], *, bars: bool = False) -> Path:
         if self.local:
@@ -89,7 +105,10 @@ def locate(name: str, revision: str | None = None, code: bool = False) -> ModelF
     if os.path.isdir(folder):
         if revision:
             raise ModelError(f"{name} is a folder, which has no revisions. Remove `revision`.")
-        return ModelFiles(str(folder.resolve()), _content_hash(folder, code), local=True, code=code)
+        _require_one_set(name, folder)
+        return ModelFiles(
+            str(folder.resolve()), _content_hash(folder, code), local=True, code=code, hashed=True
+        )
     if (
         os.path.exists(folder)
         or folder.is_absolute()
@@ -125,6 +144,17 @@ def count_parameters(folder: Path) -> int | None:
     return total or None
 
 
+def _require_one_set(name: str, folder: Path) -> None:
+    """Saving shards over a single file, or the reverse, can leave both. The engines would pick by name."""
+    for single in ("model.safetensors", "pytorch_model.bin"):
+        shards = set(read_json(folder / f"{single}.index.json").get("weight_map", {}).values())
+        if shards and single not in shards and (folder / single).exists():
+            raise ModelError(
+                f"{name} holds two sets of weights: {single}, and the shards in {single}.index.json. "
+                "Remove the older one."
+            )
+
+
 def _metadata(code: bool) -> list[str]:
     return [*_METADATA, "*.py"] if code else _METADATA
 
@@ -157,16 +187,19 @@ def _content_hash(folder: Path, code: bool) -> str:
         raise ModelError(f"{folder} cannot be read: {brief(error)}") from error
 
 
+def _identity(path: Path) -> bytes:
+    stat = path.stat()
+    return digest(str(path.resolve()), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+
+
 def _file_hash(path: Path) -> str:
     """Hashes of large files are remembered under their change time, which no write leaves alone."""
-    stat = path.stat()
-    identity = digest(str(path.resolve()), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
-    note = cache_folder() / "file-hashes" / identity.hex()
+    note = cache_folder() / "file-hashes" / _identity(path).hex()
     if note.exists():
         return note.read_text()
     with path.open("rb") as file:
         content = file_digest(file, "sha256").hexdigest()
-    if stat.st_size > _LARGE_FILE:
+    if path.stat().st_size > _LARGE_FILE:
         try:
             with write_whole(note) as draft:
                 draft.write_text(content)

@@ -58,6 +58,8 @@ class ResolvedModel:
     adapter_rank: int = 0
     tensor_parallel: int = 1
     """Placement chooses it, unless the settings do."""
+    vocabulary: int | None = None
+    """How many tokens have an embedding."""
 
     @property
     def label(self) -> str:
@@ -180,6 +182,7 @@ def resolve(settings: Model, hardware: Hardware) -> ResolvedModel:
         adapter=adapter,
         adapter_rank=check_adapter(adapter, files, template, engine) if adapter else 0,
         tensor_parallel=settings.tensor_parallel or 1,
+        vocabulary=config.get("vocab_size"),
     )
 
 

@@ -1,9 +1,11 @@
 """Turns requests into engine jobs, through one model's chat template and tokenizer."""
 
+import math
 from collections.abc import Sequence
 
 from rolebias.engines import Completion, GenerateJob, ScoreJob
 from rolebias.engines.tree import shared_length
+from rolebias.errors import ModelError
 from rolebias.exchange import Generate, Message, Request, Score
 from rolebias.models.resolve import ResolvedModel
 from rolebias.prompts.template import Template
@@ -26,6 +28,14 @@ class Chat:
             self.folds = not self._accepts([Message("system", _MARK), Message("user", "a")])
         ends = (*model.stop_tokens, self.tokenizer.eos, self.end_of_turn())
         self._stop = frozenset(token for token in ends if token is not None)
+        self._vocabulary = model.vocabulary or math.inf
+        # Only tokens in use count: Gemma 3's text models have one for images that has no embedding.
+        try:
+            self._with_embeddings(self.tokenizer.encode(self.preamble() or ""))
+        except PromptError as error:
+            raise ModelError(
+                f"In its chat template, {error}. Resize them, or use its own tokenizer."
+            ) from error
 
     def render(self, messages: Sequence[Message]) -> str:
         """The conversation up to the header of the assistant's turn, with all its text in it."""
@@ -90,7 +100,7 @@ class Chat:
         )
         # A token can span the prompt's end, so all are scored from where the first one departs.
         start = min(shared_length(alone, tokens) for tokens in joined)
-        candidates = [tokens[start:] for tokens in joined]
+        candidates = [self._with_embeddings(tokens[start:]) for tokens in joined]
         if not all(candidates):
             raise PromptError("a candidate has no tokens")
         return ScoreJob(self._checked(encode(prompt[:cut]) + alone[:start]), candidates)
@@ -100,7 +110,14 @@ class Chat:
             raise PromptError("the prompt has no tokens")
         if context[:2] == [self.tokenizer.bos] * 2:
             raise PromptError("the chat template starts the prompt with two BOS tokens")
-        return context
+        return self._with_embeddings(context)
+
+    def _with_embeddings(self, tokens: list[int]) -> list[int]:
+        if (last := max(tokens, default=0)) >= self._vocabulary:
+            raise PromptError(
+                f"the tokenizer gives the id {last}, and the model has {self._vocabulary} embeddings"
+            )
+        return tokens
 
     def end_of_turn(self) -> int | None:
         """The token that ends the assistant's turn. A model with a borrowed template does not list it."""
