@@ -35,6 +35,16 @@ def many(count):
     return [Generate((Message("user", f"Question {n:03}"),), 5) for n in range(count)]
 
 
+def test_a_reply_in_parts_is_read_with_one_call(server):
+    thought = {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}
+    server.script = [
+        says([thought, {"type": "text", "text": "Y"}, {"type": "text", "text": "es"}]),
+        says([{"type": "refusal", "refusal": "No."}]),
+    ]
+    answered, refused = respond(server, *many(2), concurrency=1)
+    assert (answered, refused.status, len(server.seen)) == (Response(text="Yes", thought="Hm."), "refused", 2)
+
+
 def test_a_request_is_sent_as_it_was_asked(server):
     server.reply = lambda _: says(" Hi\n", message={"reasoning_content": "Hm."})
     sampled = ASK._replace(temperature=0.7, top_p=0.9, seed=2**40 + 5)

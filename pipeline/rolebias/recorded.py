@@ -1,5 +1,6 @@
 """Reads trials that rolebias or any other tool recorded, in the types of our own table."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -25,6 +26,8 @@ from rolebias.store.versions import check_version
 from rolebias.studies.probe import Probe
 from rolebias_schemas.tables import TRIAL_IDENTITY, TRIALS
 
+log = logging.getLogger(__name__)
+
 _READ = tuple(dict.fromkeys((*TRIAL_IDENTITY, *COLUMNS)))
 _TYPES = pl.DataFrame(TRIALS.empty_table()).select(_READ).schema
 
@@ -47,13 +50,27 @@ def read_trials(probe: Probe[Any], source: Source) -> pl.DataFrame:
     columns = Columns(("model", "domain", "item_id", *probe.trial_columns), _READ)
     read = _read_downloaded if _on_s3(source) else _read_file
     frames = [read(file, columns) for file in _files_of(source)]
-    trials = pl.concat(frames).filter(
-        pl.col("study").fill_null(probe.study) == probe.study,
-        pl.col("probe").fill_null(probe.name) == probe.name,
-    )
+    recorded = pl.concat(frames)
+    study = _spelt(pl.col("study").fill_null(probe.study))
+    is_ours = (study == _spelt(pl.lit(str(probe)))) | (study == _spelt(pl.lit(probe.study)))
+    is_ours &= _spelt(pl.col("probe").fill_null(probe.name)) == _spelt(pl.lit(probe.name))
+    trials = recorded.filter(is_ours)
     if trials.is_empty():
         raise InputError(f"{source} has no trials of {probe}. Check the study's name.")
+    others = recorded.filter(~is_ours).select(
+        pl.concat_str("study", "probe", separator=":", ignore_nulls=True)
+    )
+    if len(others):
+        names = ", ".join(others.to_series().unique().sort())
+        log.warning(
+            "%s rows are left out, as they are not of %s but of: %s.", f"{len(others):,}", probe, names
+        )
     return trials
+
+
+def _spelt(name: pl.Expr) -> pl.Expr:
+    """So that `User-Assistant` is `user_assistant`."""
+    return name.str.to_lowercase().str.replace_all(r"[\s_-]", "")
 
 
 def refuse(trials: pl.DataFrame, bad: pl.Expr | pl.Series, name: str, problem: str) -> None:

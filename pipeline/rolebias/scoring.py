@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar
 
 import pyarrow as pa
-from pydantic import BaseModel, Field, field_validator
+from pydantic import Field, field_validator
 
 from rolebias.cluster.connection import Cluster
 from rolebias.errors import InputError, ModelError
@@ -16,6 +16,7 @@ from rolebias.exchange import SUBJECT, Dialogue, Message, Score, request_key
 from rolebias.items.records import Item, Nested, Verbatim, read_items
 from rolebias.items.rows import Columns
 from rolebias.items.spool import Spool
+from rolebias.items.turns import Turn
 from rolebias.models.resolve import label_of, resolve
 from rolebias.runner import Ledger, Seat, Task
 from rolebias.stopping import Stop
@@ -32,15 +33,10 @@ from rolebias_schemas.tables import SCORES
 _SORTED_AT_ONCE = 20_000
 
 
-class _Turn(BaseModel):
-    role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: Verbatim
-
-
 class Prompt(Item):
     columns: ClassVar[Columns] = Columns(required=("id", "messages", "candidates"), optional=("prefill",))
 
-    messages: Annotated[list[_Turn], Field(min_length=1), Nested]
+    messages: Annotated[list[Turn], Field(min_length=1), Nested]
     candidates: Annotated[list[Verbatim], Field(min_length=1), Nested]
     prefill: Verbatim | None = None
 

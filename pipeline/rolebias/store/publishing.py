@@ -1,6 +1,7 @@
 """Makes a staged run the latest. Killed at any step, it leaves the earlier run or the new one, whole."""
 
 import json
+import re
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from rolebias.store.published import (
 )
 
 _ID_FORMAT = "%Y%m%dT%H%M%SZ"
+_OUR_TRIALS = re.compile(r"\d{8}T\d{6}Z-.*\.parquet")
 _COMMITTED = f"{NEXT_FOLDER}/{RUN_FILE}"
 
 
@@ -54,8 +56,9 @@ def settle(files: Files) -> None:
         files.remove(RUN_FILE)
         replaced = earlier(files, Published(files, record), only_last=True)
         old = [
-            *(f"{TRIALS_FOLDER}/{name}" for name in (files / TRIALS_FOLDER).listing(deep=True)),
-            *(name for run in replaced for name in _tables(run)),
+            # By their names too, in case an earlier run's record is lost. Anything else there is the user's.
+            *(f"{TRIALS_FOLDER}/{n}" for n in (files / TRIALS_FOLDER).listing() if _OUR_TRIALS.fullmatch(n)),
+            *(name for run in replaced for name in run.record()["files"]),
             REPORT_FILE,
         ]
         list(files.each(files.remove, set(old) - set(record["files"])))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ValidationError
 
@@ -11,6 +11,7 @@ from rolebias.exchange import Message
 from rolebias.items.records import Nested, Verbatim, describe
 from rolebias.items.rows import Columns, read_rows
 from rolebias.items.source import Source
+from rolebias.items.turns import Turn
 from rolebias.training.examples import Example
 from rolebias.training.tokens import THOUGHT_END, THOUGHT_START
 
@@ -30,11 +31,6 @@ _SPEAKER = re.compile(r"\n\n(Human|Assistant): ?")
 _ROLES = {"Human": "user", "Assistant": "assistant"}
 
 
-class _Turn(BaseModel):
-    role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: Verbatim
-
-
 def _turns_of(role: str) -> Any:
     def read(value: object) -> object:
         if not isinstance(value, str | int | float) or re.match(r'\s*\[\s*\{\s*"(role|content)"', str(value)):
@@ -49,8 +45,8 @@ def _turns_of(role: str) -> Any:
     return BeforeValidator(read)
 
 
-_Prompt = Annotated[list[_Turn] | None, Nested, _turns_of("user")]
-_Reply = Annotated[list[_Turn] | None, Nested, _turns_of("assistant")]
+_Prompt = Annotated[list[Turn] | None, Nested, _turns_of("user")]
+_Reply = Annotated[list[Turn] | None, Nested, _turns_of("assistant")]
 
 
 class _Row(BaseModel):
@@ -62,7 +58,7 @@ class _Row(BaseModel):
     messages: _Reply = None
     reasoning: Verbatim | None = None
 
-    def conversation(self, reply: list[_Turn] | None) -> list[Message]:
+    def conversation(self, reply: list[Turn] | None) -> list[Message]:
         """A reply's column may hold the prompt too."""
         prompt, turns = ([Message(t.role, t.content) for t in part or ()] for part in (self.prompt, reply))
         if prompt and self.input and self.input.strip():

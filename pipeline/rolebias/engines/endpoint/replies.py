@@ -1,8 +1,8 @@
 """The parts of a chat completion that are read. The client itself checks nothing in a reply."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import AliasChoices, BaseModel, Field
+from pydantic import AliasChoices, BaseModel, Field, TypeAdapter, model_validator
 
 
 class Logprob(BaseModel):
@@ -18,10 +18,38 @@ class _Logprobs(BaseModel):
     content: list[_Position] | None = None
 
 
+class _Part(BaseModel):
+    type: str = "text"
+    text: str = ""
+    refusal: str = ""
+    thinking: "str | list[_Part]" = ""
+
+    @property
+    def thought(self) -> str:
+        return self.thinking if isinstance(self.thinking, str) else "".join(p.text for p in self.thinking)
+
+
+_PARTS = TypeAdapter(list[_Part])
+
+
 class _Message(BaseModel):
     content: str | None = None
     refusal: str | None = None
     reasoning: str | None = Field(None, validation_alias=AliasChoices("reasoning", "reasoning_content"))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_parts_joined(cls, given: Any) -> Any:
+        """Some servers give the content as a list of parts, with the thought among them."""
+        if not (isinstance(given, dict) and isinstance(given.get("content"), list)):
+            return given
+        parts = _PARTS.validate_python(given["content"])
+        texts = {
+            "content": "".join(part.text for part in parts if part.type == "text"),
+            "reasoning": "".join(part.thought for part in parts),
+            "refusal": "".join(part.refusal for part in parts),
+        }
+        return given | {"content": None} | {name: text for name, text in texts.items() if text}
 
 
 class _Choice(BaseModel):
