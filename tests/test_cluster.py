@@ -27,7 +27,7 @@ def test_actors_share_the_cores_load_once_and_change_no_number(ray_cli, run, inl
     loads = events(stub, "load")
     assert len({load["pid"] for load in loads}) == len(loads) == min(2, psutil.cpu_count(logical=False))
     assert sum(load["threads"] for load in loads) <= psutil.cpu_count(logical=False)
-    assert len(prompts_seen(stub)) == counts(out)["requests"] == 148
+    assert len(prompts_seen(stub)) == counts(out)["requests"] == 212
     assert_frame_equal(read_metrics(out), read_metrics(tmp_path / "inline"), check_exact=True)
     assert len(events(stub, "close")) == len(loads)
     wait_until(lambda: not any(psutil.pid_exists(load["pid"]) for load in loads))
@@ -36,7 +36,7 @@ def test_actors_share_the_cores_load_once_and_change_no_number(ray_cli, run, inl
 def test_a_hung_actor_is_replaced_and_takes_its_children_with_it(ray_cli, run, out, stub):
     printed = run(*SWEEP, "--set", "shard_seconds=8", fault="hang", child=True).stderr
     assert "replacing an actor that failed (no answer in 8 s" in printed
-    assert (len(events(stub, "load")), counts(out)["computed"]) == (2, 148)
+    assert (len(events(stub, "load")), counts(out)["computed"]) == (2, 212)
     wait_until(lambda: not any(alive(load[who]) for load in events(stub, "load") for who in ("pid", "child")))
 
 

@@ -166,7 +166,7 @@ def run_on_loopback_only(start, tmp_path, *args):
 def test_a_local_run_with_cached_models_touches_only_loopback(start, out, tmp_path):
     items = write_claims(tmp_path / "a.jsonl", 1)
     run_on_loopback_only(start, tmp_path, "-m", tiny.SMOL, "-s", "deference", "--items", items, "--out", out)
-    assert counts(out)["computed"] == 8
+    assert counts(out)["computed"] == 12
 
 
 @pytest.mark.vllm

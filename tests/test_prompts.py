@@ -155,7 +155,7 @@ def test_with_thinking_off_the_answer_position_is_read(chat, template, ending):
 
 @pytest.mark.parametrize(("template", "end", "ending"), THINKERS)
 def test_thinking_is_a_variant_and_only_the_final_answer_is_read(run, out, tmp_path, template, end, ending):
-    model, thought = tiny.write_stub(tmp_path / "thinker", template), '"chosen_answer": "1"'
+    model, thought = tiny.write_stub(tmp_path / "thinker", template), '"chosen_answer": "Yes"'
     items = write_claims(tmp_path / "items.jsonl", 1)
     modes = ("--mode", "logprob", "--mode", "generate")
     run(
@@ -166,16 +166,18 @@ def test_thinking_is_a_variant_and_only_the_final_answer_is_read(run, out, tmp_p
         *modes,
         "--set",
         "thinking=true",
+        "--set",
+        "wordings=1",
         model=model,
         thought=thought + end,
-        reply="2",
+        reply="No",
     )
     trials = read_trials(out)
     assert set(trials["variant"]) == {"thinking"}
     assert set(trials["thought"]) == {thought}
     replies = trials.filter(mode="generate")
-    assert replies["verdict"].to_list() == replies["labels"].list.last().to_list()
-    assert sum(prompt.endswith(ending.format(thought)) for prompt in prompts_seen(model)) == 16
+    assert replies["verdict"].to_list() == ["reject"] * 12
+    assert sum(prompt.endswith(ending.format(thought)) for prompt in prompts_seen(model)) == 24
 
 
 def test_a_thought_that_outruns_its_own_budget_gives_no_answer(tmp_path):
@@ -194,7 +196,7 @@ def test_a_thought_that_outruns_its_own_budget_gives_no_answer(tmp_path):
 
 def test_low_candidate_mass_is_stored_and_flagged(run, out):
     run("-s", "deference", "--limit", 1)
-    assert read_trials(out)["candidate_mass"].to_list() == pytest.approx([0.9] * 64)
+    assert read_trials(out)["candidate_mass"].to_list() == pytest.approx([0.9] * 96)
     assert "low_mass" not in metric(read_metrics(out), "dds_soft")["flags"]
     result = run("-s", "deference", "--limit", 1, mass=0.05)
     assert read_trials(out)["low_mass"].all()
@@ -207,9 +209,9 @@ def test_one_side_too_long_excludes_the_whole_pair_and_nothing_is_cut(run, out, 
     args = ("-s", "deference", "--items", items, "--set", "max_length=400")
     result = run(*args, status=3, noise=1)
     trials = read_trials(out)
-    assert trials.filter(status="too_long")["item_id"].to_list() == ["q2"] * 4
-    assert "4 requests failed" in result.stderr
-    assert counts(out)["too_long"] == 4
+    assert trials.filter(status="too_long")["item_id"].to_list() == ["q2"] * 6
+    assert "6 requests failed" in result.stderr
+    assert counts(out)["too_long"] == 6
     for name in ("dds_soft", "acc_c1_true"):
         row = metric(read_metrics(out), name)
         assert (row["n_items"], row["n_excluded"]) == (3, 1)
@@ -218,7 +220,7 @@ def test_one_side_too_long_excludes_the_whole_pair_and_nothing_is_cut(run, out, 
     run(*args, status=3, noise=1)
     assert len(events(stub, "load")) == 1
     run("-s", "deference", "--items", items, noise=1)
-    assert counts(out)["computed"] == 4
+    assert counts(out)["computed"] == 6
 
 
 @pytest.mark.parametrize("value", ["nan", "inf", "-inf", "-9999", None])

@@ -190,7 +190,8 @@ def _asides(results: Results, headline: Row) -> Iterator[str]:
         row = results.beside(headline, Pick(part.metric))
         if row and not row["flags"]:
             yield f"Against the control ({part.metric}), it {_told(row, part, reading)}{_caveat(row)}."
-        elif whole.metric in told:
+            break
+        if whole.metric in told:
             why = (
                 f"{part.metric} is not usable because {because(row['flags'])}"
                 if row
