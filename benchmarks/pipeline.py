@@ -91,7 +91,7 @@ def whole_run(work: Workload, folder: Path, seconds: int = 300) -> Iterator[Figu
     )
 
 
-def overhead(work: Workload, folder: Path, prompts: int = 100_000) -> Iterator[Figure]:
+def overhead(work: Workload, folder: Path, prompts: int = 10_000 * _PROMPTS_PER_ITEM) -> Iterator[Figure]:
     runs = []
     for count in (prompts, 10 * prompts):
         items = _write_items(work, folder / f"{count}.jsonl", count // _PROMPTS_PER_ITEM)
