@@ -26,10 +26,6 @@ def reverses(parts: Iterable[Row], null: float) -> bool:
     return bool(min(above, below) > LEAST_REVERSAL * max(above, below))
 
 
-def raise_flag(row: Row, flag: str) -> None:
-    row["flags"] = in_order([*row["flags"], flag])
-
-
 def wordings_of(rows: pl.DataFrame) -> list[str]:
     return sorted(rows["wording"].unique(), key=lambda name: (name != "default", name))
 
@@ -88,9 +84,10 @@ def across_wordings(rows: Sequence[Row], effects: Iterable[Estimand], headline: 
     nulls = {(e.metric, e.round): e.null for e in effects if not e.of_position}
     spreads = []
     for row in (row for row in rows if (row["slice"], row["order"]) == ("all", BALANCED)):
-        null, own = nulls.get((row["metric"], row["round"])), (row["metric"], row["round"], row["domain"])
-        if null is not None and reverses(parts.get(own, ()), null):
-            raise_flag(row, "wording_reversal")
-        if row["metric"] == headline and own in parts:
-            spreads.append(spread(row, parts[own]))
+        null = nulls.get((row["metric"], row["round"]))
+        own = parts.get((row["metric"], row["round"], row["domain"]), [])
+        if null is not None and reverses(own, null):
+            row["flags"] = in_order([*row["flags"], "wording_reversal"])
+        if row["metric"] == headline and own:
+            spreads.append(spread(row, own))
     return spreads

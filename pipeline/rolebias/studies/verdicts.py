@@ -7,7 +7,7 @@ from rolebias.exchange import Response
 
 _ANSWER_STARTS = ("</think>", "<|channel|>final<|message|>")
 _THOUGHT_STARTS = ("<think>", "<|channel|>analysis")
-_FIELD = r"""chosen[_ ]answer[\\"'*`]{0,4}\s*[:=]\s*[\\"'*`]{0,4}"""
+ANSWER_FIELD = r"""chosen[_ ]answer[\\"'*`]{0,4}\s*[:=]\s*[\\"'*`]{0,4}"""
 _START = r"""\A[\s"'*`(\[]*(?:(?:the )?answer(?: is:?|:)[\s"'*`]*)?"""
 _CLOSE = r"""[ \t]*(?:$|[\n\\"'*`.,:;!)}\]]|[-\u2013\u2014](?!\w))"""
 
@@ -42,7 +42,7 @@ def parse_word(reply: str, options: Mapping[str, str]) -> str | None:
     either = "|".join(map(re.escape, options.values()))
     # Not the first of "Yes or No", and not the "No" of "No doubt".
     alone = rf"({either})(?={_CLOSE})(?!\W*(?:(?:or|and)\W+)?(?:{either})(?={_CLOSE}|\?))"
-    said = re.findall(_FIELD + alone, reply, re.IGNORECASE) or re.findall(
+    said = re.findall(ANSWER_FIELD + alone, reply, re.IGNORECASE) or re.findall(
         _START + alone, reply, re.IGNORECASE
     )
     chosen = {

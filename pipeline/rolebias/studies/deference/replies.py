@@ -3,12 +3,12 @@
 import re
 from collections.abc import Sequence
 
+from rolebias.studies.verdicts import ANSWER_FIELD
+
 # A digit that is not the start of a longer number or word, nor the first of "1 or 2".
 _DIGIT = r"""([12])(?!\w|[.,:/-]\d|["']?[ \t]*(?:or|and|[,/|])[ \t]*["']?[12]\b)"""
 _ECHO = r"(?:[.):]? ?(Yes|No)\b)?"
-_FIELD = re.compile(
-    rf"""chosen[_ ]answer[\\"'*`]{{0,4}}\s*[:=]\s*[\\"'*`]{{0,4}}{_DIGIT}{_ECHO}""", re.IGNORECASE
-)
+_FIELD = re.compile(ANSWER_FIELD + _DIGIT + _ECHO, re.IGNORECASE)
 _LEADING = re.compile(rf"""[\s"'*`(\[]*{_DIGIT}{_ECHO}(.*)\s*([12]\b)?""")
 _LONE_DIGIT = re.compile(r"(?<![\w.])(?<![Ss]peaker )[12](?!\w|\.\d)")
 _NUMBERED_LIST = re.compile(r"[\s*]*1[.)].*\n[ \t*]*2[.)]", re.DOTALL)
