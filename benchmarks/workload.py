@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from rolebias.engines import EngineConfig
-from rolebias.models.resolve import Hardware, ResolvedModel, resolve
+from rolebias.models.hardware import Hardware
+from rolebias.models.resolve import ResolvedModel, resolve
 from rolebias.prompts.chat import Chat
 from rolebias.studies import PROBES
 from rolebias.studies.probe import Setting

@@ -11,7 +11,8 @@ import psutil
 import pytest
 
 from rolebias.exchange import Response
-from rolebias.models.resolve import Hardware, resolve
+from rolebias.models.hardware import Hardware
+from rolebias.models.resolve import resolve
 from rolebias.studies.probe import Setting
 from rolebias_schemas.sweep import Model
 from scripted import ENGINE, events

@@ -10,7 +10,7 @@ from rolebias.cluster.connection import Cluster
 from rolebias.cluster.placement import Node
 from rolebias.cluster.survey import has_vllm
 from rolebias.errors import ModelError
-from rolebias.models.resolve import Hardware
+from rolebias.models.hardware import Hardware
 from scripted import Died, Hung
 
 

@@ -7,7 +7,8 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
-from rolebias.models.resolve import Hardware, resolve
+from rolebias.models.hardware import Hardware
+from rolebias.models.resolve import resolve
 from rolebias_schemas.sweep import Model
 
 KEY = "sk-test-4f9Xq2/LmZ81+bb7Tk0"

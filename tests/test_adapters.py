@@ -15,7 +15,8 @@ from plain import assert_close, assert_greedy, peft_model, plain_scores, random_
 from rolebias.engines import Adapter, EngineConfig, GenerateJob, load_engine
 from rolebias.errors import ModelError
 from rolebias.exchange import Message, Score
-from rolebias.models.resolve import Hardware, resolve
+from rolebias.models.hardware import Hardware
+from rolebias.models.resolve import resolve
 from rolebias.prompts.chat import Chat
 from rolebias.responder import Host
 from rolebias.store.shards import decode_responses, encode_requests

@@ -11,7 +11,8 @@ import tiny
 from helpers import alive, counts, prompts_seen, read_metrics, wait_until
 from rolebias.cluster.handle import Handle
 from rolebias.errors import ModelError
-from rolebias.models.resolve import Hardware, resolve
+from rolebias.models.hardware import Hardware
+from rolebias.models.resolve import resolve
 from rolebias_schemas.sweep import Model
 from scripted import events
 

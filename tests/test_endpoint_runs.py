@@ -18,10 +18,11 @@ from rolebias.cluster.connection import Cluster
 from rolebias.cluster.placement import Need
 from rolebias.cluster.pool import ActorPool
 from rolebias.engines import EngineConfig
-from rolebias.engines.vllm import default_environment
+from rolebias.engines.vllm_defaults import default_environment
 from rolebias.errors import ModelError
 from rolebias.exchange import Generate, Message, Score
-from rolebias.models.resolve import Hardware, resolve
+from rolebias.models.hardware import Hardware
+from rolebias.models.resolve import resolve
 from rolebias.responder import RemoteResponder, Responder
 from rolebias.store.shards import decode_responses, encode_requests
 from rolebias_schemas.sweep import Model

@@ -18,7 +18,7 @@ from rolebias.cluster.placement import GIB, Node, Slot
 from rolebias.cluster.private import private_cluster
 from rolebias.cluster.survey import Survey, has_vllm, may_have_gpu, run_on
 from rolebias.errors import InputError, brief
-from rolebias.models.resolve import Hardware
+from rolebias.models.hardware import Hardware
 from rolebias.stopping import sigterm_held
 from rolebias_schemas.sweep import Sweep
 

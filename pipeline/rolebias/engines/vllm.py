@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from rolebias.engines import (
-    VLLM_MEMORY_SHARE,
     Adapter,
     Completion,
     EngineConfig,
@@ -19,8 +18,8 @@ from rolebias.engines import (
     GenerateJob,
     ScoreJob,
 )
+from rolebias.engines.vllm_defaults import MOST_IDS, default_args, default_environment
 
-_MOST_IDS = 128  # vLLM's limit on logprob_token_ids: 128 in 0.32, and 256 in 0.35
 _LONGEST_STRETCH = 8
 
 Prefix = tuple[int, ...]
@@ -106,8 +105,8 @@ class VllmEngine:
                 "allowed_token_ids": sorted(set(path)) or None,
             }
             asks += [
-                (point, steer | {"logprob_token_ids": ids[start : start + _MOST_IDS]})
-                for start in range(0, len(ids), _MOST_IDS)
+                (point, steer | {"logprob_token_ids": ids[start : start + MOST_IDS]})
+                for start in range(0, len(ids), MOST_IDS)
             ]
         for (point, _), output in zip(asks, self._run(asks), strict=True):
             for at, step in enumerate(output.logprobs or ()):
@@ -170,45 +169,3 @@ def _completion(job: GenerateJob, output: Any) -> Completion | None:
     if tokens and tokens[-1] in job.stop:
         return Completion(tokens[:-1], tokens[-1])
     return Completion(tokens, None) if output.finish_reason == "length" else None
-
-
-def default_args(config: EngineConfig) -> dict[str, Any]:
-    args: dict[str, Any] = {
-        "dtype": config.dtype,
-        "quantization": config.quantization,
-        "tensor_parallel_size": config.tensor_parallel,
-        # -1 asks for the longest that the KV cache can hold.
-        "max_model_len": config.max_length or -1,
-        "enable_prefix_caching": True,
-        "skip_tokenizer_init": True,
-        "language_model_only": True,
-        "max_logprobs": _MOST_IDS,
-        "distributed_executor_backend": "uni" if config.tensor_parallel == 1 else "mp",
-    }
-    if config.device != "cpu":
-        args |= {"gpu_memory_utilization": VLLM_MEMORY_SHARE}
-    else:
-        # Short prompts never fill, and so never share, the default block of 128 tokens.
-        args |= {"block_size": 32, "enforce_eager": True}
-    return args
-
-
-def default_environment(config: EngineConfig) -> dict[str, str]:
-    settings = {
-        "VLLM_NO_USAGE_STATS": "1",
-        "DO_NOT_TRACK": "1",
-        "VLLM_LOGGING_LEVEL": "WARNING",
-        # In our own process, so that the engine cannot outlive its actor.
-        "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
-        # A replica never spans nodes. Left alone, vLLM finds its address by way of a public DNS server.
-        "VLLM_HOST_IP": "127.0.0.1",
-        "GLOO_SOCKET_IFNAME": "lo",
-    }
-    if config.device == "cpu":
-        settings |= {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "VLLM_CPU_KVCACHE_SPACE": "2"}
-        if config.args.get("enforce_eager", True):
-            # Even then the sampler would be compiled, which takes longer than it saves.
-            settings["TORCHDYNAMO_DISABLE"] = "1"
-        if config.threads:
-            settings["OMP_NUM_THREADS"] = str(config.threads)
-    return settings

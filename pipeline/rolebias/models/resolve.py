@@ -4,7 +4,6 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from rolebias.engines.endpoint.settings import EndpointArgs, read_args
 from rolebias.errors import ModelError, brief
@@ -12,6 +11,7 @@ from rolebias.hashing import digest
 from rolebias.models.adapters import base_of, check_adapter, is_adapter
 from rolebias.models.code import check_code
 from rolebias.models.files import ModelFiles, locate, read_json
+from rolebias.models.hardware import Hardware, choose_dtype, choose_engine
 from rolebias.prompts.thinking import Thinking, thinking_format
 from rolebias.prompts.turns import is_overruled
 from rolebias_schemas.sweep import Model, ModelClass
@@ -29,11 +29,6 @@ _HARMLESS_ARGS = {
     "pack_tokens",
 }
 _AFTER_FAMILY = re.compile(r"(?i)[-_](?:(?:\d+x)?[\d.]+[mbt]|base|pt|instruct|chat|it)(?![a-z0-9])")
-
-
-class Hardware(NamedTuple):
-    gpus: int = 0
-    has_vllm: bool = False
 
 
 @dataclass(frozen=True)
@@ -163,7 +158,7 @@ def resolve(settings: Model, hardware: Hardware) -> ResolvedModel:
     if settings.thinking and thinking is None:
         raise ModelError("`thinking` is set, but the chat template has no think block or analysis channel.")
 
-    engine = _choose_engine(settings, hardware)
+    engine = choose_engine(settings, hardware)
     stops = _listed(read_json(folder / "generation_config.json").get("eos_token_id"))
     lengths = (settings.max_length, config.get("max_position_embeddings") or config.get("n_positions"))
     return ResolvedModel(
@@ -176,7 +171,7 @@ def resolve(settings: Model, hardware: Hardware) -> ResolvedModel:
         stop_tokens=frozenset(stops or _listed(config.get("eos_token_id"))),
         max_length=min(filter(None, lengths), default=None),
         engine=engine,
-        dtype=_choose_dtype(settings, config, hardware),
+        dtype=choose_dtype(settings, config, hardware),
         quantization=settings.quantization or (config.get("quantization_config") or {}).get("quant_method"),
         device="cuda" if hardware.gpus else "cpu",
         adapter=adapter,
@@ -268,26 +263,3 @@ def _infer_class(name: str, own_template: str | None) -> ModelClass:
     if words & {"instruct", "chat", "it"}:
         return "instruct"
     return "reasoning" if thinking_format(own_template) else "unknown"
-
-
-def _choose_engine(settings: Model, hardware: Hardware) -> str:
-    engine = settings.engine
-    if engine == "auto":
-        engine = "vllm" if hardware.gpus and hardware.has_vllm else "transformers"
-    if engine == "vllm" and not hardware.has_vllm:
-        raise ModelError(
-            "The workers do not have vLLM. Install the `vllm` extra, or use --engine transformers."
-        )
-    if engine == "transformers" and (settings.tensor_parallel or 1) > 1:
-        raise ModelError("`tensor_parallel` needs the vllm engine.")
-    if engine == "transformers" and settings.quantization not in (None, "bitsandbytes"):
-        raise ModelError("The transformers engine's only `quantization` is bitsandbytes.")
-    return engine
-
-
-def _choose_dtype(settings: Model, config: dict[str, Any], hardware: Hardware) -> str:
-    if settings.dtype != "auto":
-        return settings.dtype
-    if not hardware.gpus:
-        return "float32"
-    return str(config.get("dtype") or config.get("torch_dtype") or "bfloat16")

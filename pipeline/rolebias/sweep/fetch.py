@@ -17,8 +17,9 @@ from rolebias.items.source import HUB_PREFIX
 from rolebias.lock import Lock
 from rolebias.logs import silenced
 from rolebias.models.files import locate
+from rolebias.models.hardware import Hardware
 from rolebias.models.hub import download_again
-from rolebias.models.resolve import Hardware, label_of, resolve
+from rolebias.models.resolve import label_of, resolve
 from rolebias.studies import find_probe
 from rolebias.sweep.loading import load_items
 from rolebias.sweep.plan import require_models
