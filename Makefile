@@ -10,7 +10,7 @@ BENCH = $(if $(TRUTHFULQA),--truthfulqa $(TRUTHFULQA)) $(ARGS)
 # UV names a uv to install with. It is quicker, but ignores pip's settings.
 install = $(if $(UV),$(UV) pip install --python $(1) --compile-bytecode,$(1)/bin/pip install) --quiet
 
-.PHONY: setup demo test test-vllm test-faults lint model bench
+.PHONY: setup demo test test-vllm test-faults lint resolve model bench
 
 setup: .venv/installed
 
@@ -37,6 +37,10 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Every documented install, on each supported Python. Needs uv.
+resolve:
+	$(PYTHON) .ci/resolve
 
 model: setup
 	$(BIN)/python -c "from rolebias.models.files import locate; locate('$(MODEL)').weights()"

@@ -2,10 +2,14 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
+import sys
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 import yaml
 
@@ -63,30 +67,71 @@ def test_a_slurm_job_stops_its_sweep_and_requeues_a_few_times(
     assert not os.path.exists(scratch)
 
 
+THREE_NODES = {
+    "SLURM_JOB_ID": "7",
+    "SLURM_JOB_NUM_NODES": "3",
+    "SLURM_CPUS_ON_NODE": "3",
+    "SLURMD_NODENAME": "a",
+}
+AROUND_RAY = {
+    "python": f'exec "{sys.executable}" "$@"',
+    "scontrol": "echo NodeAddr=a",
+    "getent": "echo 127.0.0.1",
+    "scancel": "true",
+}
+
+
 def test_a_slurm_job_of_several_nodes_starts_ray_with_a_token_and_tries_again(start, tmp_path):
-    slurm = {
-        "SLURM_JOB_ID": "7",
-        "SLURM_JOB_NUM_NODES": "3",
-        "SLURM_CPUS_ON_NODE": "3",
-        "SLURMD_NODENAME": "a",
-    }
     job = start(
         [INFRA / "slurm" / "sweep.sbatch"],
-        slurm,
-        python="echo 4321",
-        scontrol="echo NodeAddr=a",
-        getent="echo 127.0.0.1",
+        THREE_NODES,
+        **AROUND_RAY,
         ray="""[ -e tried ] || { touch tried; exit 1; }
             cp ~/ray_bootstrap_config.yaml . && mkdir "$RAY_TMPDIR/ray"
             echo 127.0.0.1:9 > "$RAY_TMPDIR/ray/ray_current_cluster"
             exec sleep 60""",
         srun='echo "$RAY_ADDRESS $RAY_AUTH_MODE $RAY_AUTH_TOKEN $*" > srun.log',
-        scancel="true",
         rolebias="until [ -s srun.log ]; do sleep 0.05; done; exit 3",
     )
     assert job.wait(60) == 3
     assert (tmp_path / "ray_bootstrap_config.yaml").exists()  # or the head asks cloud metadata addresses
-    assert (tmp_path / "srun.log").read_text().startswith("127.0.0.1:9 token 4321 --nodes=2 ")
+    assert re.match("127.0.0.1:9 token [0-9a-f]{64} --nodes=2 ", (tmp_path / "srun.log").read_text())
+
+
+def test_a_cancelled_slurm_job_keeps_its_head_until_the_sweep_has_published(start, tmp_path):
+    # In Python, like Ray's own command. A shell would clear the signal mask that it inherits.
+    (tmp_path / "ray").write_text(f"""#!{sys.executable}
+import os, pathlib, signal, sys, time
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+pathlib.Path("head").write_text(str(os.getpid()))
+folder = pathlib.Path(os.environ["RAY_TMPDIR"], "ray")
+folder.mkdir()
+(folder / "ray_current_cluster").write_text("127.0.0.1:9")
+while not os.path.exists("asked"):
+    time.sleep(0.05)
+pathlib.Path("answered").touch()
+time.sleep(600)
+""")
+    (tmp_path / "ray").chmod(0o755)
+    job = start(
+        [INFRA / "slurm" / "sweep.sbatch"],
+        THREE_NODES,
+        **AROUND_RAY,
+        srun="exec sleep 600",
+        rolebias="""trap 'stopped=1' TERM
+            touch started
+            until [ "$stopped" ] && [ -e signalled ]; do sleep 0.05; done
+            touch asked
+            until [ -e answered ]; do kill -0 "$(cat head)" || exit 1; sleep 0.05; done
+            exit 143""",
+    )
+    wait_until((tmp_path / "started").exists)
+    for process in (*psutil.Process(job.pid).children(recursive=True), psutil.Process(job.pid)):
+        with suppress(psutil.NoSuchProcess):
+            process.terminate()
+    (tmp_path / "signalled").touch()
+    assert job.wait(60) == 143
+    assert not psutil.pid_exists(int((tmp_path / "head").read_text()))
 
 
 @pytest.mark.parametrize(
@@ -101,7 +146,7 @@ def test_a_slurm_job_of_several_nodes_starts_ray_with_a_token_and_tries_again(st
 def test_the_cron_job_ends_as_its_sweep_did(start, job, message, status):
     launcher = start(
         [INFRA / "kubernetes" / "launch.sh", "rayjob.yaml"],
-        {"JOB": job, "MESSAGE": message, "STATE": "Failed" if status else "Complete"},
+        {"JOB": job, "MESSAGE": message, "STATE": "nightly/Failed" if status else "nightly/Complete"},
         sleep="touch waited",
         kubectl="""case "$*" in
             *jobDeploymentStatus*) [ -e waited ] && echo "$STATE" ;;
@@ -110,6 +155,23 @@ def test_the_cron_job_ends_as_its_sweep_did(start, job, message, status):
             esac""",
     )
     assert launcher.wait(60) == status
+
+
+@pytest.mark.parametrize(
+    ("state", "said"), [("nightly/ValidationFailed", "refuses the RayJob: no such mode"), ("", "was deleted")]
+)
+def test_a_ray_job_that_will_never_run_is_neither_awaited_nor_retried(start, capfd, state, said):
+    launcher = start(
+        [INFRA / "kubernetes" / "launch.sh", "rayjob.yaml"],
+        {"STATE": state},
+        sleep="[ ! -e waited ] && touch waited",
+        kubectl="""case "$*" in
+            *jobDeploymentStatus*) [ -e waited ] && echo "$STATE" || echo nightly/ ;;
+            *message*) echo no such mode ;;
+            esac""",
+    )
+    assert launcher.wait(60) == 2
+    assert said in capfd.readouterr().err
 
 
 def test_the_ray_job_fits_its_sweep_and_asks_for_a_token():

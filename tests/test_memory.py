@@ -154,6 +154,22 @@ def test_the_fewest_gpus_that_hold_a_model(measure, config, gib, width):
     assert next(w for w in found.widths if found.per_gpu(w, 4096) <= gib * GIB) == width
 
 
+@pytest.mark.parametrize(
+    ("config", "gib", "width"),
+    [
+        (LLAMA_8B, 24, 1),
+        (config("qwen2", 5120, 64, 40, 8, 27648, 152064, tie_word_embeddings=False), 79.6, 2),
+        (LLAMA_70B, 80, 4),
+        (LLAMA_70B, 140, 2),
+        (QWEN3_MOE, 80, 1),
+    ],
+)
+def test_the_fewest_gpus_that_run_a_model_at_speed(measure, config, gib, width):
+    found = measure(config)
+    assert next(w for w in found.widths if found.per_gpu_at_speed(w, 600) <= gib * GIB) == width
+    assert found.per_gpu_at_speed(width, 100_000) >= found.per_gpu(width, 100_000)
+
+
 def test_the_cache_is_split_by_heads_until_each_gpu_has_one(measure):
     def per_token(found, width):
         return round((found.per_gpu(width, 2000) - found.per_gpu(width, 1000)) / 1000)

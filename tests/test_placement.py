@@ -52,7 +52,7 @@ def launches(inline):
 
 
 def test_each_model_gets_the_fewest_gpus_that_hold_it_and_they_run_at_once(sweep, inline, out):
-    inline.nodes = [node("large", 2), node("small", 5, memory=24)]
+    inline.nodes = [node("large", 2, memory=94), node("small", 5, memory=24)]
     sweep(["8b", "32b", "70b"], replicas=1)
     assert launches(inline) == [("70b", "large", 2), ("8b", "small", 1), ("32b", "small", 4)]
     assert len(read_trials(out)) == counts(out)["computed"] == 3 * 96
@@ -60,7 +60,7 @@ def test_each_model_gets_the_fewest_gpus_that_hold_it_and_they_run_at_once(sweep
 
 
 def test_no_gpu_idles_while_a_model_waits_and_the_last_one_spreads_out(sweep, inline, tmp_path):
-    inline.nodes = [node("a", 4), node("b", 2), node("c", 1)]
+    inline.nodes = [node("a", 4, memory=94), node("b", 2, memory=94), node("c", 1)]
     names = [f"{shape}-{n}" for shape, count in (("8b", 9), ("70b", 3)) for n in range(count)]
     idle = []
 
@@ -75,6 +75,35 @@ def test_no_gpu_idles_while_a_model_waits_and_the_last_one_spreads_out(sweep, in
     assert not any(idle)
     assert len(inline.launched) > len(names)
     assert [load["width"] for load in events(tmp_path / "70b-0", "load")] == [2]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "placed"),
+    [
+        ([node("a", 4)], ("a", 2)),
+        ([node("one", 1), node("two", 2)], ("two", 2)),
+        ([node("h100", 2), node("h200", 1, memory=140)], ("h200", 1)),
+        ([node("a", 1)], ("a", 1)),
+        ([node("a", 4, taken=3)], ("a", 1)),
+    ],
+)
+def test_a_model_that_barely_fits_gets_room_for_its_cache_if_there_is_any(sweep, inline, nodes, placed):
+    inline.nodes = nodes
+    sweep(["32b"], replicas=1)
+    assert launches(inline) == [("32b", *placed)]
+
+
+def test_a_subject_and_its_judge_are_cramped_before_they_take_turns():
+    need = Need({1: 76 * GIB, 2: 40 * GIB}, 500, {1: 84 * GIB, 2: 44 * GIB})
+    widths = [[slot.gpus for slot in place([need, need], [node("a", gpus)])] for gpus in (2, 3, 4)]
+    assert widths == [[1, 1], [2, 1], [2, 2]]
+
+
+def test_a_bfloat16_model_keeps_off_older_gpus(sweep, inline):
+    inline.nodes = [node("old", 2, memory=32)._replace(has_bfloat16=False), node("new", 1)]
+    sweep(["8b"])
+    sweep(["8b"], dtype="float16", replicas=1)
+    assert launches(inline) == [("8b", "new", 1), ("8b", "old", 1)]
 
 
 def test_the_user_can_set_the_width_and_the_replicas(sweep, inline):
@@ -126,7 +155,7 @@ def test_stored_models_need_no_gpu(sweep, inline, out):
 
 
 def test_waiting_for_gpus_has_a_deadline(sweep, inline):
-    inline.nodes = [node("a", 4, taken=3)]
+    inline.nodes = [node("a", 4, memory=94, taken=3)]
     printed = sweep(["70b", "8b"], status=3).stderr
     assert "70b failed: It waited 3600 s (`wait_seconds`) for 2 x 7" in printed
     assert "The cluster has 1 free of 4 GPUs" in printed

@@ -107,6 +107,36 @@ assert not psutil.Process().children(), psutil.Process().children()
     assert done.returncode == 0, done.stderr
 
 
+def test_a_start_of_ray_that_times_out_is_tried_again_and_then_explained(user_environment):
+    script = """
+import psutil, ray
+from rolebias.cluster.connection import Cluster
+from rolebias.errors import InputError
+
+start, late = ray._private.node.Node.start_ray_processes, [True, True, True, False]
+def start_late(node):
+    if late.pop(0):
+        raise Exception("The current node timed out during startup.")
+    start(node)
+ray._private.node.Node.start_ray_processes = start_late
+try:
+    with Cluster() as cluster:
+        cluster.ray
+except InputError as error:
+    print(error)
+with Cluster() as cluster:
+    print(cluster.ray.get(cluster.ray.remote(lambda: "works").remote()))
+assert all(child.status() == "zombie" for child in psutil.Process().children())
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", script], env=user_environment, capture_output=True, text=True
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    explained, result = done.stdout.splitlines()
+    assert re.match("Ray did not start on this machine .*timed out.*RAY_TMPDIR", explained)
+    assert result == "works"
+
+
 def test_an_unreachable_prefect_server_is_bad_input(start, stub, out):
     command = start(
         "-m", stub, "--engine", ENGINE, *SWEEP, "--out", out, PREFECT_API_URL="http://127.0.0.1:1/api"

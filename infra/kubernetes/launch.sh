@@ -5,11 +5,23 @@ manifest=$1
 
 field() { kubectl get -f "$manifest" -o "jsonpath={.status.$1}"; }
 
+# With the status of bad input, which the CronJob does not retry.
+refuse() {
+  echo "$1" >&2
+  exit 2
+}
+
 kubectl delete -f "$manifest" --ignore-not-found --cascade=foreground
 job=$(kubectl create -f "$manifest" -o 'jsonpath={.metadata.name}')
 while :; do
-  state=$(field jobDeploymentStatus) || state=unknown # the API server may be away for a moment
-  case $state in Complete | Failed) break ;; esac
+  # The name tells a RayJob that has no status yet from one that is gone.
+  state=$(kubectl get -f "$manifest" --ignore-not-found -o 'jsonpath={.metadata.name}/{.status.jobDeploymentStatus}') ||
+    state=unknown # the API server may be away for a moment
+  case $state in
+    */Complete | */Failed) break ;;
+    */ValidationFailed) refuse "KubeRay refuses the RayJob: $(field message)" ;;
+    '') refuse "The RayJob was deleted." ;;
+  esac
   sleep 15
 done
 kubectl logs "job/$job" || true

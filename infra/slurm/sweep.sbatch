@@ -29,9 +29,13 @@ confine() {
 # Port 0 is any free one, since another job's Ray may share the node. Callers try three times,
 # because Ray gives its agents only 15 seconds to start, which a shared disk may not manage.
 start_ray() {
-  local host
+  local host launcher=(env)
+  # `scancel` sends SIGTERM to every process of the job. The head's must outlast it, until the driver has published.
+  [[ $1 != --head ]] || launcher=(python -c 'import os, signal, sys
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+os.execvp(sys.argv[1], sys.argv[1:])')
   host=$(scontrol show node "$SLURMD_NODENAME" | sed -n 's/.*NodeAddr=\([^ ]*\).*/\1/p')
-  exec ray start --block --node-ip-address="$(getent ahostsv4 "$host" | awk 'NR == 1 {print $1}')" \
+  exec "${launcher[@]}" ray start --block --node-ip-address="$(getent ahostsv4 "$host" | awk 'NR == 1 {print $1}')" \
     --min-worker-port=0 --max-worker-port=0 --dashboard-agent-listen-port=0 \
     --object-store-memory=$((2 ** 29)) "$@" >/dev/null
 }
@@ -81,8 +85,7 @@ clean_up() {
     for _ in {1..20}; do alive "$others" && sleep 1; done
   fi
   stop "$others"
-  stop "$head"
-  wait
+  { kill -KILL "$head"; wait; } 2>/dev/null || true # its raylet and GCS end with it
   rm -rf "$scratch"
 }
 

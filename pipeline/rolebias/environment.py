@@ -4,6 +4,9 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
+NO_GPUS = {"CUDA_VISIBLE_DEVICES": ""}
+"""For a worker that has booked none. Ray lets it see them all."""
+
 
 @contextmanager
 def with_variables(values: Mapping[str, str]) -> Iterator[None]:

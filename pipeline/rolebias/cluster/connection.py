@@ -16,8 +16,9 @@ from urllib.parse import urlsplit
 from rolebias.cluster.handle import Handle
 from rolebias.cluster.placement import GIB, Node, Slot
 from rolebias.cluster.private import private_cluster
-from rolebias.cluster.survey import Survey, has_vllm, may_have_gpu, run_on
+from rolebias.cluster.survey import ANSWER_SECONDS, Survey
 from rolebias.errors import InputError, brief
+from rolebias.machine import Machine, may_have_gpu, this_machine
 from rolebias.models.hardware import Hardware
 from rolebias.stopping import sigterm_held
 from rolebias_schemas.sweep import Sweep
@@ -65,19 +66,21 @@ class Cluster:
     @cached_property
     def hardware(self) -> Hardware:
         if not self.address and not self._promised and not may_have_gpu():
-            return Hardware(0, has_vllm())  # so a sweep with nothing new never starts Ray
-        if not any(node.cpus or node.gpus for node in self.possible_nodes()):
+            return _hardware(this_machine(), [])  # so a sweep with nothing new never starts Ray
+        if not self.nodes() or not any(node.cpus or node.gpus for node in self.possible_nodes()):
             raise InputError(
                 f"The Ray cluster at {self.address} has no CPUs or GPUs. "
                 "Start a worker first, or set `gpus_per_node` if it autoscales."
             )
-        gpus = max(node.gpus for node in self.possible_nodes())
+        largest = max(self.nodes(), key=lambda node: (node.gpus, node.cpus))
+        return _hardware(self.machine(largest), self.possible_nodes())
+
+    def machine(self, node: Node) -> Machine:
         if not self.address:
-            return Hardware(gpus, has_vllm())
-        node = max(self.nodes(), key=lambda node: (node.gpus, node.cpus))
+            return this_machine()
         try:
-            return Hardware(gpus, self.ray.get(run_on(self.ray, node.id, has_vllm)))
-        except self.ray.exceptions.RayError as error:
+            return self._survey.machine(node.id).result(ANSWER_SECONDS)
+        except (self.ray.exceptions.RayError, TimeoutError) as error:
             raise InputError(
                 f"The workers of {self.address} cannot run rolebias ({brief(error)}). "
                 "Install the same version there."
@@ -165,6 +168,16 @@ class Cluster:
     @cached_property
     def _survey(self) -> Survey:
         return Survey(self.ray, self.address, self._gpu_memory)
+
+
+def _hardware(machine: Machine, nodes: Sequence[Node]) -> Hardware:
+    with_gpus = [node for node in nodes if node.gpus]
+    return Hardware(
+        max((node.gpus for node in with_gpus), default=0),
+        machine.has_vllm,
+        any(node.has_bfloat16 for node in with_gpus),
+        machine.vllm_needs_gpu,
+    )
 
 
 def _endpoint(address: str) -> tuple[str | None, int | None]:

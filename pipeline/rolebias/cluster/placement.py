@@ -19,6 +19,7 @@ class Node(NamedTuple):
     """Bytes per GPU, where that is known."""
     taken: int = 0
     """The GPUs that other jobs hold."""
+    has_bfloat16: bool = True
 
     def __str__(self) -> str:
         return f"{self.gpus} x {self.gpu_memory / GIB:.1f} GiB" if self.gpu_memory else f"{self.gpus} GPUs"
@@ -38,16 +39,31 @@ class Need(NamedTuple):
     bytes_by_width: Mapping[int, int] = {}
     """Per GPU, for each tensor-parallel width that it can have, narrowest first."""
     tokens: int = 0
+    bytes_at_speed: Mapping[int, int] = {}
+    """Like `bytes_by_width`, with a cache for many prompts at once."""
+    bfloat16: bool = False
+    """Whether it must keep off the GPUs that lack it."""
+
+    def widths_on(self, node: Node) -> list[int]:
+        """The numbers of this node's GPUs that hold it."""
+        if self.bfloat16 and not node.has_bfloat16:
+            return []
+        return [
+            width
+            for width, size in self.bytes_by_width.items()
+            if width <= node.gpus and (node.gpu_memory is None or size <= node.gpu_memory)
+        ]
 
     def width_on(self, node: Node) -> int | None:
-        """The fewest of this node's GPUs that hold it."""
-        for width, size in self.bytes_by_width.items():
-            if width <= node.gpus and (node.gpu_memory is None or size <= node.gpu_memory):
-                return width
-        return None
+        return min(self.widths_on(node), default=None)
+
+    def is_cramped(self, width: int, node: Node) -> bool:
+        return node.gpu_memory is not None and self.bytes_at_speed.get(width, 0) > node.gpu_memory
 
     def least_width(self, nodes: Iterable[Node]) -> int:
-        return min(filter(None, map(self.width_on, nodes)), default=0)
+        """The fewest GPUs of one node that run it at speed, or failing that, that hold it."""
+        fits = [(self.is_cramped(width, node), width) for node in nodes for width in self.widths_on(node)]
+        return min(fits)[1] if fits else 0
 
     def describe(self, width: int) -> str:
         size = self.bytes_by_width[width]
@@ -58,15 +74,24 @@ def need_of(model: ResolvedModel, tokens: int, nodes: Sequence[Node]) -> Need:
     """For prompts of up to `tokens`. Refuses a model that none of these nodes could ever hold."""
     sizes = footprint(model)
     widths = [model.settings.tensor_parallel] if model.settings.tensor_parallel else sizes.widths
-    need = Need({width: sizes.per_gpu(width, tokens) for width in widths}, tokens)
+    # transformers emulates bfloat16. If older GPUs join only later, vLLM's own refusal says what is wrong.
+    native = model.dtype == "bfloat16" and model.engine != "transformers"
+    able = [node for node in nodes if node.has_bfloat16 or not native]
+    need = Need(
+        {width: sizes.per_gpu(width, tokens) for width in widths},
+        tokens,
+        {width: sizes.per_gpu_at_speed(width, tokens) for width in widths},
+        bfloat16=len(able) < len(nodes),
+    )
     if need.least_width(nodes):
         return need
-    largest = max(nodes, key=lambda node: node.gpus * (node.gpu_memory or 1))
+    largest = max(able or nodes, key=lambda node: node.gpus * (node.gpu_memory or 1))
     width = max((width for width in widths if width <= largest.gpus), default=widths[0])
     fix = "Lower `tensor_parallel`" if width > largest.gpus else "Set `quantization`, or lower `max_length`"
     raise ModelError(
         f"It needs {need.describe(width)} on one node, for prompts of {tokens:,} tokens, "
-        f"and the largest node has {largest}. {fix}; or set `gpus_per_node` if larger nodes will join."
+        f"and the largest node{' with bfloat16' * need.bfloat16} has {largest}. "
+        f"{fix}; or set `gpus_per_node` if larger nodes will join."
     )
 
 
@@ -75,17 +100,27 @@ def place(needs: Sequence[Need], nodes: Sequence[Node], held: Iterable[Slot] = (
     free = Counter({node.id: node.gpus - node.taken for node in nodes})
     for slot in held:
         free[slot.node or ""] -= slot.gpus
+    at_speed = _place(needs, nodes, free.copy(), at_speed=True)
+    # A small cache is still better than GPUs that idle, or a judge that must take turns.
+    return _place(needs, nodes, free, at_speed=False) if at_speed is None else at_speed
+
+
+def _place(
+    needs: Sequence[Need], nodes: Sequence[Node], free: Counter[str], *, at_speed: bool
+) -> list[Slot] | None:
     slots = {}
-    for number in sorted(range(len(needs)), key=lambda number: -needs[number].least_width(nodes)):
+    for number, need in sorted(enumerate(needs), key=lambda pair: -pair[1].least_width(nodes)):
         # The tightest fit leaves large GPUs and whole nodes to the models that need them.
         fits = [
-            (width, node.gpu_memory or 0, free[node.id], node.id)
+            (at_speed and need.is_cramped(width, node), width, node.gpu_memory or 0, free[node.id], node.id)
             for node in nodes
-            if free[node.id] > 0 and (width := needs[number].width_on(node)) and width <= free[node.id]
+            if free[node.id] > 0
+            for width in need.widths_on(node)
+            if width <= free[node.id]
         ]
         if not fits:
             return None
-        width, *_, node_id = min(fits)
+        _, width, *_, node_id = min(fits)
         free[node_id] -= width
         slots[number] = Slot(node_id, gpus=width)
     return [slots[number] for number in range(len(needs))]

@@ -11,6 +11,7 @@ from typing import Any
 
 from rolebias.cluster.reaper import MARK, start_reaper
 from rolebias.environment import with_variables
+from rolebias.errors import InputError, brief
 
 # One for all of a process's clusters, since Ray goes on using the first token that it read.
 _TOKEN = secrets.token_hex(32)
@@ -18,6 +19,17 @@ _TOKEN = secrets.token_hex(32)
 
 @contextmanager
 def private_cluster(ray: Any, **options: Any) -> Iterator[None]:
+    """Tries twice. Ray's deadlines for its start are fixed, and a cold or busy disk can miss them."""
+    with ExitStack() as running:
+        try:
+            running.enter_context(_attempt(ray, options))
+        except InputError:
+            running.enter_context(_attempt(ray, options))
+        yield
+
+
+@contextmanager
+def _attempt(ray: Any, options: dict[str, Any]) -> Iterator[None]:
     home = tempfile.mkdtemp(prefix="rolebias-ray-")
     with ExitStack() as afterwards, start_reaper(home):
         # A Ray head asks cloud metadata addresses where it runs, unless this file is in its home.
@@ -35,7 +47,7 @@ def private_cluster(ray: Any, **options: Any) -> Iterator[None]:
         }
         try:
             with with_variables(inherited):
-                ray.init("local", include_dashboard=False, object_store_memory=2**29, **options)
+                _start(ray, options)
             yield
         finally:
             # Ray would wait for each to obey SIGTERM, which they cannot hear. The reaper ends them.
@@ -44,3 +56,13 @@ def private_cluster(ray: Any, **options: Any) -> Iterator[None]:
                     afterwards.callback(started.process.poll)  # or it stays a zombie
                 node.all_processes.clear()
             ray.shutdown()
+
+
+def _start(ray: Any, options: dict[str, Any]) -> None:
+    try:
+        ray.init("local", include_dashboard=False, object_store_memory=2**29, **options)
+    except Exception as error:  # its timeout is a plain Exception
+        raise InputError(
+            f"Ray did not start on this machine ({brief(error)}). If the machine is busy, run again. "
+            "If its disk is slow or full, set RAY_TMPDIR to a short path on another."
+        ) from error

@@ -1,9 +1,6 @@
 """What a Ray cluster's nodes have now. They may join, leave, and be shared with other jobs."""
 
-import importlib.util
 import os
-import shutil
-import subprocess
 from collections.abc import Mapping
 from concurrent.futures import Future, wait
 from typing import Any
@@ -11,16 +8,18 @@ from typing import Any
 import psutil
 
 from rolebias.cluster.placement import GIB, Node
+from rolebias.machine import Card, Machine, this_machine
+from rolebias.machine import has_vllm as has_vllm
 
 MEMORY_LABEL = "gpu_memory"
-_FIRST_LOOK_SECONDS = 120
+ANSWER_SECONDS = 120
 
 
 class Survey:
     def __init__(self, ray: Any, address: str | None, gpu_memory: int | None) -> None:
         self._ray, self._address, self._gpu_memory = ray, address, gpu_memory
         self._cpus: dict[str, int] = {}
-        self._asked: dict[str, Future[int | None]] = {}
+        self._asked: dict[str, Future[Machine]] = {}
         self._first = True
 
     def nodes(self, ours: Mapping[str | None, int]) -> list[Node]:
@@ -35,16 +34,18 @@ class Survey:
             if name not in self._cpus:  # those that were free when we first saw it
                 cpus = int(unused.get("CPU", 0)) or int(total.get("CPU", 0))
                 self._cpus[name] = cpus if self._address else min(cpus, _usable_cores())
-            memory = self._stated_memory(node)
-            if gpus and not memory:
-                if not (answer := self._measure(name)).done():
+            memory, card = self._stated_memory(node), Card()
+            if gpus:
+                if not (answer := self.machine(name)).done() and not memory:
                     continue
-                memory = None if answer.exception() else answer.result()
+                if answer.done() and not answer.exception():
+                    card = answer.result().card
+            memory = memory or card.memory
             taken = max(0, gpus - int(unused.get("GPU", 0)) - ours.get(name, 0))
-            nodes.append(Node(name, self._cpus[name], gpus, memory, taken))
+            nodes.append(Node(name, self._cpus[name], gpus, memory, taken, card.has_bfloat16))
         if self._first and self._asked:
             self._first = False
-            wait(self._asked.values(), timeout=_FIRST_LOOK_SECONDS)
+            wait(self._asked.values(), timeout=ANSWER_SECONDS)
             return self.nodes(ours)
         self._first = False
         return nodes
@@ -53,35 +54,16 @@ class Survey:
         label = node.get("Labels", {}).get(MEMORY_LABEL, "")
         return int(float(label) * GIB) if label.replace(".", "", 1).isdecimal() else self._gpu_memory
 
-    def _measure(self, node: str) -> "Future[int | None]":
+    def machine(self, node: str) -> "Future[Machine]":
+        """Each node is asked once."""
         if node not in self._asked:
-            self._asked[node] = run_on(self._ray, node, gpu_memory).future()
+            task = self._ray.remote(num_cpus=0, scheduling_strategy=pinned(self._ray, node))(this_machine)
+            self._asked[node] = task.remote().future()
         return self._asked[node]
 
 
 def pinned(ray: Any, node: str) -> Any:
     return ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=False)
-
-
-def run_on(ray: Any, node: str, function: Any) -> Any:
-    return ray.remote(num_cpus=0, scheduling_strategy=pinned(ray, node))(function).remote()
-
-
-def gpu_memory() -> int | None:
-    """The bytes of this machine's smallest GPU."""
-    query = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
-    try:
-        return min(map(int, subprocess.run(query, capture_output=True, timeout=60).stdout.split())) * 2**20
-    except (OSError, ValueError, subprocess.TimeoutExpired):
-        return None
-
-
-def may_have_gpu() -> bool:
-    return bool(shutil.which("nvidia-smi")) or any(map(os.path.exists, ("/dev/nvidiactl", "/dev/kfd")))
-
-
-def has_vllm() -> bool:
-    return importlib.util.find_spec("vllm") is not None
 
 
 def _usable_cores() -> int:

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from rolebias.cluster.connection import Cluster
+from rolebias.environment import NO_GPUS
 from rolebias.errors import InputError, ModelError, brief
 from rolebias.training.job import Job
 from rolebias_schemas.recipe import Adapter
@@ -46,7 +47,7 @@ def run_job(
     """Raises `ModelError`. `watch` gets the progress every second, and may raise to end the job."""
     ray = cluster.ray
     home = {"HOME": cluster.actor_home} if cluster.actor_home else {}
-    work = partial(_work, job, crew, cluster.actor_environment, home)
+    work = partial(_work, job, crew, cluster.actor_environment, home | ({} if crew.gpus else NO_GPUS))
     job.progress_file.unlink(missing_ok=True)
     # A worker that dies is replaced, and the new one goes on from the last checkpoint.
     if crew.workers == 1:

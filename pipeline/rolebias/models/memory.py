@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rolebias.engines import VLLM_MEMORY_SHARE, WIDENED_WEIGHTS
+from rolebias.engines.vllm_defaults import BATCH_ROWS, BATCH_TOKENS
 from rolebias.errors import ModelError, brief
 from rolebias.models.files import count_parameters, read_json
 from rolebias.models.resolve import ResolvedModel
@@ -16,6 +17,10 @@ _WIDEST = 64
 _RUNTIME_BYTES = 2**30  # CUDA's context, kernels and graphs
 _LOGIT_BYTES = 12  # per row and token of the vocabulary: logits, log-probabilities and a working copy
 _TRANSFORMERS_SHARE = 0.9
+# Every step reads all the weights, however few prompts the cache lets it serve. So a cache should be
+# of some size beside them, unless it holds plenty of tokens anyway.
+_CACHE_PER_WEIGHT = 1 / 8
+_PLENTY_OF_TOKENS = 2**17
 
 
 @dataclass(frozen=True)
@@ -39,7 +44,15 @@ class Footprint:
     def per_gpu(self, width: int, tokens: int) -> int:
         """What each of `width` GPUs must have, if the longest prompt and its answer are `tokens` long."""
         tokens = max(min(tokens, self.most_tokens or tokens), self.least_tokens)
-        cache = tokens * self.kv_bytes * math.ceil(self.kv_heads / width)
+        return self._with_cache(width, tokens * self.kv_bytes * math.ceil(self.kv_heads / width))
+
+    def per_gpu_at_speed(self, width: int, tokens: int) -> int:
+        """The same, with a cache that holds enough prompts at once to keep the GPUs busy."""
+        per_token = self.kv_bytes * math.ceil(self.kv_heads / width)
+        cache = min(self.weights / width * _CACHE_PER_WEIGHT, _PLENTY_OF_TOKENS * per_token)
+        return max(self.per_gpu(width, tokens), self._with_cache(width, cache))
+
+    def _with_cache(self, width: int, cache: float) -> int:
         return math.ceil(((self.weights + self.split_work) / width + self.whole_work + cache) / self.share)
 
 
@@ -62,7 +75,8 @@ def _footprint(model: ResolvedModel, shape: Shape, folder: Path, stored_as: dict
     args: dict[str, Any] = model.settings.engine_args
     size, vllm = 4 if model.dtype == "float32" else 2, model.engine != "transformers"
     if vllm:
-        batch, rows = int(args.get("max_num_batched_tokens") or 8192), int(args.get("max_num_seqs") or 512)
+        batch = int(args.get("max_num_batched_tokens") or BATCH_TOKENS)
+        rows = int(args.get("max_num_seqs") or BATCH_ROWS)
         share = float(args.get("gpu_memory_utilization") or VLLM_MEMORY_SHARE)
     else:
         batch, rows, share = int(args.get("pack_tokens") or 4096), 512, _TRANSFORMERS_SHARE
@@ -134,8 +148,6 @@ def _scheme(stored_as: dict[str, Any]) -> dict[str, Any]:
 
 
 def _widths(shape: Shape, stored_as: dict[str, Any]) -> tuple[int, ...]:
-    if stored_as.get("quant_method") == "bitsandbytes":
-        return (1,)  # vLLM cannot split such a checkpoint
     # A group of weights that share a scale cannot span two GPUs.
     group = max(_scheme(stored_as).get("group_size") or 1, *stored_as.get("weight_block_size") or [1])
     padded_vocabulary = math.ceil(shape.vocabulary / 64) * 64

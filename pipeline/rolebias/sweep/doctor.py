@@ -17,6 +17,7 @@ from rolebias.cluster.placement import GIB
 from rolebias.cluster.survey import MEMORY_LABEL
 from rolebias.errors import InputError, StorageError
 from rolebias.logs import silenced
+from rolebias.machine import Machine
 from rolebias.redaction import hub_token_file
 from rolebias.sweep.fetch import staged_only
 from rolebias.sweep.plan import Plan, PlannedModel, output_folder
@@ -24,6 +25,9 @@ from rolebias.sweep.record import versions
 from rolebias_schemas.sweep import Sweep
 
 _LITTLE_ROOM = 2 * GIB
+# By CUDA's major version.
+_LEAST_DRIVER = {12: 525, 13: 580}
+_LEAST_CAPABILITY = {13: 7.5}
 # From an extra to a module of it, and what it is for.
 _EXTRAS = {
     "vllm": ("vllm", "the fast engine for GPUs"),
@@ -94,11 +98,39 @@ def _nodes(cluster: Cluster) -> Iterator[Finding]:
             yield Finding("nodes", "note", detail, fix)
         else:
             yield Finding("nodes", "ok", detail)
+    for machine, count in Counter(cluster.machine(node) for node in nodes if node.gpus).items():
+        yield from _gpu_software(machine, f"{count} node{'s' * (count > 1)}")
     if hardware.gpus and not hardware.has_vllm:
         fix = "Install the `vllm` extra on them."
         yield Finding("engine", "note", "The workers have GPUs but no vLLM, so `auto` is transformers.", fix)
     else:
         yield Finding("engine", "ok", f"`auto` is {'vllm' if hardware.gpus else 'transformers, on CPUs'}.")
+
+
+def _gpu_software(machine: Machine, where: str) -> Iterator[Finding]:
+    card, cuda = machine.card, machine.torch_cuda
+    if not card.driver:
+        return
+    if not cuda:
+        fix = "Install a CUDA build of torch, as the `vllm` extra does, or set `device: cpu`."
+        yield Finding("driver", "problem", f"On {where}, torch is built without CUDA.", fix)
+        return
+    has = f"On {where}, torch uses CUDA {cuda} and NVIDIA's driver is {card.driver}."
+    if card.capability and card.capability < (least := _LEAST_CAPABILITY.get(cuda, 0)):
+        detail = f"{has} CUDA {cuda} needs compute capability {least}, and the GPUs have {card.capability}."
+        yield Finding(
+            "driver", "problem", detail, "Install a torch for CUDA 12, and use --engine transformers."
+        )
+    elif card.driver < (driver := _LEAST_DRIVER.get(cuda, 0)):
+        fix = "Update the driver, or install torch and vLLM built for an older CUDA."
+        yield Finding("driver", "problem", f"{has} CUDA {cuda} needs driver {driver} or later.", fix)
+    else:
+        yield Finding("driver", "ok", has)
+    if machine.has_vllm and not machine.has_flashinfer_kernels and (card.capability or 0) >= 9:
+        detail = (
+            f"On {where}, FlashInfer's kernels are not installed, so some models run slower or not at all."
+        )
+        yield Finding("kernels", "note", detail, "Run `vllm download-kernels` there, with the internet.")
 
 
 def _output(sweep: Sweep) -> Finding:
