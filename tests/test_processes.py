@@ -113,6 +113,8 @@ import psutil, ray
 from rolebias.cluster.connection import Cluster
 from rolebias.errors import InputError
 
+# Though Ray is imported already, it must stay on loopback, and so never look for its route out.
+ray._private.services.node_ip_address_from_perspective = None
 start, late = ray._private.node.Node.start_ray_processes, [True, True, True, False]
 def start_late(node):
     if late.pop(0):

@@ -141,6 +141,9 @@ class Cluster:
         import ray
 
         if not ray.is_initialized():
+            if loopback and _LOOPBACK.items() <= os.environ.items():
+                # A program that had imported Ray already has read that variable too early.
+                ray._private.ray_constants.ENABLE_RAY_CLUSTER = False
             # Else it prints a page about each dead worker, among the results on standard output.
             ray._private.worker._worker_logs_enabled = False
             with sigterm_held():  # which also undoes Ray's own handler, that exits
