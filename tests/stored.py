@@ -1,6 +1,8 @@
 """Small runs made directly in an output folder, and ways to kill them, for the tests of storage."""
 
+import hashlib
 import itertools
+import json
 from contextlib import contextmanager
 from unittest import mock
 
@@ -8,15 +10,31 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rolebias.exchange import Message, Response, Score, request_key
+from rolebias.hashing import digest
 from rolebias.store.files import Files
 from rolebias.store.folder import OutputFolder
 from rolebias.store.index import as_keys
+from rolebias.store.ownership import REPORT_MARK
 from rolebias.store.shards import encode_requests, encode_responses
 from rolebias_schemas.tables import MODELS
 
 
 class Killed(BaseException):
     pass
+
+
+def fingerprint(model):
+    return digest(model).hex()
+
+
+def page(name):
+    return f"{REPORT_MARK}>{name}"
+
+
+def flipped(content, bit):
+    changed = bytearray(content)
+    changed[bit // 8] ^= 1 << bit % 8
+    return bytes(changed)
 
 
 def request(number):
@@ -33,12 +51,13 @@ def add(store, numbers, text):
 
 
 def answers(location, model, numbers):
-    return [found and found.text for found in OutputFolder(location).responses(model).find(keys(numbers))]
+    store = OutputFolder(location).responses(fingerprint(model))
+    return [found and found.text for found in store.find(keys(numbers))]
 
 
 def ask(folder, model, numbers, text, label=None):
     """As a run does: what is missing is stored, here two to a shard."""
-    store = folder.responses(model, label or model)
+    store = folder.responses(fingerprint(model), label or model)
     missing = [n for n, found in zip(numbers, store.find(keys(numbers)), strict=True) if not found]
     for start in range(0, len(missing), 2):
         add(store, missing[start : start + 2], text)
@@ -48,14 +67,14 @@ def publish(folder, name, statuses=(), record=(), **options):
     """Every file of the run says `name`, and one table is its alone."""
     table = pa.table({"run": [name]}).replace_schema_metadata(MODELS.metadata)
     for number in range(2):
-        pq.write_table(table, folder.staged_trials / f"{number}.parquet")
+        pq.write_table(table, folder.staged_trials / f"000-study-{number}.parquet")
     rows = [{"model": model, "status": status, "error": name} for model, status in dict(statuses).items()]
     tables = {
         "metrics.parquet": table,
         f"{name}.parquet": table,
         "models.parquet": pa.Table.from_pylist(rows, MODELS),
     }
-    folder.publish(tables, {"name": name, **dict(record)}, **{"report": lambda *_: name} | options)
+    folder.publish(tables, {"name": name, **dict(record)}, **{"report": lambda *_: page(name)} | options)
 
 
 def whole_run(location, name, asked=(), **options):
@@ -65,6 +84,14 @@ def whole_run(location, name, asked=(), **options):
             ask(folder, model, numbers, name)
         publish(folder, name, **options)
     return folder
+
+
+def rewrite(out, path, table):
+    """As if the run had published this table."""
+    pq.write_table(table, path)
+    record = json.loads((out / "run.json").read_text())
+    record["checksums"][str(path.relative_to(out))] = hashlib.sha256(path.read_bytes()).hexdigest()
+    (out / "run.json").write_text(json.dumps(record))
 
 
 def name_of(run):

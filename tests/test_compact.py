@@ -12,7 +12,7 @@ from helpers import counts, read_metrics
 from rolebias.errors import InputError
 from rolebias.store.compaction import compact
 from rolebias.store.folder import OutputFolder
-from stored import add, answers, ask, killed_after, publish, whole_run
+from stored import add, answers, ask, fingerprint, killed_after, publish, whole_run
 
 SWEEP = ("-s", "deference", "--set", "shard_size=24", "--limit")
 
@@ -98,8 +98,7 @@ def test_with_a_damaged_record_of_use_nothing_is_dropped(out, record):
 
 def test_the_good_copy_of_a_damaged_shard_is_kept(out):
     whole_run(out, "a", {"m": [1]})
-    (shard,) = out.glob("store/responses/m/*")
-    # The last compressed column is a response's, and the keys stay readable.
+    (shard,) = out.glob("store/responses/*/*")
     head, _, tail = shard.read_bytes().rpartition(b"\x28\xb5\x2f\xfd")
     shard.write_bytes(head + b"zstd" + tail)
     compact(whole_run(out, "b", {"m": [1]}))
@@ -119,7 +118,7 @@ def test_killed_at_any_step_it_leaves_each_request_its_first_answer(tmp_path, mo
     chance, start, numbers = random.Random(seed), tmp_path / "start", range(14)
     folder, used = OutputFolder(start), chance.sample(numbers, 9)
     # Two writers that overlap, as a run that has lost its lease may with the next.
-    stores = [folder.responses("m") for _ in range(2)]
+    stores = [folder.responses(fingerprint("m")) for _ in range(2)]
     for shard in range(8):
         add(chance.choice(stores), chance.sample(numbers, 3), f"shard {shard}")
     with folder.lease():

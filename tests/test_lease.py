@@ -12,7 +12,7 @@ import pytest
 from rolebias.errors import InputError, StorageError
 from rolebias.store import lease
 from rolebias.store.folder import OutputFolder
-from stored import add, answers, before_each_change, name_of, publish, whole_run
+from stored import add, answers, before_each_change, fingerprint, name_of, publish, whole_run
 
 HOLD = """
 import sys
@@ -84,7 +84,7 @@ def test_of_runs_that_start_together_exactly_one_goes_on(out, far_apart):
 def test_a_silent_run_is_replaced_and_then_changes_nothing(out, silent):
     folder = OutputFolder(out)
     with folder.lease():
-        store = folder.responses("m")
+        store = folder.responses(fingerprint("m"))
         add(store, [1], "a")
         whole_run(out, "b", {"m": [1, 2]})
         for change in (

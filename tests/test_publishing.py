@@ -14,7 +14,7 @@ from polars.testing import assert_frame_equal
 from helpers import counts, read_metrics
 from rolebias.errors import InputError
 from rolebias.store.folder import OutputFolder
-from stored import add, before_each_change, killed_after, name_of, request, whole_run
+from stored import add, before_each_change, killed_after, name_of, page, request, whole_run
 
 SWEEP = ("-s", "deference", "--set", "shard_size=16", "--limit")
 
@@ -28,7 +28,7 @@ def test_earlier_runs_keep_their_tables_under_ids_that_sort(out):
 
     def report(run, history):
         seen.append([name_of(each) for each in (*history, run)])
-        return "page"
+        return page("")
 
     for name in "ab":
         folder = whole_run(out, name, report=report)
@@ -68,7 +68,7 @@ def test_a_driver_killed_at_any_step_loses_no_run(tmp_path):
         outcomes.append(found := names(OutputFolder(out)))
         if (out / "run.json").exists():  # what a user's own script goes by
             record = json.loads((out / "run.json").read_text())
-            assert (out / "report.html").read_text() == record["name"]
+            assert (out / "report.html").read_text() == page(record["name"])
             assert set(pq.read_table(out / "trials")["run"].to_pylist()) == {record["name"]}
         assert names(whole_run(out, "d")) == [*found, "d"]
         assert {path.name for path in out.glob("*.parquet")} == {

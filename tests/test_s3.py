@@ -12,10 +12,12 @@ from polars.testing import assert_frame_equal
 from helpers import read_metrics, read_trials
 from rolebias.errors import InputError, StorageError
 from rolebias.store import lease
+from rolebias.store.compaction import compact
 from rolebias.store.files import Files
 from rolebias.store.folder import OutputFolder
+from rolebias.store.shard_files import list_shards
 from s3_server import BUCKET, s3_server
-from stored import add, answers, killed_after, name_of, whole_run
+from stored import add, answers, fingerprint, flipped, killed_after, name_of, whole_run
 
 SWEEP = ("-s", "deference", "--set", "shard_size=16", "--limit", 2)
 
@@ -66,8 +68,8 @@ def test_a_mistake_in_a_file_on_s3_is_named_by_its_url(cli, url, out, row):
     assert f"Error: {url}/trials.csv, " in error
 
 
-def test_shards_are_fetched_side_by_side_and_large_ones_by_column(url, monkeypatch):
-    store = OutputFolder(url).responses("m")
+def test_shards_are_fetched_side_by_side_and_large_ones_without_prompts(url, monkeypatch):
+    store = OutputFolder(url).responses(fingerprint("m"))
     for number in range(4):
         add(store, [number], str(number))
     together, opened = threading.Barrier(4, timeout=60), Files.open
@@ -75,6 +77,36 @@ def test_shards_are_fetched_side_by_side_and_large_ones_by_column(url, monkeypat
     assert answers(url, "m", range(4)) == list("0123")
     monkeypatch.setattr("rolebias.store.shard_files._FETCHED_WHOLE", 0)
     assert answers(url, "m", range(4)) == list("0123")
+
+
+def test_damage_is_found_in_the_part_of_a_large_shard_that_is_fetched(url, monkeypatch):
+    monkeypatch.setattr("rolebias.store.shard_files._FETCHED_WHOLE", 0)
+    folder = whole_run(url, "a", {"m": [1]})
+    files = folder.files / "store/responses" / fingerprint("m")
+    (shard,) = list_shards(files)
+    clean, start = files.read(shard.name), int(shard.part("start_size"))
+    for at, expected in ((0, None), (start - 1, None), (start, "a")):
+        files.write(shard.name, flipped(clean, 8 * at))
+        assert answers(url, "m", [1]) == [expected]
+    # Only its prompts are damaged, which a merge would copy.
+    assert compact(whole_run(url, "b", {"m": [1, 2, 3, 4]}))["kept"] == 3
+    assert files.read(shard.name) == flipped(clean, 8 * start)
+
+
+def test_a_users_objects_stay_and_a_prefix_without_its_store_is_ours(url):
+    files = whole_run(url, "a", {"m": [1]}).files
+    files.remove_folder("store")
+    mine = ("trials/notes.csv", "history/notes.txt", "store/next/notes.txt", "store/keys/notes.txt")
+    whole_run(url, "b", {"m": [1]})
+    for name in mine:
+        files.write(name, b"mine")
+    folder = whole_run(url, "c", {"m": [2]})
+    compact(folder, 1)
+    assert [name_of(run) for run in (*folder.history(), folder.published())] == ["a", "b", "c"]
+    files.write("report.html", b"mine")
+    with pytest.raises(InputError, match="did not write"):
+        whole_run(url, "d")
+    assert {files.read(name) for name in (*mine, "report.html")} == {b"mine"}
 
 
 def test_a_driver_killed_while_it_publishes_loses_no_run(url):

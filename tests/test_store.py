@@ -17,12 +17,15 @@ import tiny
 from helpers import counts, prompts_seen, read_metrics, read_trials, resolved, write_claims
 from rolebias.errors import InputError
 from rolebias.exchange import Generate, Message, Score, request_key
+from rolebias.store.files import Files
 from rolebias.store.folder import OutputFolder
 from rolebias.store.index import ABSENT, KeyIndex, as_keys
+from rolebias.store.shard_files import list_shards, read_shard, write_shard
 from rolebias.store.shards import decode_requests, encode_requests
 from rolebias.sweep.settings import load_sweep
-from rolebias_schemas.tables import TRIALS, VERSION_KEY
+from rolebias_schemas.tables import SHARD, TRIALS, VERSION_KEY
 from scripted import events
+from stored import rewrite
 
 SWEEP = ("-s", "deference", "--limit", 2)
 REQUESTS = 2 * 8 * 12
@@ -200,7 +203,9 @@ def test_empty_all_null_and_full_files_read_together_in_any_order(run, out):
     assert all(pq.read_schema(path).equals(TRIALS) for path in paths)
 
 
-def test_every_file_carries_its_version_and_a_newer_one_is_refused_by_name(run, cli, out, tmp_path):
+def test_every_file_carries_its_version_and_a_newer_one_is_refused_by_name(
+    run, cli, out, tmp_path, monkeypatch
+):
     run(*SWEEP)
     assert json.loads((out / "run.json").read_text())["format_version"] == 2
     assert {pq.read_schema(path).metadata[VERSION_KEY] for path in out.rglob("*.parquet")} == {b"2"}
@@ -208,17 +213,18 @@ def test_every_file_carries_its_version_and_a_newer_one_is_refused_by_name(run, 
     def newer(table):
         return table.append_column("added", pa.nulls(len(table))).replace_schema_metadata({VERSION_KEY: "3"})
 
-    shard = next(iter(shards(out)))
-    table = newer(pa.ipc.open_file(shard.read_bytes()).read_all())
-    with pa.ipc.new_file(shard, table.schema) as writer:
-        writer.write_table(table)
-    assert f"{shard} has format version 3" in run(*SWEEP, status=2).stderr
+    files = Files.at(next(iter(shards(out))).parent)
+    with monkeypatch.context() as patch:
+        rows = read_shard(files, list_shards(files)[0])
+        patch.setattr("rolebias.store.shard_files.SHARD", SHARD.with_metadata({VERSION_KEY: "3"}))
+        shard = write_shard(files, rows, None, 9)
+    assert f"{files.path(shard.name)} has format version 3" in run(*SWEEP, status=2).stderr
     trials = next((out / "trials").iterdir())
     for path, command in (
         (trials, ("aggregate", "deference", out, "--out", tmp_path / "again")),
         (out / "metrics.parquet", ("show", out)),
     ):
-        pq.write_table(newer(pq.read_table(path)), path)
+        rewrite(out, path, newer(pq.read_table(path)))
         assert f"{path} has format version 3" in cli(*command, status=2).stderr
 
 

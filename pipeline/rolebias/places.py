@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 DRAFT_SUFFIX = ".draft"
+DRAFTS = f".{'[0-9a-f]' * 32}{DRAFT_SUFFIX}"
+"""A glob for those that `write_whole` leaves when it is killed, and for no file of a user's."""
 
 
 def cache_folder() -> Path:

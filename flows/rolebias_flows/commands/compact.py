@@ -11,8 +11,9 @@ import click
     metavar="N",
     help="Keep the responses of the latest N runs. Default: of all runs in the history.",
 )
+@click.option("--seal", is_flag=True, help="Also remove all stored prompts, and encrypt the stored replies.")
 @click.option("--dry-run", is_flag=True, help="Print what would change, and change nothing.")
-def compact(folder: str, keep: int | None, dry_run: bool) -> None:
+def compact(folder: str, keep: int | None, seal: bool, dry_run: bool) -> None:
     """Merges small shards, and drops the responses that no kept run uses.
 
     Published tables and the history stay. So does what an interrupted run has stored since the latest
@@ -25,7 +26,7 @@ def compact(folder: str, keep: int | None, dry_run: bool) -> None:
     from rolebias.store.compaction import compact
     from rolebias.store.folder import OutputFolder
 
-    counts = compact(OutputFolder(folder), keep, dry_run=dry_run)
+    counts = compact(OutputFolder(folder), keep, dry_run=dry_run, seal=seal)
     kept, dropped, about = ("Would keep", "drop", "about ") if dry_run else ("Kept", "dropped", "")
     click.echo(
         f"{kept} {counts['kept']:,} responses and {dropped} {counts['dropped']:,}. "

@@ -20,9 +20,9 @@ from rolebias.store.files import Files
 from rolebias.store.folder import RESPONSES_FOLDER, OutputFolder
 from rolebias.store.index import Keys, as_keys
 from rolebias.store.published import MODELS_FILE, Published, latest
+from rolebias.store.sealing import sealed_rows
 from rolebias.store.shard_files import ShardFile, facts_of, keys_of, list_shards, read_shard, write_shard
 from rolebias.store.shards import Facts
-from rolebias_schemas.tables import RESPONSES
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,8 @@ class _Merge(NamedTuple):
 
     @property
     def writes(self) -> bool:
-        return len(self.sources) > 1 or not all(part.kept.all() for part in self.sources)
+        as_it_is = (part.kept.all() and part.shard.has_checksum for part in self.sources)
+        return len(self.sources) > 1 or not all(as_it_is)
 
     def counts(self) -> dict[str, int]:
         kept = sum(int(part.kept.sum()) for part in self.parts)
@@ -67,7 +68,10 @@ class _Merge(NamedTuple):
         if self.writes:
             rows = pa.concat_tables(self.files.each(self._kept_rows, self.sources)).combine_chunks()
             first = self.sources[0]
-            left = [write_shard(self.files, rows, first.facts, first.shard.number, merged=True)]
+            shard = first.shard
+            # A shard of format 1 that gets its checksum may be an interrupted run's, and stays known as one.
+            after_run = shard.after_run if len(self.parts) == 1 else ""
+            left = [write_shard(self.files, rows, first.facts, shard.number, after_run, merged=True)]
         for part in reversed(self.parts):
             if part.shard not in left:
                 self.files.remove(part.shard.name)
@@ -76,15 +80,20 @@ class _Merge(NamedTuple):
     def _kept_rows(self, part: _Part) -> pa.Table:
         if (rows := read_shard(self.files, part.shard)) is None:
             place = self.files.describe(part.shard.name)
-            raise StorageError(f"{place} is damaged. Remove it, and run the same command again.")
-        return rows.filter(part.kept)
+            raise StorageError(f"{place} has just been damaged. Run the same command again.")
+        # Format 1 does not tell which of its rows are confidential.
+        return rows.filter(part.kept) if part.shard.has_checksum else sealed_rows(rows.filter(part.kept))
 
 
-def compact(folder: OutputFolder, keep: int | None = None, *, dry_run: bool = False) -> Counter[str]:
+def compact(
+    folder: OutputFolder, keep: int | None = None, *, dry_run: bool = False, seal: bool = False
+) -> Counter[str]:
     """`keep` counts runs from the latest. Returns responses, files and bytes, which a dry run estimates."""
     if not folder.has_store():
         raise InputError(f"{folder.location} has no store. Give the --out folder of a run.")
     with nullcontext() if dry_run else folder.lease():
+        if seal and not dry_run:
+            folder.seal(only_format_1=False)
         last = latest(folder.files)
         runs = [*folder.history(), last][-(keep or 0) :] if last else []
         sets = {run.run_id: folder.usage.sets_of(run.run_id) for run in runs}
@@ -99,7 +108,7 @@ def compact(folder: OutputFolder, keep: int | None = None, *, dry_run: bool = Fa
         spared = folder.usage.fingerprints_of(unfinished)
 
         stores, plans = folder.files / RESPONSES_FOLDER, []
-        for name in (name for name, info in stores.listing().items() if not info.is_file):
+        for name in folder.fingerprints():
             used = None if not last or unknown or name in spared else _used(folder, name, known)
             plans.append(list(_plan(stores / name, used, last.run_id if last else None)))
 
@@ -138,15 +147,12 @@ def _plan(files: Files, used: Keys | None, last_run: str | None) -> Iterator[_Me
     """With `used` None, all is kept. A shard that was stored after the last run is left as it is."""
     shards = list_shards(files)
     found: list[tuple[ShardFile, Facts | None, Keys, bool]] = []
-    # As a run reads them: a shard that a run cannot use has been computed again, and that copy counts.
-    read = partial(read_shard, files, columns=["key", *RESPONSES.names])
-    for shard, rows in zip(shards, files.each(read, shards), strict=True):
-        if rows is None:
+    # A shard that a run cannot use has been computed again, and that copy counts.
+    for shard, summary in zip(shards, files.each(partial(_summary, files), shards), strict=True):
+        if summary is None:
             log.warning("%s is damaged. It is left as it is, and can be removed.", files.describe(shard.name))
         else:
-            found.append(
-                (shard, facts_of(rows), keys_of(rows).copy(), bool(last_run and shard.after_run >= last_run))
-            )
+            found.append((shard, *summary, bool(last_run and shard.after_run >= last_run)))
     keys = as_keys([own.tobytes() for _, _, own, _ in found])
     kept = np.zeros(len(keys), dtype=bool)
     kept[np.unique(keys, return_index=True)[1]] = True
@@ -161,6 +167,12 @@ def _plan(files: Files, used: Keys | None, last_run: str | None) -> Iterator[_Me
             parts.append(_Part(shard, facts, kept[start : start + len(own)]))
         start += len(own)
     yield from (_Merge(files, group) for group in _grouped(parts))
+
+
+def _summary(files: Files, shard: ShardFile) -> tuple[Facts | None, Keys] | None:
+    """Checks the prompts too, which a merge would copy."""
+    rows = read_shard(files, shard)
+    return None if rows is None else (facts_of(rows), keys_of(rows).copy())
 
 
 def _grouped(parts: Sequence[_Part]) -> Iterator[list[_Part]]:

@@ -1,6 +1,7 @@
 """Files under a folder or an S3 prefix, behind one interface. Each appears whole, or not at all."""
 
 import errno
+import hashlib
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator
@@ -91,6 +92,14 @@ class Files:
                 raise
         # S3 is asked for the size first, so a file that was replaced just then comes cut short.
         return content if self.local or self.info(name).size == len(content) else self.read(name)
+
+    def checksum(self, name: str) -> str:
+        """SHA-256, as `sha256sum` prints it."""
+        found = hashlib.sha256()
+        with self.open(name) as file:
+            while piece := file.read(2**23):
+                found.update(piece)
+        return found.hexdigest()
 
     def download(self, name: str, to: Path) -> None:
         with self.open(name) as file, to.open("wb") as copy:

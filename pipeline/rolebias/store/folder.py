@@ -4,6 +4,7 @@ import errno
 import json
 import logging
 import os
+import re
 import shutil
 import tempfile
 import uuid
@@ -18,10 +19,11 @@ import pyarrow.parquet as pq
 
 from rolebias.errors import InputError, StorageError, brief
 from rolebias.hashing import digest
-from rolebias.places import DRAFT_SUFFIX
+from rolebias.places import DRAFTS
 from rolebias.store import publishing
 from rolebias.store.files import Files, reporting
 from rolebias.store.lease import Lease
+from rolebias.store.ownership import is_ours, require_replaceable
 from rolebias.store.published import (
     COMPARISONS_FILE,
     HISTORY_FOLDER,
@@ -36,6 +38,8 @@ from rolebias.store.published import (
     latest,
 )
 from rolebias.store.responses import ResponseStore
+from rolebias.store.sealing import seal_shards
+from rolebias.store.shard_files import list_shards
 from rolebias.store.usage import Asked, Usage
 from rolebias_schemas.tables import FORMAT_VERSION
 
@@ -44,8 +48,10 @@ log = logging.getLogger(__name__)
 Reporter = Callable[[Published, Sequence[Published]], str]
 RESPONSES_FOLDER = "store/responses"
 _MARK, _CLAIMS, _STATUS = "store/lease", "store/claims", "store/status.json"
+_FINGERPRINT = re.compile(r"[0-9a-f]{32}")
 _TABLES = (METRICS_FILE, COMPARISONS_FILE, MODELS_FILE, ITEMS_FILE)
-_REPLACED = (TRIALS_FOLDER, *_TABLES, RUN_FILE, REPORT_FILE, "store/staging", "store/next")
+_REPLACED = (TRIALS_FOLDER, *_TABLES, RUN_FILE, REPORT_FILE)
+_REPLACED_IN_STORE = ("store/staging", "store/next", _STATUS)
 
 
 class OutputFolder:
@@ -69,19 +75,35 @@ class OutputFolder:
     def has_store(self) -> bool:
         return self.files.exists(_MARK)
 
+    def holds_run(self) -> bool:
+        """Whether a run of ours has been published here. A shared copy has no store, and still does."""
+        try:
+            return latest(self.files) is not None
+        except InputError:
+            if self.has_store() or (self.files.exists(METRICS_FILE) and is_ours(self.files, METRICS_FILE)):
+                raise  # it is ours, and damaged or of a later format
+            return False
+
     def check(self) -> None:
         """Refuses a folder in which publishing would replace files that are not ours."""
         with self._as_input_error():
             if self.files.info().is_file:
                 raise InputError(f"{self.location} is a file. Give --out a folder.")
+            for name in ("store", TRIALS_FOLDER, HISTORY_FOLDER):
+                if self.files.info(name).is_file:
+                    raise InputError(
+                        f"{self.files.describe(name)} is a file, and a run needs a folder there."
+                    )
             # In this order, since a run may start meanwhile.
-            if (name := next(filter(self.files.exists, _REPLACED), None)) and not self.has_store():
+            found = [name for name in _REPLACED if self.files.exists(name)]
+            if found and self.holds_run():
+                found = []
+            if (found := found or self._foreign_in_store()) and not self.has_store():
                 raise InputError(
-                    f"{self.location} holds {name} but no store of an earlier run, "
+                    f"{self.location} holds {found[0]} but no earlier run, "
                     "and a run would replace it. Give --out another folder."
                 )
-            if (run := latest(self.files)) and run.content(METRICS_FILE) is not None:
-                run.table(METRICS_FILE)  # refuses a later format
+            require_replaceable(self.files, (*_TABLES, REPORT_FILE), latest(self.files))
 
     @contextmanager
     def lease(self) -> Iterator[None]:
@@ -90,7 +112,7 @@ class OutputFolder:
         with ExitStack() as stack:
             with self._as_input_error():
                 if not self.has_store():
-                    self.files.write(_MARK)
+                    self._start_store()
                 self._lease = stack.enter_context(Lease(self._unguarded / _CLAIMS, self.location))
             stack.callback(setattr, self, "_lease", None)
             stack.callback(shutil.rmtree, self._staging, ignore_errors=True)
@@ -115,6 +137,24 @@ class OutputFolder:
             self.usage.note_label(fingerprint, label)
         asked = self._asked.setdefault(fingerprint, Asked(self._staging / f"{fingerprint}.keys"))
         return ResponseStore(files, self._last_run, asked.add)
+
+    def fingerprints(self) -> list[str]:
+        """Of the models that have a store. Any other folder beside those is the user's."""
+        found = (self.files / RESPONSES_FOLDER).listing()
+        return [name for name, info in found.items() if not info.is_file and _FINGERPRINT.fullmatch(name)]
+
+    def has_format_1_shards(self) -> bool:
+        stores = (self.files / RESPONSES_FOLDER / fingerprint for fingerprint in self.fingerprints())
+        return any(not shard.has_checksum for store in stores for shard in list_shards(store))
+
+    def seal(self, *, only_format_1: bool) -> None:
+        """Takes the text out of what is already stored. No store may be open."""
+        assert self._lease, "sealing needs the lease"
+        for fingerprint in self.fingerprints():
+            for place in seal_shards(
+                self.files / RESPONSES_FOLDER / fingerprint, only_format_1=only_format_1
+            ):
+                log.warning("%s is damaged, so it cannot be sealed. Remove it before you share it.", place)
 
     def publish(
         self,
@@ -142,10 +182,13 @@ class OutputFolder:
         for name, table in (derive(Published(staged, record)) if derive else {}).items():
             staged.write(name, _parquet(table))
             names.append(name)
+        # Not of the report, which `rolebias report` writes again.
+        record["checksums"] = {name: staged.checksum(name) for name in names}
         if report and (html := _reported(report, Published(staged, record), history)):
             staged.write(REPORT_FILE, html.encode())
             names.append(REPORT_FILE)
 
+        require_replaceable(self.files, (name for name in names if "/" not in name), last)
         publishing.upload(self.files, self._staging, record)
         self.usage.record(run_id, self._asked)
         if last:
@@ -179,10 +222,12 @@ class OutputFolder:
     def write_tables(self, tables: Mapping[str, pa.Table]) -> None:
         """For tables that are no run's."""
         with self._as_input_error():
+            require_replaceable(self.files, (*tables, REPORT_FILE), None)
             for name, table in tables.items():
                 self.files.write(name, _parquet(table))
 
     def write_report(self, html: str) -> None:
+        require_replaceable(self.files, [REPORT_FILE], None)
         self.files.write(REPORT_FILE, html.encode())
 
     def write_status(self, status: Mapping[str, Any]) -> None:
@@ -194,13 +239,25 @@ class OutputFolder:
         except (ValueError, TypeError):
             return None
 
+    def _foreign_in_store(self) -> list[str]:
+        """A copy may have lost the mark, which is an empty file, and kept the rest."""
+        found = [name for name in _REPLACED_IN_STORE if self.files.exists(name)]
+        return [] if found and (self.files / RESPONSES_FOLDER).listing() else found
+
+    def _start_store(self) -> None:
+        self.files.write(_MARK)
+        # The runs of a shared copy have no responses here, so `compact` need keep none for them.
+        if (last := latest(self.files)) and not (self.files / RESPONSES_FOLDER).listing():
+            for run in (*earlier(self.files, last), last):
+                self.usage.record(run.run_id, {})
+
     def _clear_leftovers(self) -> None:
-        for staging in self._stagings.parent.glob(f"{self._stagings.name}-*"):
+        for staging in self._stagings.parent.glob(f"{self._stagings.name}-{'[0-9a-f]' * 12}"):
             shutil.rmtree(staging, ignore_errors=True)
         if self.files.local:
             with reporting("write", self.location):
                 for pattern in (f"{RESPONSES_FOLDER}/*", "store/keys", f"{HISTORY_FOLDER}/*"):
-                    for draft in Path(self.location).glob(f"{pattern}/.*{DRAFT_SUFFIX}"):
+                    for draft in Path(self.location).glob(f"{pattern}/{DRAFTS}"):
                         draft.unlink(missing_ok=True)
 
     @contextmanager
@@ -230,5 +287,5 @@ def write_table(table: pa.Table, path: Path) -> None:
 
 def _parquet(table: pa.Table) -> pa.Buffer:
     sink = pa.BufferOutputStream()
-    pq.write_table(table, sink, compression="zstd")
+    pq.write_table(table, sink, compression="zstd", write_page_checksum=True)
     return sink.getvalue()

@@ -29,6 +29,11 @@ class KeyIndex:
         order = np.argsort(keys, kind="stable")
         self._runs.append((keys[order], places[order]))
 
+    def forget(self, start: int, stop: int) -> None:
+        """Takes these places out."""
+        kept = ((keys, places, (places < start) | (places >= stop)) for keys, places in self._runs)
+        self._runs = [(keys[own], places[own]) for keys, places, own in kept if own.any()]
+
     def find(self, keys: Keys) -> Places:
         """The place first added for each key, or ABSENT."""
         found = np.full(len(keys), ABSENT)

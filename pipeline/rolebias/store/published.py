@@ -1,9 +1,11 @@
 """Reads a published run. All that one `Published` gives is of one run, even while the next is published."""
 
+import hashlib
 import json
 import logging
 import re
 from copy import deepcopy
+from datetime import datetime
 from typing import Any
 
 import polars as pl
@@ -22,8 +24,8 @@ ITEMS_FILE, RUN_FILE, REPORT_FILE = "items.parquet", "run.json", "report.html"
 TRIALS_FOLDER, HISTORY_FOLDER = "trials", "history"
 NEXT_FOLDER = "store/next"
 """A run's files wait here, under its id. Once its `run.json` is beside them, it is the latest run."""
-_RUN_ID = re.compile(r"\d{8}T\d{6}Z")
-_REDO = "Remove it and run the sweep again."
+RUN_ID, RUN_ID_FORMAT = re.compile(r"\d{8}T\d{6}Z"), "%Y%m%dT%H%M%SZ"
+_REDO = "Copy it anew, or move it away and run the sweep again."
 
 
 class Published:
@@ -31,6 +33,8 @@ class Published:
         self._files, self._record = files, record
         self.run_id: str = record.get("run_id", "")
         """Empty for a folder that `aggregate` wrote."""
+        self._checksums: dict[str, str] = record.get("checksums", {})
+        self._checked: set[str] = set()
 
     def record(self) -> dict[str, Any]:
         return deepcopy(self._record)
@@ -43,9 +47,10 @@ class Published:
         content, place = self.content(name), self._files.describe(name)
         if content is None:
             raise InputError(f"{self._files.location} has no {name}. Run the sweep again.")
+        self._require_unchanged(name, hashlib.sha256(content).hexdigest())
         try:
-            table = pq.ParquetFile(pa.BufferReader(content)).read()
-        except (OSError, pa.ArrowException) as error:
+            table = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True).read()
+        except (OSError, pa.ArrowException, ValueError) as error:
             raise InputError(f"{place} cannot be read ({brief(error)}). {_REDO}") from error
         check_version(table.schema, place)
         return upgraded(table, name)
@@ -60,6 +65,13 @@ class Published:
 
     def trials(self) -> pl.LazyFrame:
         return upgraded_trials(self._scan_trials(), self._record.get("format_version", FORMAT_VERSION))
+
+    def _require_unchanged(self, name: str, checksum: str) -> None:
+        if self._checksums.get(name, checksum) != checksum:
+            raise InputError(
+                f"{self._files.describe(name)} is damaged, or has been changed since its run wrote it. "
+                "Copy it anew, or run the sweep again."
+            )
 
     def _scan_trials(self) -> pl.LazyFrame:
         paths = [self._files.path(name) for name in self.trial_files()]
@@ -76,7 +88,11 @@ class _Latest(Published):
     """Its files move from `NEXT_FOLDER` to the top, and its tables from there to the history."""
 
     def has(self, name: str) -> bool:
-        return any(file == name or file.startswith(f"{name}/") for file in self._record["files"])
+        listed = any(file == name or file.startswith(f"{name}/") for file in self._record["files"])
+        if listed and name == TRIALS_FOLDER:  # they are large, so a shared copy may lack them
+            places = (f"{NEXT_FOLDER}/{self.run_id}/{name}", name)
+            return any((self._files / place).listing() for place in places)
+        return listed
 
     def content(self, name: str) -> bytes | None:
         if not self.has(name):
@@ -94,8 +110,22 @@ class _Latest(Published):
         waiting = (self._files / arriving).listing(deep=True)
         if not self._is_latest():
             raise InputError(f"A newer run has replaced the trials in {self._files.location}. Open it again.")
-        names = (name for name in self._record["files"] if name.startswith(f"{TRIALS_FOLDER}/"))
-        return [f"{arriving}/{name}" if name in waiting else name for name in names]
+        names = [name for name in self._record["files"] if name.startswith(f"{TRIALS_FOLDER}/")]
+        places = [f"{arriving}/{name}" if name in waiting else name for name in names]
+        list(self._files.each(lambda pair: self._check_trials(*pair), zip(names, places, strict=True)))
+        return places
+
+    def _check_trials(self, name: str, place: str) -> None:
+        """Before Polars reads them, which believes what it finds."""
+        if name in self._checked:
+            return
+        if not self._files.exists(place):
+            raise InputError(
+                f"{self._files.describe(name)} is missing. Copy it anew, or run the sweep again."
+            )
+        if name in self._checksums:
+            self._require_unchanged(name, self._files.checksum(place))
+        self._checked.add(name)
 
     def _is_latest(self) -> bool:
         run = latest(self._files)
@@ -122,7 +152,7 @@ def earlier(files: Files, than: Published | None, *, only_last: bool = False) ->
             return None
         return Published(history / run_id, record) if record else None
 
-    ids = [name for name in history.listing() if _RUN_ID.fullmatch(name) and (not than or name < than.run_id)]
+    ids = [name for name in history.listing() if RUN_ID.fullmatch(name) and (not than or name < than.run_id)]
     return list(filter(None, files.each(opened, ids[-1:] if only_last else ids)))
 
 
@@ -134,8 +164,11 @@ def read_record(files: Files, name: str) -> dict[str, Any] | None:
         check_version_number(str(record["format_version"]), files.describe(name))
         if "run_id" not in record:  # of a time before there was a history
             record["run_id"] = re.sub("[-:]", "", record["finished"][:19]) + "Z"
-        if not _RUN_ID.fullmatch(record["run_id"]) or any(".." in f.split("/") for f in record["files"]):
+        # The next run removes these files, and the folder may have come from someone else.
+        outside = any({"", ".."} & set(file.split("/")) for file in record["files"])
+        if outside or not RUN_ID.fullmatch(record["run_id"]):
             raise ValueError("an odd run_id or file")
+        datetime.strptime(record["run_id"], RUN_ID_FORMAT)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{files.describe(name)} cannot be read ({brief(error)}). {_REDO}") from error
     return record

@@ -3,23 +3,27 @@
 import json
 import re
 from datetime import UTC, datetime, timedelta
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
+from rolebias.places import DRAFTS
 from rolebias.store.files import Files
+from rolebias.store.ownership import is_ours
 from rolebias.store.published import (
     HISTORY_FOLDER,
     NEXT_FOLDER,
     REPORT_FILE,
     RUN_FILE,
+    RUN_ID,
+    RUN_ID_FORMAT,
     TRIALS_FOLDER,
     Published,
     earlier,
     read_record,
 )
 
-_ID_FORMAT = "%Y%m%dT%H%M%SZ"
-_OUR_TRIALS = re.compile(r"\d{8}T\d{6}Z-.*\.parquet")
+_OUR_TRIALS = re.compile(rf"({RUN_ID.pattern})-\d{{3,}}-[^/]+-\d+\.parquet")
 _COMMITTED = f"{NEXT_FOLDER}/{RUN_FILE}"
 
 
@@ -27,9 +31,9 @@ def next_run_id(last: Published | None) -> str:
     """The time, in UTC. It sorts after the last run's even if this machine's clock is behind."""
     moment = datetime.now(UTC)
     if last:
-        before = datetime.strptime(last.run_id, _ID_FORMAT).replace(tzinfo=UTC)
+        before = datetime.strptime(last.run_id, RUN_ID_FORMAT).replace(tzinfo=UTC)
         moment = max(moment, before + timedelta(seconds=1))
-    return moment.strftime(_ID_FORMAT)
+    return moment.strftime(RUN_ID_FORMAT)
 
 
 def archive(files: Files, run: Published) -> None:
@@ -54,19 +58,34 @@ def settle(files: Files) -> None:
     """Moves a committed run to the top, where `run.json` is only while all is of one run. Can be repeated."""
     if record := read_record(files, _COMMITTED):
         files.remove(RUN_FILE)
-        replaced = earlier(files, Published(files, record), only_last=True)
-        old = [
-            # By their names too, in case an earlier run's record is lost. Anything else there is the user's.
-            *(f"{TRIALS_FOLDER}/{n}" for n in (files / TRIALS_FOLDER).listing() if _OUR_TRIALS.fullmatch(n)),
-            *(name for run in replaced for name in run.record()["files"]),
-            REPORT_FILE,
-        ]
-        list(files.each(files.remove, set(old) - set(record["files"])))
+        list(files.each(files.remove, _outdated(files, record)))
         arriving = f"{NEXT_FOLDER}/{record['run_id']}"
         waiting = (files / arriving).listing(deep=True)
         list(files.each(lambda name: files.move(f"{arriving}/{name}", name), waiting))
         files.move(_COMMITTED, RUN_FILE)
-    files.remove_folder(NEXT_FOLDER)
+    left = (files / NEXT_FOLDER).listing()
+    if all(RUN_ID.fullmatch(name) or fnmatch(name, DRAFTS) for name in left):
+        files.remove_folder(NEXT_FOLDER)
+    else:
+        for name in filter(RUN_ID.fullmatch, left):
+            files.remove_folder(f"{NEXT_FOLDER}/{name}")
+
+
+def _outdated(files: Files, record: dict[str, Any]) -> list[str]:
+    """The files of earlier runs that this one does not overwrite."""
+    replaced = earlier(files, Published(files, record), only_last=True)
+    listed = {name for run in replaced for name in run.record()["files"]}
+    trials = {f"{TRIALS_FOLDER}/{name}" for name in (files / TRIALS_FOLDER).listing()}
+    # Those of a run whose record is lost can only be told by their names.
+    recorded = {record["run_id"], *(files / HISTORY_FOLDER).listing()}
+    named = (_OUR_TRIALS.fullmatch(name.partition("/")[2]) for name in trials)
+    lost = {f"{TRIALS_FOLDER}/{match[0]}" for match in named if match and match[1] not in recorded}
+    certain = {name for name in listed & trials if any(f"/{run.run_id}-" in name for run in replaced)}
+    return [
+        name
+        for name in (listed | lost | {REPORT_FILE}) - set(record["files"])
+        if name in certain or is_ours(files, name)
+    ]
 
 
 def _tables(run: Published) -> list[str]:

@@ -2,17 +2,17 @@
 
 import logging
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from rolebias.errors import StorageError
-from rolebias.exchange import FAILED, Request, Response
+from rolebias.exchange import FAILED, Request, Response, request_key
 from rolebias.store.files import Files
 from rolebias.store.index import ABSENT, KeyIndex, Keys, Places
+from rolebias.store.sealing import sealed_rows, unsealed
 from rolebias.store.shard_files import ShardFile, facts_of, keys_of, list_shards, read_shard, write_shard
 from rolebias.store.shards import Facts, decode_requests, decode_responses
 from rolebias_schemas.tables import RESPONSES, SHARD
@@ -35,14 +35,14 @@ class ResponseStore:
         self._index = KeyIndex()
         self._cache: OrderedDict[int, pa.Table] = OrderedDict()
         self._cached_bytes = 0
+        self._withheld: set[bytes] = set()
         self.facts: Facts | None = None
         shards = list_shards(self._files)
         self._last_number = shards[-1].number if shards else 0
-        read = partial(read_shard, self._files, columns=["key", *RESPONSES.names])
+        read = partial(read_shard, self._files, prompts=False)
         for shard, rows in zip(shards, self._files.each(read, shards), strict=True):
             if rows is None:
-                place = self._files.describe(shard.name)
-                log.warning("%s is damaged, so its requests will be computed again.", place)
+                self._warn_of(shard)
                 continue
             if self._cached_bytes < _CACHE_BYTES / 2:  # a replay starts with these
                 self._remember(len(self._shards), rows)
@@ -57,27 +57,48 @@ class ResponseStore:
     def count_missing(self, keys: Keys) -> int:
         return int((self._index.find(keys) == ABSENT).sum())
 
+    def withhold(self, request: Request) -> None:
+        """Its answer will be stored sealed."""
+        self._withheld.add(request_key(request))
+
     def find(self, keys: Keys) -> list[Response | None]:
+        """A sealed response comes sealed: `unsealed` opens it with its request."""
         self._on_asked(keys)
         places = self._index.find(keys)
         stored = np.flatnonzero(places != ABSENT)
         places = places[stored]
-        self._reused[places[places < len(self._reused)]] = True
         found: list[Response | None] = [None] * len(keys)
         for shard, own, rows in self._by_shard(places):
-            responses = decode_responses(self._responses(shard).take(rows))
-            for position, response in zip(stored[own].tolist(), responses, strict=True):
+            if (responses := self._responses(shard)) is None:
+                self._warn_of(self._shards[shard])
+                self._index.forget(self._starts[shard], self._starts[shard + 1])
+                return self.find(keys)
+            for position, response in zip(
+                stored[own].tolist(), decode_responses(responses.take(rows)), strict=True
+            ):
                 found[position] = response
+        self._reused[places[places < len(self._reused)]] = True
         return found
 
-    def sample(self, count: int, seed: int) -> list[tuple[Request, Response]]:
-        """Up to `count` distinct requests with the answers that count, in the order stored."""
+    def sample(self, count: int, seed: int, known: Iterable[Request] = ()) -> list[tuple[Request, Response]]:
+        """Up to `count` distinct requests with the answers that count.
+
+        A sealed row has no prompt, so one that is drawn is left out unless its request is `known`.
+        """
         places = self._index.first_places()
         places = np.sort(np.random.default_rng(seed).choice(places, min(count, len(places)), replace=False))
         pairs: list[tuple[Request, Response]] = []
+        sealed: dict[bytes, Response] = {}
         for batches in self._files.each(lambda at: self._sampled(at[0], at[2]), self._by_shard(places)):
             for batch in batches:
-                pairs += zip(decode_requests(batch), decode_responses(batch), strict=True)
+                plain, rest = (
+                    batch.filter(rows) for rows in (batch["messages"].is_valid(), batch["messages"].is_null())
+                )
+                pairs += zip(decode_requests(plain), decode_responses(plain), strict=True)
+                sealed.update(zip(rest["key"].to_pylist(), decode_responses(rest), strict=True))
+        for request in known if sealed else ():
+            if response := sealed.pop(request_key(request), None):
+                pairs.append((request, unsealed(request, response)))
         return pairs
 
     def add(self, requests: pa.RecordBatch, responses: pa.RecordBatch, facts: Facts | None) -> None:
@@ -85,6 +106,7 @@ class ResponseStore:
         answered = [status not in FAILED for status in responses["status"].to_pylist()]
         if any(answered):
             rows = pa.Table.from_arrays(requests.columns + responses.columns, schema=SHARD).filter(answered)
+            rows = sealed_rows(rows, self._withheld) if self._withheld else rows
             self._last_number += 1
             shard = write_shard(self._files, rows, facts, self._last_number, self._after_run)
             self._register(shard, keys_of(rows), facts)
@@ -113,9 +135,12 @@ class ResponseStore:
                 own = np.flatnonzero(shards == shard)
                 yield shard, own, places[own] - self._starts[shard]
 
-    def _responses(self, shard: int) -> pa.Table:
+    def _responses(self, shard: int) -> pa.Table | None:
+        """None if it has been damaged since the store was opened."""
         if shard not in self._cache:
-            self._remember(shard, self._read(shard))
+            if (rows := read_shard(self._files, self._shards[shard], prompts=False)) is None:
+                return None
+            self._remember(shard, rows)
         self._cache.move_to_end(shard)
         return self._cache[shard]
 
@@ -125,8 +150,8 @@ class ResponseStore:
         self._cache[shard] = rows = rows.select(RESPONSES.names)
         self._cached_bytes += rows.get_total_buffer_size()
 
-    def _read(self, shard: int) -> pa.Table:
-        if (rows := read_shard(self._files, self._shards[shard], RESPONSES.names)) is None:
-            place = self._files.describe(self._shards[shard].name)
-            raise StorageError(f"{place} is damaged. Remove it, and run the same command again.")
-        return rows
+    def _warn_of(self, shard: ShardFile) -> None:
+        log.warning(
+            "%s is damaged, so its requests are computed again. It is left as it is, and can be removed.",
+            self._files.describe(shard.name),
+        )

@@ -1,6 +1,6 @@
 """A stored file's format version: its check, and how an earlier one is read as the present one.
 
-Version 2 only added columns to the published tables. Stored files are never rewritten.
+Version 2 only added columns to the published tables, which are never rewritten.
 """
 
 from pathlib import Path

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from rolebias.exchange import FAILED, Dialogue, Request, Response, Score
 from rolebias.report.terminal import print_table
 from rolebias.runner import Ledger, Seat, Task
 from rolebias.store.responses import ResponseStore
+from rolebias.store.sealing import unsealed
 from rolebias.sweep.jobs import Job, Player
 from rolebias.sweep.plan import Plan, PlannedModel, shard_size
 
@@ -54,7 +56,9 @@ class AuditJob(Job):
         sweep, planned = self._plan.sweep, self._planned
         if sweep.audit and not planned.error:
             store = self._plan.folder.responses(planned.model.fingerprint)
-            self._unasked = dict(enumerate(store.sample(sweep.audit, sweep.seed)))
+            openings = (own for e in self._plan.experiments for own in e.opening_requests(planned.model))
+            known = chain.from_iterable(openings)
+            self._unasked = dict(enumerate(store.sample(sweep.audit, sweep.seed, known)))
             log.info("%s: auditing %s stored requests.", planned.label, f"{len(self._unasked):,}")
 
     def unfinished(self) -> Iterator[Task]:
@@ -85,7 +89,9 @@ class AuditJob(Job):
         )
 
     def _ask_again(self, number: int, request: Request) -> Dialogue[None]:
+        self.subject.seat.ledger.store.withhold(request)  # a killed run leaves its scratch store behind
         (fresh,) = yield [request]
+        fresh = unsealed(request, fresh)
         _, stored = self._unasked.pop(number)
         if fresh.status in FAILED:
             self._failed += 1

@@ -10,6 +10,7 @@ from rolebias.models.resolve import ResolvedModel, label_of
 from rolebias.runner import Seat, Task
 from rolebias.store.trials import TrialWriter
 from rolebias.studies.items import StudyItem
+from rolebias.sweep.confidential import guarded, is_confidential
 from rolebias.sweep.experiments import Experiment
 from rolebias.sweep.jobs import Job, Player
 from rolebias.sweep.plan import PlannedModel
@@ -82,6 +83,7 @@ class _Recording:
                 yield Task(self._recorded(number, item), self.seats)
 
     def _recorded(self, number: int, item: StudyItem) -> Dialogue[None]:
-        trials = yield from self.experiment.dialogue(item, self.model)
+        dialogue = self.experiment.dialogue(item, self.model)
+        trials = yield from guarded(dialogue, self.seats, confidential=is_confidential(self.experiment, item))
         self.writer.add(item, self.experiment.for_publishing(item, trials))
         self._ended[number] = True

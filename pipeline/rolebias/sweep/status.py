@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 from rolebias.errors import InputError, ModelError, StorageError, brief
 from rolebias.stopping import Stopped
 from rolebias.store.folder import OutputFolder
+from rolebias.store.published import MODELS_FILE, RUN_FILE, Published
 from rolebias.sweep.plan import output_folder
 from rolebias_schemas.sweep import Sweep
 
@@ -121,7 +122,7 @@ def noting_early_failure(sweep: Sweep) -> Iterator[None]:
     except (Exception, Stopped) as error:
         with suppress(InputError, StorageError):
             folder = output_folder(sweep)
-            if _read(folder).updated < started and not folder.holder():
+            if folder.has_store() and _read(folder).updated < started and not folder.holder():
                 status = RunStatus(started=started, updated=started)
                 status.end_by(error)
                 status.write(folder)
@@ -130,8 +131,29 @@ def noting_early_failure(sweep: Sweep) -> Iterator[None]:
 
 def _read(folder: OutputFolder) -> RunStatus:
     if (content := folder.read_status()) is None:
+        if folder.holds_run():
+            return _as_published(folder.published())
         raise InputError(f"No run has started in {folder.location}. Give the --out folder of a run.")
     if content.get("format_version") == _VERSION:
         with suppress(ValidationError):
             return RunStatus.model_validate(content)
     raise InputError(f"The status in {folder.location} is damaged, or from a later rolebias. Upgrade it.")
+
+
+def _as_published(run: Published) -> RunStatus:
+    """For a copy without its store."""
+    record, rows = run.record(), run.table(MODELS_FILE).to_pylist() if run.has(MODELS_FILE) else []
+    models = [
+        {
+            "model": m["model"],
+            "state": "finished" if m["status"] == "ok" else m["status"],
+            "error": m["error"],
+        }
+        for m in rows
+    ]
+    state = "stopped" if record.get("stopped") else "finished"
+    times = {"started": record.get("started"), "updated": record.get("finished")}
+    try:
+        return RunStatus.model_validate({"state": state, "stage": "publish", "models": models, **times})
+    except ValidationError as error:
+        raise InputError(f"The folder has no status, and its {RUN_FILE} is damaged. Copy it anew.") from error

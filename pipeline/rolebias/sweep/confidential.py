@@ -1,0 +1,41 @@
+"""Keeps the text of items that must not be republished out of the store, and out of messages."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from rolebias.exchange import Dialogue
+from rolebias.quotes import never_quote, without_quotes
+from rolebias.runner import Seat
+from rolebias.store.folder import OutputFolder
+from rolebias.store.sealing import unsealed
+from rolebias.studies.items import StudyItem
+from rolebias.sweep.experiments import Experiment
+
+T = TypeVar("T")
+
+
+def is_confidential(experiment: Experiment, item: StudyItem) -> bool:
+    return item.confidential or item.domain in experiment.confidential_domains
+
+
+def guarded(dialogue: Dialogue[T], seats: Mapping[str, Seat], *, confidential: bool) -> Dialogue[T]:
+    """Any item may meet sealed answers, since a whole store can be sealed."""
+    responses: Any = None
+    while True:
+        try:
+            requests = dialogue.send(responses)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+        for request in requests if confidential else ():
+            seats[request.part].ledger.store.withhold(request)
+            if responses is None:  # these hold the item, and later rounds' replies would fill the memory
+                never_quote(*(content for _, content in request.messages), request.prefill)
+        responses = list(map(unsealed, requests, (yield requests)))
+        if confidential:
+            responses = [r._replace(error=r.error and without_quotes(r.error)) for r in responses]
+
+
+def seal_format_1(folder: OutputFolder, experiments: list[Experiment]) -> None:
+    """Format 1 stored such items as plain text, under prompts that no run asks any more. So all is sealed."""
+    if folder.has_format_1_shards() and any(is_confidential(e, i) for e in experiments for i in e.items()):
+        folder.seal(only_format_1=True)
