@@ -51,7 +51,7 @@ _MARK, _CLAIMS, _STATUS = "store/lease", "store/claims", "store/status.json"
 _FINGERPRINT = re.compile(r"[0-9a-f]{32}")
 _TABLES = (METRICS_FILE, COMPARISONS_FILE, MODELS_FILE, ITEMS_FILE)
 _REPLACED = (TRIALS_FOLDER, *_TABLES, RUN_FILE, REPORT_FILE)
-_REPLACED_IN_STORE = ("store/staging", "store/next", _STATUS)
+_REPLACED_IN_STORE = ("store/staging/", "store/next/", _STATUS)
 
 
 class OutputFolder:
@@ -241,13 +241,16 @@ class OutputFolder:
 
     def _foreign_in_store(self) -> list[str]:
         """A copy may have lost the mark, which is an empty file, and kept the rest."""
-        found = [name for name in _REPLACED_IN_STORE if self.files.exists(name)]
-        return [] if found and (self.files / RESPONSES_FOLDER).listing() else found
+        if self.has_store() or self.fingerprints():
+            return []
+        # By files, since some S3 servers keep a folder that has been emptied.
+        names = (f"store/{name}" for name in (self.files / "store").listing(deep=True))
+        return [name for name in names if name.startswith(_REPLACED_IN_STORE)]
 
     def _start_store(self) -> None:
         self.files.write(_MARK)
         # The runs of a shared copy have no responses here, so `compact` need keep none for them.
-        if (last := latest(self.files)) and not (self.files / RESPONSES_FOLDER).listing():
+        if (last := latest(self.files)) and not self.fingerprints():
             for run in (*earlier(self.files, last), last):
                 self.usage.record(run.run_id, {})
 
