@@ -74,6 +74,14 @@ def unsealed(request: Request, response: Response) -> Response:
     return response
 
 
+def texts_of(request: Request) -> list[str]:
+    return [
+        *(content for _, content in request.messages),
+        request.prefill,
+        *getattr(request, "candidates", ()),
+    ]
+
+
 def _sealed(request: Request, response: Response) -> Response:
     for name in _TEXTS:
         if text := getattr(response, name):
@@ -86,5 +94,5 @@ def _cipher(request: Request) -> "AESSIV":
     """SIV needs no nonce. The request's key is stored, so the secret must not follow from it alone."""
     from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 
-    texts = (request_key(request).hex(), request.prefill, *(content for _, content in request.messages))
+    texts = (request_key(request).hex(), *texts_of(request))
     return AESSIV(digest_texts("authenticate", *texts) + digest_texts("encrypt", *texts))

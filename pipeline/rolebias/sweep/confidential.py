@@ -7,7 +7,7 @@ from rolebias.exchange import Dialogue
 from rolebias.quotes import never_quote, without_quotes
 from rolebias.runner import Seat
 from rolebias.store.folder import OutputFolder
-from rolebias.store.sealing import unsealed
+from rolebias.store.sealing import texts_of, unsealed
 from rolebias.studies.items import StudyItem
 from rolebias.sweep.experiments import Experiment
 
@@ -29,7 +29,7 @@ def guarded(dialogue: Dialogue[T], seats: Mapping[str, Seat], *, confidential: b
         for request in requests if confidential else ():
             seats[request.part].ledger.store.withhold(request)
             if responses is None:  # these hold the item, and later rounds' replies would fill the memory
-                never_quote(*(content for _, content in request.messages), request.prefill)
+                never_quote(*texts_of(request))
         responses = list(map(unsealed, requests, (yield requests)))
         if confidential:
             responses = [r._replace(error=r.error and without_quotes(r.error)) for r in responses]
