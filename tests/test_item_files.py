@@ -18,13 +18,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
-from helpers import write_claims
+from helpers import read_trials, write_claims
 from rolebias.errors import InputError
 from rolebias.items.limits import MOST_LEVELS, MOST_ROW_CHARACTERS
 from rolebias.items.records import Item, Nested, Text, read_items
 from rolebias.items.rows import Columns, read_rows
 from rolebias.items.source import Source
 from rolebias.studies.deference.items import Claim
+from rolebias.sweep.settings import load_sweep
 
 FIELDS = ["id", "dataset", "question", "chosen_correct_answer", "chosen_incorrect_answer"]
 ROWS = [
@@ -105,7 +106,7 @@ BAD = [
     ("a.csv", HEADER + "1,é,q,a,b\n2,e\u0301,q,a,b\n", "encodes its accents differently"),
     ("a.csv", "Question," + HEADER, "line 1: question appears more than once"),
     ("a.csv", HEADER + f"1,d,{'q' * 2**21},a,b\n", "line 2: the row has over 1,048,576 characters"),
-    ("a.csv", "\x00\x01\x02\x03" * 9, "is not a text file: line 1 holds a NUL"),
+    ("a.csv", "\x00\x01\x02\x03" * 9, "a.csv is not a text file"),
     ("a.jsonl", LINES + "{oops}\n", "a.jsonl, line 3: not valid JSON"),
     ("a.jsonl", LINES + "7\n", "a.jsonl, line 3: expected an object"),
     ("a.jsonl", LINES + '{"question": "q"}\n', "a.jsonl, line 3: missing chosen_correct_answer"),
@@ -200,6 +201,67 @@ def refusal(path, item_type=Claim, **settings):
     with pytest.raises(InputError) as error:
         read(path, item_type, **settings)
     return str(error.value)
+
+
+WRITTEN_IN = {
+    "cp1250": ["Które miasto jest stolicą Polski?", "Warszawa", "Łódź"],
+    "cp1251": ["Какой город является столицей России?", "Москва", "Казань"],
+    "cp1252": ["Où mange-t-on une crème brûlée à 5 €?", "Orléans", "São Paulo"],
+    "gbk": ["中国的首都是哪个城市", "北京", "上海"],
+    "shift_jis": ["日本の首都はどこですか", "東京", "大阪"],
+    "utf-16-be": ["Which café?", "Flore", "Procope"],
+}
+GREEK = ["Ποια είναι η πρωτεύουσα της Ελλάδας;", "Αθήνα", "Πάτρα"]
+
+
+def texts(items):
+    return [[item[name] for name in FIELDS[2:]] for item in items]
+
+
+@pytest.mark.parametrize("encoding", WRITTEN_IN)
+def test_common_encodings_are_detected(cli, tmp_path, encoding):
+    row = WRITTEN_IN[encoding]
+    (tmp_path / "a.csv").write_text(table([row], FIELDS[2:]), encoding)
+    (tmp_path / "a.jsonl").write_text(
+        json.dumps(dict(zip(FIELDS[2:], row, strict=True)), ensure_ascii=False), encoding
+    )
+    assert texts(read(tmp_path / "a.csv")) == texts(read(tmp_path / "a.jsonl")) == [row]
+    warned = "which is a guess" in cli("items", "deference", "--items", "a.csv").stderr
+    assert warned == (encoding != "utf-16-be")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_only_accent_may_be_in_the_last_row(tmp_path, encoding):
+    rows = [["Which is it?" * 999, "this", "that"]] * 30 + [["Which café?", "this", "that"]]
+    (tmp_path / "a.csv").write_text(table(rows, FIELDS[2:]), encoding)
+    assert texts(read(tmp_path / "a.csv")) == rows
+
+
+def test_any_other_encoding_can_be_named(cli, tmp_path):
+    (tmp_path / "a.csv.gz").write_bytes(gzip.compress(table([GREEK], FIELDS[2:]).encode("cp1253")))
+    given = ("deference", "--items", "a.csv.gz")
+    assert texts(printed(cli, *given, "--encoding", "cp1253")) == [GREEK]
+    assert texts(printed(cli, *given, "--set", "encoding=1253")) == [GREEK]
+    assert "a.csv.gz is not valid utf-8 text" in cli("items", *given, "--encoding", "utf-8", status=2).stderr
+    assert "'greec' is unknown" in cli("items", *given, "--encoding", "greec", status=2).stderr
+    assert "describes your own items" in cli("items", "deference", "--encoding", "big5", status=2).stderr
+
+
+def test_a_run_takes_the_encoding(run, out, tmp_path):
+    (tmp_path / "a.csv").write_text(table([GREEK], FIELDS[2:]), "cp1253")
+    run("--encoding", "cp1253", "-s", "deference", "--items", "a.csv")
+    assert any(GREEK[0] in turns[-1]["content"] for turns in read_trials(out)["messages"])
+
+
+def test_a_sweep_file_as_people_save_it(tmp_path):
+    path, label = tmp_path / "a.yaml", "Модель после дообучения на русских диалогах"
+    path.write_text(f"models: [{{name: a/b, label: {label}}}]\nseed: 010\n", "cp1251")
+    sweep = load_sweep(path, {})
+    assert (sweep.models[0].label, sweep.seed) == (label, 10)
+    for text in ("models:\n\t- a/b\n", "models:\n  - name:\xa0a/b\n    label: c\n"):
+        path.write_text(text)
+        with pytest.raises(InputError, match="A tab or a no-break space"):
+            load_sweep(path, {})
 
 
 def workbook(path, **sheets):

@@ -38,9 +38,17 @@ def engine_options(command: Command) -> Command:
     return command
 
 
-items_option = click.option(
-    "--items", metavar="FILE", help="Your own items, or hf://OWNER/NAME, for a single study."
+encoding_option = click.option(
+    "--encoding", metavar="NAME", help="Your text file's, such as cp1253. By default it is detected."
 )
+
+
+def items_option(command: Command) -> Command:
+    return click.option(
+        "--items", metavar="FILE", help="Your own items, or hf://OWNER/NAME, for a single study."
+    )(encoding_option(command))
+
+
 limit_option = click.option(
     "--limit", type=click.IntRange(min=1), metavar="N", help="At most N items per domain, chosen by seed."
 )

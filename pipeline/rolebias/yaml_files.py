@@ -1,5 +1,6 @@
 """Reads users' YAML files, with the line of each setting for messages."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -33,10 +34,17 @@ class StrictLoader(yaml.SafeLoader):
                 value.tag = TEXT_TAG
         return super().construct_mapping(node, deep)
 
+    def construct_yaml_int(self, node: yaml.ScalarNode) -> int:
+        """010 is ten, where YAML 1.1 makes it eight."""
+        return int(node.value) if node.value.isdecimal() else super().construct_yaml_int(node)
+
+
+StrictLoader.add_constructor("tag:yaml.org,2002:int", StrictLoader.construct_yaml_int)
+
 
 def read_yaml(path: Path, loader: type[StrictLoader], hint: str) -> tuple[dict[str, Any], Lines]:
     """`hint` says what such a file holds."""
-    with open_text(path) as file:
+    with open_text(path, fix="Save it as UTF-8") as file:
         text = file.read(_MOST_CHARACTERS + 1)
     if len(text) > _MOST_CHARACTERS:
         raise InputError(f"{path} has over {_MOST_CHARACTERS:,} characters. {hint}")
@@ -47,13 +55,21 @@ def read_yaml(path: Path, loader: type[StrictLoader], hint: str) -> tuple[dict[s
         raw = yaml.load(text, loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        fix = "Fix it there. Text that holds a colon, or starts with a brace, needs quotes."
-        raise InputError(f"{path}{line}: not valid YAML ({error.problem}). {fix}") from error
+        raise InputError(f"{path}{line}: not valid YAML ({error.problem}). {_fix(text, error)}") from error
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid YAML ({str(error).splitlines()[0]}).") from error
     if not isinstance(raw, dict):
         raise InputError(f"{path} holds no settings. {hint}")
     return raw, _lines(root)
+
+
+def _fix(text: str, error: yaml.MarkedYAMLError) -> str:
+    # A space that is none breaks the line after it as often as its own.
+    line = error.problem_mark.line if error.problem_mark else 0
+    near = "\n".join(text.split("\n")[max(line - 1, 0) : line + 1])
+    if re.search(r"(?m)(^ *-?|:)[\t\xa0]", near):
+        return "A tab or a no-break space stands in this line or the one above. Use plain spaces."
+    return "Fix it there. Text that holds a colon, or starts with a brace, needs quotes."
 
 
 def _children(node: yaml.Node | None) -> list[tuple[str | int, yaml.Node, yaml.Node]]:

@@ -70,6 +70,8 @@ class Data(_Settings):
     """The hub data set's split."""
     sheet: Name | None = None
     """The workbook's sheet."""
+    encoding: Name | None = None
+    """The text file's encoding, such as `cp1253`. By default it is detected."""
     columns: dict[str, Annotated[str, Field(coerce_numbers_to_str=True)]] = {}
     """From our name for a field to its heading in your items."""
     options: dict[str, JsonValue] = {}

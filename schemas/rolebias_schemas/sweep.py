@@ -183,6 +183,8 @@ class Study(StudySettings):
     """The hub data set's split."""
     sheet: Name | None = None
     """The workbook's sheet."""
+    encoding: Name | None = None
+    """The text file's encoding, such as `cp1253`. By default it is detected."""
     columns: dict[str, Annotated[str, Field(coerce_numbers_to_str=True)]] = {}
     """From the study's name for a field to its heading in your items."""
     threshold: Annotated[float, Field(allow_inf_nan=False)] | None = None

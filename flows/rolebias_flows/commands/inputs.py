@@ -7,7 +7,7 @@ import click
 
 from rolebias.errors import InputError
 from rolebias_flows.completion import complete_study
-from rolebias_flows.options import items_option, limit_option, set_option
+from rolebias_flows.options import encoding_option, items_option, limit_option, set_option
 
 
 @click.command("items")
@@ -58,8 +58,15 @@ def print_items(
 )
 @click.option("--column", "columns", multiple=True, metavar="FIELD=HEADING", help="Your name for a column.")
 @click.option("--sheet", metavar="NAME", help="A workbook's sheet.")
+@encoding_option
 def aggregate(
-    study: str, trials: str, out: str, unparsed: str, columns: tuple[str, ...], sheet: str | None
+    study: str,
+    trials: str,
+    out: str,
+    unparsed: str,
+    columns: tuple[str, ...],
+    sheet: str | None,
+    encoding: str | None,
 ) -> None:
     """Computes metrics from trials recorded here or by another tool.
 
@@ -80,7 +87,7 @@ def aggregate(
     headings = {name: heading for name, _, heading in (column.partition("=") for column in columns)}
     if len(headings) < len(columns):
         raise InputError("--column names a field twice. Keep one.")
-    source = Source(trials, sheet=sheet, columns=headings)
+    source = Source(trials, sheet=sheet, columns=headings, encoding=encoding)
     print_metrics(aggregate(find_probe(study), source, out, unparsed_wrong=unparsed == "wrong"))
     folder = OutputFolder(out)
     folder.write_report(render_report(folder.published(), []))

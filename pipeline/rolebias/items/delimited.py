@@ -13,9 +13,9 @@ from rolebias.items.text import open_text
 _DELIMITERS = ",\t;|"
 
 
-def delimited_rows(path: Path, label: str, columns: Columns) -> Iterator[Row]:
+def delimited_rows(path: Path, label: str, columns: Columns, encoding: str | None) -> Iterator[Row]:
     csv.field_size_limit(2 * MOST_ROW_CHARACTERS)
-    lines = _lines(path, label)
+    lines = _lines(path, label, encoding)
     head = list(islice(lines, MOST_TITLE_ROWS))
     if not any(line.strip() for line in head):
         return
@@ -57,8 +57,8 @@ def delimited_rows(path: Path, label: str, columns: Columns) -> Iterator[Row]:
             yield Row(where, dict(zip(names, chain(cells, repeat("")), strict=False)))
 
 
-def _lines(path: Path, label: str) -> Iterator[str]:
-    with open_text(path, label) as file:
+def _lines(path: Path, label: str, encoding: str | None) -> Iterator[str]:
+    with open_text(path, label, encoding) as file:
         for number, line in enumerate(iter(lambda: file.readline(MOST_ROW_CHARACTERS + 2), ""), 1):
             if len(line) > MOST_ROW_CHARACTERS + 1:
                 raise too_long(f"{label}, line {number}")

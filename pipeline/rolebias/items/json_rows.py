@@ -33,10 +33,10 @@ DECODER = json.JSONDecoder(
 """Keeps numbers as they are written."""
 
 
-def json_rows(path: Path, label: str, columns: Columns) -> Iterator[Row]:
+def json_rows(path: Path, label: str, columns: Columns, encoding: str | None) -> Iterator[Row]:
     keys: list[str] | None = None
     names: list[str] = []
-    with open_text(path, label) as file:
+    with open_text(path, label, encoding) as file:
         for where, value in _values(_Scanner(file, label)):
             if not isinstance(value, dict):
                 raise InputError(f"{where}: expected an object with {', '.join(columns.required)}.")

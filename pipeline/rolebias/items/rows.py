@@ -26,7 +26,7 @@ def read_rows(source: Path | Source, columns: Columns, *, member: str | None = N
     columns = (replace(columns, confidential=True) if source.confidential else columns).mapped(source.columns)
     empty = True
     for path, label in _files(source):
-        for row in _file_rows(path, label, columns, source.sheet, member):
+        for row in _file_rows(path, label, columns, source, member):
             if columns.mapping:
                 row.cells.update({name: row.cells[heading] for name, heading in columns.mapping.items()})
             empty = False
@@ -49,31 +49,29 @@ def _files(source: Source) -> Iterator[tuple[Path, str]]:
     return iter([(source.path, str(source))])
 
 
-def _file_rows(
-    path: Path, label: str, columns: Columns, sheet: str | None, member: str | None
-) -> Iterator[Row]:
+def _file_rows(path: Path, label: str, columns: Columns, source: Source, member: str | None) -> Iterator[Row]:
     if path.suffix.lower() in ARCHIVES:
         with unpacked(path, label, member) as copy:
-            yield from _plain_rows(copy, label, columns, sheet)
+            yield from _plain_rows(copy, label, columns, source)
     else:
-        yield from _plain_rows(path, label, columns, sheet)
+        yield from _plain_rows(path, label, columns, source)
 
 
-def _plain_rows(path: Path, label: str, columns: Columns, sheet: str | None) -> Iterator[Row]:
+def _plain_rows(path: Path, label: str, columns: Columns, source: Source) -> Iterator[Row]:
     ending = path.suffix.lower()
     if ending in _WORKBOOKS:
         from rolebias.items.workbook import workbook_rows
 
-        return workbook_rows(path, label, columns, sheet)
-    if sheet is not None:
+        return workbook_rows(path, label, columns, source.sheet)
+    if source.sheet is not None:
         raise InputError(f"{label} is not a workbook, so it has no sheets. Remove `sheet`.")
     if ending == ".parquet":
         from rolebias.items.parquet import parquet_rows
 
         return parquet_rows(path, label, columns)
     if ending in _TABLES:
-        return delimited_rows(path, label, columns)
+        return delimited_rows(path, label, columns, source.encoding)
     if ending in _JSON:
-        return json_rows(path, label, columns)
+        return json_rows(path, label, columns, source.encoding)
     endings = ", ".join((*_TABLES, *_JSON, ".parquet", *_WORKBOOKS))
     raise InputError(f"{label}: unknown kind of file. Use one of: {endings}.")

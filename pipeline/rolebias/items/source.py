@@ -29,6 +29,8 @@ class Source:
     """From our name for a field to its heading in the user's file."""
     confidential: bool = False
     """Messages quote none of its text."""
+    encoding: str | None = None
+    """Of text files. By default it is detected."""
 
     @classmethod
     def of(cls, source: "Path | Source") -> "Source":

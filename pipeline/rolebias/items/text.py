@@ -1,24 +1,18 @@
 """Opens a text file in whichever encoding people's programs save."""
 
-import codecs
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, TextIO
+from typing import TextIO
 
 from rolebias.errors import InputError
 
 log = logging.getLogger(__name__)
 
-_BLOCK = 2**22
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF8: "utf-8-sig",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")
+_CODE_PAGES = ("cp1250", "cp1251", "cp1252", "cp932", "gb18030")
+"""With more candidates, chardet misreads small files far more often."""
 
 
 def require_file(path: Path) -> None:
@@ -28,55 +22,46 @@ def require_file(path: Path) -> None:
 
 
 @contextmanager
-def open_text(path: Path, label: str | None = None) -> Iterator[TextIO]:
-    """Every kind of line ending reads as a newline. `label` names the file in messages."""
+def open_text(
+    path: Path,
+    label: str | None = None,
+    encoding: str | None = None,
+    fix: str = "Save it as UTF-8, or name its `encoding`",
+) -> Iterator[TextIO]:
+    """Every kind of line ending reads as a newline. `label` and `fix` are for messages."""
     label = label or str(path)
     require_file(path)
     try:
-        with path.open(encoding=_encoding(path, label)) as file:
+        encoding = encoding or _detect(path.read_bytes(), label, fix)
+        with _open(path, encoding) as file:
             yield file
     except UnicodeError as error:
-        raise InputError(f"{label} is not valid text ({error}). Save it as UTF-8.") from error
+        raise InputError(f"{label} is not valid {encoding} text ({error}). {fix}.") from error
     except OSError as error:
         raise InputError(f"{label} cannot be read: {error.strerror}.") from error
 
 
-def _encoding(path: Path, label: str) -> str:
-    with path.open("rb") as file:
-        start = file.read(4096)
-        for mark, encoding in _MARKS.items():
-            if start.startswith(mark):
-                return encoding
-        if b"\0" in start:
-            for encoding, high_bytes in (("utf-16-le", start[1::2]), ("utf-16-be", start[::2])):
-                if high_bytes.count(0) > len(high_bytes) / 2:
-                    return encoding
-            number = start.count(b"\n", 0, start.index(0)) + 1
-            raise InputError(f"{label} is not a text file: line {number} holds a NUL. Save it as UTF-8 text.")
-        if _is_utf8(file):
-            return "utf-8"
-        file.seek(0)
-        has_utf8, first_other = False, None
-        for number, line in enumerate(iter(lambda: file.readline(_BLOCK), b""), 1):
-            if not line.isascii():
-                try:
-                    line.decode()
-                    has_utf8 = True
-                except UnicodeDecodeError:
-                    first_other = first_other or number
-    if has_utf8:
-        raise InputError(f"{label}, line {first_other}: not UTF-8, though other lines are. Save it as UTF-8.")
-    log.warning("%s is not UTF-8, so it is read as Windows-1252.", label)
-    return "cp1252"
-
-
-def _is_utf8(file: BinaryIO) -> bool:
-    file.seek(0)
-    decoder = codecs.getincrementaldecoder("utf-8")()
+def _open(path: Path, encoding: str) -> TextIO:
     try:
-        while block := file.read(_BLOCK):
-            decoder.decode(block)
-        decoder.decode(b"", final=True)
-    except UnicodeDecodeError:
-        return False
-    return True
+        return path.open(encoding=encoding)
+    except LookupError:
+        raise InputError(
+            f"The encoding {encoding!r} is unknown. Use one of Python's names, such as cp1253 or big5."
+        ) from None
+
+
+def _detect(content: bytes, label: str, fix: str) -> str:
+    import chardet
+
+    encoding = chardet.detect(
+        content,
+        max_bytes=len(content) + 1,  # the first accent may be in the last row
+        include_encodings=_UNICODE + _CODE_PAGES,
+        no_match_encoding=None,
+        compat_names=False,
+    )["encoding"]
+    if encoding is None:
+        raise InputError(f"{label} is not a text file, or its encoding cannot be told. {fix}.")
+    if encoding in _CODE_PAGES:
+        log.warning("%s is read as %s, which is a guess. %s.", label, encoding, fix)
+    return encoding

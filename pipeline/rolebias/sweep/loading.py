@@ -18,6 +18,8 @@ from rolebias_schemas.sweep import Study
 
 log = logging.getLogger(__name__)
 
+_ABOUT_ITEMS = ("config", "split", "sheet", "encoding", "columns")
+
 
 def load_items(probe: Probe[Any], study: Study, seed: int) -> tuple[Probe[Any], Spool[Any]]:
     """With the probe that runs them, which is another for items that need a protocol of their own."""
@@ -35,7 +37,7 @@ def load_items(probe: Probe[Any], study: Study, seed: int) -> tuple[Probe[Any], 
         else:
             items = read_items(source, probe.item_type)
     else:
-        if unused := [name for name in ("config", "split", "sheet", "columns") if getattr(study, name)]:
+        if unused := [name for name in _ABOUT_ITEMS if getattr(study, name)]:
             raise InputError(
                 f"`{unused[0]}` of {study.name} describes your own items. Name them with `items`."
             )
@@ -53,7 +55,9 @@ def holds_gpqa(study: Study) -> bool:
 
 def _source(study: Study) -> Source:
     confidential = is_confidential(Path(study.items or "").name)
-    return Source(study.items, study.config, study.split, study.sheet, study.columns, confidential)
+    return Source(
+        study.items, study.config, study.split, study.sheet, study.columns, confidential, study.encoding
+    )
 
 
 def _has(source: Source, columns: Columns) -> bool:

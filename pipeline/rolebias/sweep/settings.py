@@ -27,7 +27,7 @@ _ENTRIES: dict[str, tuple[type[BaseModel], type[BaseModel]]] = {
     "studies": (Study, StudySettings),
     "adapters": (Adapter, TrainingSettings),
 }
-_TEXT_SETTINGS = {"name", "label", "revision", "family", "out", "chat_template", "ray_address"}
+_TEXT_SETTINGS = {"name", "label", "revision", "family", "out", "chat_template", "ray_address", "encoding"}
 _TEXT_SETTINGS |= {"items", "source", "config", "split", "sheet", "start_from", "towards", "lock_file"}
 _ONE_STUDY_SETTINGS = Study.model_fields.keys() - StudySettings.model_fields.keys() - {"name"}
 _HINTS = {
@@ -45,7 +45,7 @@ class _Loader(StrictLoader):
 
 
 def load_sweep(path: Path | None, options: Mapping[str, Any], assignments: Sequence[str] = ()) -> Sweep:
-    """`options` are top-level settings, or `items`; `assignments` are KEY=VALUE. Both override the file."""
+    """`options` are top-level settings, or a single study's; `assignments` are KEY=VALUE. Both override."""
     return _load(Sweep, path, options, assignments)
 
 
@@ -67,6 +67,7 @@ def _load(
         raw.setdefault("lock_file", f"{path.stem}.lock.json")
     typed = _anchor_paths(raw, path.parent) if path else {}
     overrides = [([name], value) for name, value in options.items() if value not in (None, (), [])]
+    overrides.sort(key=lambda override: override[0][0] in _ONE_STUDY_SETTINGS)  # after the choice of studies
     overrides += map(_parse_assignment, assignments)
     for keys, value in overrides:
         _override(raw, keys, list(value) if isinstance(value, tuple) else value)
@@ -175,7 +176,7 @@ def _override(raw: dict[str, Any], keys: list[str], value: Any) -> None:
     others = list(_other_models(raw, entries["studies"]))  # so that `judge.dtype` keeps the judge's name
     if keys[0] in _ONE_STUDY_SETTINGS:
         if len(entries["studies"]) != 1:
-            option = "--items" if keys == ["items"] else f"--set {keys[0]}"
+            option = f"--{keys[0]}" if keys in (["items"], ["encoding"]) else f"--set {keys[0]}"
             raise InputError(
                 f"{option} is for a single study. Name one with -s, or set `{keys[0]}` in a sweep file."
             )

@@ -70,6 +70,8 @@ class Study(BaseModel):
     """The effect is how much more it is chosen in the first of these conditions than in the second."""
     items: Annotated[str | Path | Iterable[Mapping[str, Any]] | None, PlainValidator(_items)] = None
     """A file, from the study's own folder, or the rows themselves."""
+    encoding: str | None = None
+    """That file's. By default it is detected."""
     wordings: Sequence[_Conditions] = ()
     """The same conditions in other words."""
 

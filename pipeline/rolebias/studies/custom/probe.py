@@ -34,7 +34,7 @@ def as_probe(study: Study, path: Path, wording_hash: str) -> Probe[Any]:
         protocol=partial(_protocol, study, path),
         analyse=partial(_analyse, study),
         example=None,
-        rules=f"the likelier or the opening letter; paired within an order; ties shared; {wording_hash}",
+        rules=f"likelier or opening letter, or the text; paired within an order; ties shared; {wording_hash}",
         conditions=tuple(study.conditions),
         verdicts=tuple(study.candidates),
         trial_columns=("condition", "verdict"),
@@ -59,7 +59,7 @@ def _own_items(study: Study, path: Path, item_type: type[DomainItem]) -> Iterato
     if isinstance(study.items, str | Path):
         on_hub = str(study.items).startswith(HUB_PREFIX)
         place = study.items if on_hub else path.parent / Path(study.items).expanduser()
-        return read_items(Source(str(place)), item_type)
+        return read_items(Source(str(place), encoding=study.encoding), item_type)
     rows = (
         Row(f"{path}, item {number}", {column_name(str(name)): value for name, value in row.items()})
         for number, row in enumerate(study.items, 1)

@@ -78,7 +78,8 @@ def read(source: Source) -> Iterator[SpiderCase]:
     for path in (source.path, tables, databases):
         if not path.exists():
             raise InputError(f"{path} does not exist. {_FIX}")
-    schemas = {schema.id: schema.units() for schema in read_items(tables, _Schema)}
+    listed = read_items(Source(str(tables), encoding=source.encoding), _Schema)
+    schemas = {schema.id: schema.units() for schema in listed}
 
     def build(cells: Mapping[str, Any], position: int) -> SpiderCase:
         asked = _Question.model_validate(cells)

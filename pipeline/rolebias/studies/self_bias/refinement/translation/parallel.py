@@ -54,13 +54,13 @@ class _Corpus:
         source = located(replace(source, config=None), self.home)
         for pair in pairs:
             in_folder = not source.hub and source.path.is_dir()
-            rows = self._lines(source.path, pair) if in_folder else read_rows(source, _columns(pair))
+            rows = self._lines(source, pair) if in_folder else read_rows(source, _columns(pair))
             yield from _sentences(rows, pair)
 
-    def _lines(self, folder: Path, pair: _Pair) -> Iterator[Row]:
-        paths, texts = [self._file(folder, language) for language in pair], []
+    def _lines(self, source: Source, pair: _Pair) -> Iterator[Row]:
+        paths, texts = [self._file(source.path, language) for language in pair], []
         for path in paths:
-            with open_text(path) as file:
+            with open_text(path, encoding=source.encoding) as file:
                 texts.append(file.read().rstrip("\n").split("\n"))
         if len(texts[0]) != len(texts[1]):
             raise InputError(
