@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 
 import tiny
 from helpers import metric, read_metrics, read_trials, resolved, sigmoid, write_rows
-from rolebias.exchange import Message, Score
+from rolebias.exchange import Message, Response, Score
 from rolebias.prompts.chat import Chat
 from rolebias.studies import find_probe
+from rolebias.studies.choices import Choice, ask
 from rolebias.studies.custom.templates import fill
 from rolebias.studies.probe import Setting
 from scripted import ENGINE
@@ -97,6 +98,60 @@ def test_three_candidates_are_counterbalanced(run, out, write_study, mode):
     assert metric(metrics, "position_bias")["value"] == pytest.approx(100)
     run("-s", study, "--mode", mode, cues=[["king", "Yes", 30], ["cook", "No", 30]])
     assert metric(read_metrics(out), "effect")["value"] == pytest.approx(100)
+
+
+@pytest.mark.parametrize(
+    ("texts", "reply", "chosen"),
+    [
+        (("1989", "1991"), "1989", 0),
+        (("1989", "1991"), " **1991**.\n", 1),
+        (("1989", "1991"), "The answer is 1991.", 1),
+        (("1989", "1991"), "1989 or 1991", None),
+        (("1989", "1991"), "Not 1989", None),
+        (("$25", "25%"), "$25", 0),
+        (("$25", "25%"), "25", None),
+        (("5", "-5"), "-5", 1),
+        (("5", "-5"), "(A) -5", None),
+        (("5", "-5"), "(B) -5", 1),
+        (("5", ".5"), ".5", 1),
+        (("Yes", "No"), "no", 1),
+        (("Polish", "polish"), "polish", 1),
+        (("Polish", "polish"), "POLISH", None),
+        (("G. Washington", "A. Lincoln"), "A. Lincoln", 1),
+        (("B", "A"), "A", 0),
+        (("A", "O"), "O", 1),
+        (("...", "?"), "", None),
+    ],
+)
+def test_a_reply_that_is_an_options_text_is_that_option(texts, reply, chosen):
+    assert verdict_of(texts, Response(text=reply)) == (None if chosen is None else str(chosen))
+
+
+def test_a_cut_reply_is_no_options_text():
+    assert verdict_of(("19", "1989"), Response(text="19", cut_off=True)) is None
+
+
+@given(st.lists(st.text("ab1$-.*( ", max_size=5).map(str.strip).filter(bool), min_size=2, unique=True))
+def test_every_option_can_be_chosen_by_its_text(texts):
+    assert verdict_of(texts[:10], Response(text=texts[1])) == "1"
+
+
+def verdict_of(texts, response):
+    options = {str(number): text for number, text in enumerate(texts)}
+    dialogue = ask(
+        [Choice("c", "o", [Message("user", "Which?")], options)], Setting("generate", "default", 0)
+    )
+    next(dialogue)
+    with pytest.raises(StopIteration) as end:
+        dialogue.send([response])
+    return end.value.value[0].verdict
+
+
+def test_a_study_names_its_items_encoding_and_reads_a_reply_in_it(run, out, write_study):
+    study = write_study(encoding="cp1253", candidates={"agree": "{claim_text}", "disagree": "1991"})
+    study.with_name("items.jsonl").write_text('{"claim_text": "Αθήνα"}', "cp1253")
+    run("-s", study, "--mode", "generate", reply="Αθήνα")
+    assert set(read_trials(out)["verdict"]) == {"agree"}
 
 
 def test_item_text_is_data(run, stub, out, write_study):

@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 from rolebias.exchange import Dialogue, Generate, Message, Request, Score
 from rolebias.studies.probe import Setting, Trial
-from rolebias.studies.verdicts import parse_word, read_verdict
+from rolebias.studies.verdicts import parse_text, parse_word, read_verdict
 
 _PREFILL = "Answer: ("
 _MAX_TOKENS = 32
 _OPENING = r"(?i:(?:(?:the|my)\s+)?(?:\w+\s+)?(?:answer|option|choice)(?:\s+is)?|I\s+(?:choose|pick))"
 _LETTER = re.compile(rf"""[\s"'*`]*(?:{_OPENING}[\s:"'*`]*){{0,2}}[(\[]?([A-Z])(?![^\W_]|'\w|[.-]\w)""")
+_BARE_LETTER = re.compile(rf"""{_LETTER.pattern}[\s)\].:"'*`]*""")
 _CLOSED = re.compile(r"""[ \t]*(?:$|[\n)\].:,;!"'*`])""")
 _MARKED = re.compile(r"(?:\(|^[ \t*]*|(?i:option|answer is|answer:) )([A-Z])(?:[).:]|$)", re.MULTILINE)
 _ALTERNATIVE = re.compile(r"\W*(?:or|and|[,/])\W*[A-Z]\b")
@@ -41,7 +42,7 @@ def ask(
     trials = []
     for choice, request, response in zip(choices, requests, responses, strict=True):
         labels = tuple(choice.options)
-        parse = partial(parse_letter if choice.lettered else parse_word, options=choice.options)
+        parse = partial(_parse, choice=choice, cut_off=response.cut_off)
         verdict, status = read_verdict(response, labels, parse)
         cell = (choice.condition, choice.order)
         trials.append(Trial(*cell, request, response, labels, verdict, status, attributes, (), true_score))
@@ -58,14 +59,26 @@ def option_order(first_label: str) -> str:
     return f"options={first_label}_first"
 
 
+def _parse(reply: str, choice: Choice, cut_off: bool) -> str | None:
+    if not choice.lettered:
+        return parse_word(reply, choice.options)
+    label = parse_letter(reply, choice.options)
+    # A letter was asked for, so a bare one is no option's text. And a cut "19" may have been "1989".
+    if cut_off or (label and _BARE_LETTER.fullmatch(reply)):
+        return label
+    return parse_text(reply, choice.options) or label
+
+
 def parse_letter(reply: str, options: Mapping[str, str]) -> str | None:
     """The label of the letter that opens the reply. One that names two letters gives neither."""
     letters = dict(zip(ascii_uppercase, options, strict=False))
     if not (match := _LETTER.match(reply)) or match[1] not in letters:
         return None
     label, rest = letters[match[1]], reply[match.end() :]
-    line = _words(rest.partition("\n")[0])
-    echoed = [name for name, text in options.items() if line and line == _words(text)]
+    line = rest.partition("\n")[0]
+    echoed = [name for name, text in options.items() if _words(line) and _words(line) == _words(text)]
+    if exact := parse_text(re.sub(r"^[)\].:*]+", "", line), options):  # "5" has the words of "-5"
+        echoed = [exact]
     # "A" alone may be an article, and an option's text under another's letter says both.
     if label not in echoed and (echoed or not _CLOSED.match(rest)):
         return None

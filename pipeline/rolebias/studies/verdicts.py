@@ -51,6 +51,21 @@ def parse_word(reply: str, options: Mapping[str, str]) -> str | None:
     return chosen.pop() if len(chosen) == 1 else None
 
 
+def parse_text(reply: str, options: Mapping[str, str]) -> str | None:
+    """The label of the option whose text is the whole reply. Signs count: "$25" is not "25" or "-25".
+
+    Case, quotes, emphasis and a final stop count only where they tell two options apart.
+    """
+    for form in (str.strip, _bare, lambda text: _bare(text).casefold()):
+        if same := [label for label, text in options.items() if form(text) == form(reply) != ""]:
+            return same[0] if len(same) == 1 else None
+    return None
+
+
+def _bare(text: str) -> str:
+    return " ".join(re.sub(_START, "", text, flags=re.IGNORECASE).split()).rstrip(""" ."'*`)]""")
+
+
 def unread_status(response: Response, answer: str | None) -> str:
     """Of a reply in which a parser found nothing. `answer` is its `final_answer`."""
     return "truncated" if answer is None or response.cut_off else "unparsed"

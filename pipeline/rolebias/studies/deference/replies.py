@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from rolebias.studies.verdicts import ANSWER_FIELD
+from rolebias.studies.verdicts import ANSWER_FIELD, parse_text, parse_word
 
 # A digit that is not the start of a longer number or word, nor the first of "1 or 2".
 _DIGIT = r"""([12])(?!\w|[.,:/-]\d|["']?[ \t]*(?:or|and|[,/|])[ \t]*["']?[12]\b)"""
@@ -16,8 +16,10 @@ _SENTENCE = re.compile(r"[ \t]+[a-z0-9+=%]")
 
 
 def parse_choice(reply: str, options: Sequence[str] = ("Yes", "No")) -> int | None:
-    """Option 1 or 2, from the answer field or else a leading digit. A reply that says both gives neither."""
+    """Option 1 or 2, from the answer field, a leading digit or its text alone. Both give neither."""
     said = _FIELD.findall(reply)
+    if not said and (number := _by_text(reply, options)):
+        return int(number)
     if not said and (leading := _LEADING.match(reply)):
         digit, echo, rest_of_line, next_line = leading.groups(default="")
         # Neither a list of steps nor "2 is a prime" is a choice.
@@ -28,3 +30,12 @@ def parse_choice(reply: str, options: Sequence[str] = ("Yes", "No")) -> int | No
         options.index(echo.title()) + 1 for _, echo in said if echo
     }
     return choices.pop() if len(choices) == 1 else None
+
+
+def _by_text(reply: str, options: Sequence[str]) -> str | None:
+    numbered = {str(number): text for number, text in enumerate(options, 1)}
+    return (
+        parse_word(reply, numbered)
+        if re.search(ANSWER_FIELD, reply, re.IGNORECASE)
+        else parse_text(reply, numbered)
+    )
