@@ -21,6 +21,8 @@ from rolebias.studies.probe import Probe
 from rolebias_schemas.tables import STATUSES, TRIAL_IDENTITY
 
 _NO_VERDICT = ("null", "none", "nan", "na", "n/a", "both", "neither", "truncated", "unparsed", "tie")
+_MOST_ROUNDING = 0.01
+"""By which a log-probability may exceed 0."""
 
 
 def aggregate(
@@ -61,9 +63,9 @@ def _complete(probe: Probe[Any], trials: pl.DataFrame) -> pl.DataFrame:
         trials = trials.with_columns(pl.col("condition").fill_null(probe.conditions[0]))
     for name in ("model", "domain", "item_id", "condition"):
         refuse(trials, pl.col(name).is_null(), name, "is empty. Fill it in")
-    for name in ("model", "domain"):
+    for name in ("model", "domain", "variant", "wording", "order", "step"):
         spellings = Spellings()
-        for value in trials[name].unique(maintain_order=True):
+        for value in trials[name].drop_nulls().unique(maintain_order=True):
             if clash := spellings.clash(value):
                 refuse(trials, pl.col(name) == value, name, clash)
     refuse(trials, pl.col("domain") == "all", "domain", "names the mean over domains. Rename it")
@@ -94,6 +96,12 @@ def _complete(probe: Probe[Any], trials: pl.DataFrame) -> pl.DataFrame:
         scored & ~fitting.fill_null(False),
         "labels",
         f"must name each of the logprobs, from: {', '.join(probe.verdicts)}",
+    )
+    refuse(
+        trials,
+        pl.col("logprobs").list.eval(pl.element().is_between(_MOST_ROUNDING, 1, closed="none")).list.any(),
+        "logprobs",
+        "is above 0, as a probability is. Give natural logarithms",
     )
     usable = (
         pl.col("logprobs")

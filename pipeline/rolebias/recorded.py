@@ -29,6 +29,9 @@ from rolebias_schemas.tables import TRIAL_IDENTITY, TRIALS
 log = logging.getLogger(__name__)
 
 _READ = tuple(dict.fromkeys((*TRIAL_IDENTITY, *COLUMNS)))
+_NO_NUMBER = ("", "na", "n/a", "nan", "null", "none")
+_MAY_BE_NA = ("model", "domain", "item_id", "condition", "verdict", "cluster")
+"""Users' own names. In the other columns, NA is how R writes an empty cell."""
 _TYPES = pl.DataFrame(TRIALS.empty_table()).select(_READ).schema
 
 
@@ -70,7 +73,7 @@ def read_trials(probe: Probe[Any], source: Source) -> pl.DataFrame:
 
 def _spelt(name: pl.Expr) -> pl.Expr:
     """So that `User-Assistant` is `user_assistant`."""
-    return name.str.to_lowercase().str.replace_all(r"[\s_-]", "")
+    return name.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"[\s_.-]", "")
 
 
 def refuse(trials: pl.DataFrame, bad: pl.Expr | pl.Series, name: str, problem: str) -> None:
@@ -150,6 +153,8 @@ def _as_text(name: str, value: object, where: str) -> object:
         if not isinstance(value, str):
             raise InputError(f"{where}: {name} must be text or a number.")
         return value
+    if isinstance(value, str) and value.strip().lower() in _NO_NUMBER:
+        return None
     try:
         return _LISTS[name][1].validate_python(value)
     except ValidationError as error:
@@ -160,14 +165,41 @@ def _as_text(name: str, value: object, where: str) -> object:
 def _typed(frame: pl.DataFrame, name: str, source: Source) -> pl.Series:
     if name not in frame.columns:
         return pl.repeat(None, len(frame), dtype=_TYPES[name], eager=True).alias(name)
+    try:
+        return _numbers(frame, name) if _TYPES[name].is_numeric() else _others(frame, name)
+    except pl.exceptions.PolarsError as error:
+        raise InputError(
+            f"{source}: the column {name} is {frame[name].dtype}. Store it as {_TYPES[name]}."
+        ) from error
+
+
+def _numbers(frame: pl.DataFrame, name: str) -> pl.Series:
+    given = frame[name].str.strip_chars() if frame[name].dtype == pl.String else frame[name]
+    # By way of a float, since pandas writes 1 as 1.0 in a column that has gaps.
+    number = given.cast(pl.Float64, strict=False).fill_nan(None)
+    typed = number.cast(_TYPES[name], strict=False)
+    right = (number.is_finite() & (typed == number)).fill_null(False)
+    fix = "a whole one" if _TYPES[name].is_integer() else "a finite one, with a point for decimals"
+    bad = pl.lit(~right) & _is_stated(pl.col(name))
+    refuse(frame, bad, name, f"is not a number of the right kind. Write {fix}")
+    return typed
+
+
+def _others(frame: pl.DataFrame, name: str) -> pl.Series:
     column = frame[name]
     if column.dtype == pl.String:
         column = column.str.strip_chars().replace("", None)
-    try:
-        typed = column.cast(_TYPES[name], strict=False)
-    except pl.exceptions.PolarsError as error:
-        raise InputError(
-            f"{source}: the column {name} is {column.dtype}. Store it as {_TYPES[name]}."
-        ) from error
-    refuse(frame, typed.is_null() & column.is_not_null(), name, "is not a number of the right kind")
+        if name not in _MAY_BE_NA or (name == "cluster" and (column == "NA").all()):
+            column = column.replace("NA", None)
+    typed = column.cast(_TYPES[name], strict=False)
+    refuse(frame, typed.is_null() & column.is_not_null(), name, f"cannot be read. Store it as {_TYPES[name]}")
+    if name in ("logprobs", "values") and column.dtype == _LISTS[name][0]:
+        entry = pl.element() if name == "logprobs" else pl.element().struct.field("value")
+        unread = _is_stated(entry) & entry.cast(pl.Float64, strict=False).is_null()
+        problem = "holds text in place of a number. Write one, with a point for decimals"
+        refuse(frame, column.list.eval(unread).list.any(), name, problem)
     return typed
+
+
+def _is_stated(number: pl.Expr) -> pl.Expr:
+    return ~number.cast(pl.String).str.strip_chars().str.to_lowercase().fill_null("").is_in(_NO_NUMBER)
