@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from rolebias.engines.endpoint.faults import quotable, retry_after
 from rolebias.errors import ModelError
 from rolebias.exchange import Generate, Message, Response, Score
-from rolebias.responder import RemoteResponder
+from rolebias.remote import RemoteHost
 from rolebias.store.shards import decode_responses, encode_requests
 from stand_in import DROP, HANG, KEY, TOKENS, fails, remote, says, serving
 
@@ -28,7 +28,7 @@ def server(monkeypatch):
 
 
 def respond(server, *requests, **args):
-    return RemoteResponder(remote(server.url, **args)).respond(requests)
+    return RemoteHost(remote(server.url, **args)).respond(requests)
 
 
 def many(count):
@@ -43,6 +43,26 @@ def test_a_reply_in_parts_is_read_with_one_call(server):
     ]
     answered, refused = respond(server, *many(2), concurrency=1)
     assert (answered, refused.status, len(server.seen)) == (Response(text="Yes", thought="Hm."), "refused", 2)
+
+
+@pytest.mark.parametrize(
+    ("reply", "thought"),
+    [
+        (says(["Y", {"type": "output_text", "text": "es"}, {"type": "text", "text": None}]), None),
+        (says({"type": "text", "text": "Yes"}), None),
+        (says([{"type": "reasoning", "summary": [{"text": "Hm."}]}, {"type": "image_url"}, "Yes"]), "Hm."),
+        (says("Yes", message={"reasoning": None, "reasoning_content": "Hm."}), "Hm."),
+        (says("Yes", message={"reasoning": {"content": "Hm."}, "refusal": False}), "Hm."),
+        (says("Yes", message={"reasoning_details": [{"type": "reasoning.text", "text": "Hm."}]}), "Hm."),
+        (says("Yes", message={"thinking": "Hm\ud83d"}), "Hm?"),
+        (says("Yes", usage={"prompt_tokens": 1.5}, model=7, system_fingerprint={}), None),
+        (says("Yes", usage=[], error=None, prompt_logprobs="none"), None),
+        ((200, {"choices": [{"message": {"content": "Yes"}, "logprobs": []}]}, {}), None),
+    ],
+)
+def test_an_answer_is_read_in_whatever_shape_it_comes(server, reply, thought):
+    server.script = [reply]
+    assert (respond(server, ASK), len(server.seen)) == ([Response(text="Yes", thought=thought)], 1)
 
 
 def test_a_request_is_sent_as_it_was_asked(server):
@@ -80,7 +100,13 @@ def test_settings_for_a_reasoning_model(server):
         (fails(400, code="context_length_exceeded"), "too_long", False, "limit"),
         (fails(400, "The request exceeds the available context size."), "too_long", False, "limit"),
         (fails(400, "Roles must alternate."), "error", False, "HTTP 400: Roles must alternate"),
-        (fails(400, "Use 'max_completion_tokens'."), "error", False, "`max_tokens_field`"),
+        (fails(400, "'temperature' does not support 0."), "error", False, "temperature: null"),
+        (says(None, message={"reasoning": "Hm."}), "truncated", False, ""),
+        (says("It is", "MAX_TOKENS"), "ok", True, ""),
+        (says("", "SAFETY"), "refused", False, "content filter"),
+        ((200, {"error": {"code": 400, "message": "No such role."}}, {}), "error", False, "No such role"),
+        ((200, {"error": "The prompt is too long."}, {}), "too_long", False, "limit"),
+        ((200, [{"error": {"type": "invalid_request_error"}}], {}), "error", False, "HTTP 400"),
     ],
 )
 def test_what_a_retry_cannot_change_is_recorded_at_once(server, reply, status, cut_off, words):
@@ -96,11 +122,9 @@ def test_what_a_retry_cannot_change_is_recorded_at_once(server, reply, status, c
         (fails(429), "HTTP 429"),
         (fails(500), "HTTP 500"),
         ((502, "<html>Bad gateway</html>", {}), "Bad gateway"),
-        (says(" \n"), "empty"),
-        (says(None), "empty"),
+        ((200, {"error": {"code": 429, "message": "Slow down."}}, {}), "HTTP 429: Slow down"),
+        ((200, {"error": {"message": "Upstream failed."}}, {}), "Upstream failed"),
         (says("1", "abort"), "broke off"),
-        ((200, "", {}), "not a chat completion"),
-        ((200, {"choices": []}, {}), "not a chat completion"),
         (DROP, "connection failed"),
     ],
 )
@@ -111,10 +135,26 @@ def test_passing_faults_are_retried_up_to_a_cap(server, fault, words):
     assert words in failed.error
 
 
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        (says(" \n"), "empty"),
+        (says(None, "tool_calls"), "empty"),
+        ((200, "", {}), "not a chat completion"),
+        ((200, {"choices": []}, {}), "not a chat completion"),
+    ],
+)
+def test_a_reply_without_an_answer_is_paid_for_twice_at_most(server, fault, words):
+    server.script = [fault] * 3
+    failed, recovered = respond(server, ASK, ASK)
+    assert (failed.status, recovered.text, len(server.seen)) == ("error", "1", 4)
+    assert words in failed.error
+
+
 def test_a_time_out_is_retried_and_counts_as_spent(server):
     server.reply = lambda _: HANG
-    responder = RemoteResponder(remote(server.url, timeout=0.5, retries=1))
-    answer = responder.answer(encode_requests([(bytes(16), ASK)]))
+    responder = RemoteHost(remote(server.url, timeout=0.5, retries=1))
+    answer, _ = responder.answer(0, encode_requests([(bytes(16), ASK)]))
     assert decode_responses(answer.responses)[0].error == "no reply came in 0.5 s (attempts: 2)"
     assert answer.tokens_computed > 2 * len("Be brief.Hello")
 
@@ -171,7 +211,7 @@ def test_calls_in_flight_cannot_pass_the_cap_together(server, usage):
     ("reply", "words"),
     [
         (fails(401, f"Incorrect API key provided: {KEY[:5]}***{KEY[-4:]}"), "refuses the key"),
-        (fails(403), "denies access"),
+        (fails(400, "Your credit balance is too low."), "no credit"),
         (fails(404, "The model `big@1` does not exist."), "does not serve this model"),
         (fails(400, "Invalid model: big@1"), "does not serve this model"),
         (fails(307, headers={"Location": "/elsewhere"}), "HTTP 307"),
@@ -192,14 +232,14 @@ def test_a_server_that_is_not_there_fails_the_model(server):
         deaf.bind(("127.0.0.1", 0))
         model = remote(f"http://127.0.0.1:{deaf.getsockname()[1]}/v1", retries=100)
         with pytest.raises(ModelError, match="cannot be reached"):
-            RemoteResponder(model).respond(many(30))
+            RemoteHost(model).respond(many(30))
 
 
 def test_answers_outlast_a_key_that_is_revoked_midway(server):
     server.script, server.reply = [says()] * 2, lambda _: fails(401)
-    responses = respond(server, *many(10), concurrency=1)
+    responses = respond(server, *many(10), concurrency=1, retries=1)
     assert [response.status for response in responses] == ["ok"] * 2 + ["error"] * 8
-    assert len(server.seen) == 3
+    assert len(server.seen) == 2 + 2 + 1
 
 
 def test_a_server_that_stays_down_is_left_alone(server):

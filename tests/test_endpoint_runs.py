@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -23,7 +24,8 @@ from rolebias.errors import ModelError
 from rolebias.exchange import Generate, Message, Score
 from rolebias.models.hardware import Hardware
 from rolebias.models.resolve import resolve
-from rolebias.responder import RemoteResponder, Responder
+from rolebias.remote import RemoteHost
+from rolebias.responder import Responder
 from rolebias.store.shards import decode_responses, encode_requests
 from rolebias_schemas.sweep import Model
 from scripted import ENGINE
@@ -139,6 +141,57 @@ def test_the_cap_outlives_an_actor_that_is_killed(endpoint, ray_address):
     assert (statuses, len(endpoint.seen)) == (["ok", "error"], 2)
 
 
+def served_as(name, fingerprint=None):
+    return says(top=[("1", -0.5), ("2", -1.5)], model=name, system_fingerprint=fingerprint)
+
+
+def served(out):
+    return pl.read_parquet(out / "models.parquet").select("served_model", "system_fingerprints").row(0)
+
+
+def test_a_model_that_is_swapped_during_a_run_is_stopped(ask, endpoint, out):
+    endpoint.script = [served_as("big-may", "fp_a")] * 9 + [served_as("big-may", "fp_b"), served_as("")]
+    endpoint.reply = lambda _: served_as("big-june", "fp_c")
+    told = ask("--set", "shard_size=8", concurrency=1, status=3).stderr
+    assert all(words in told for words in ("big-may", "big-june", "`revision`"))
+    assert (Counter(read_trials(out)["status"]), len(endpoint.seen)) == ({"ok": 11, "error": 13}, 12)
+    assert served(out) == ("big-may", ["fp_a", "fp_b"])
+
+
+def test_a_model_that_is_swapped_between_runs_adds_nothing_to_the_old_answers(ask, endpoint, out):
+    endpoint.reply = lambda _: served_as("big-may", "fp_a")
+    ask("--limit", 1)
+    endpoint.reply = lambda _: served_as("big-june", "fp_c")
+    assert "`revision`" in ask(status=2).output
+    assert len(endpoint.seen) == 8 + 1
+    ask("--limit", 1)
+    assert (served(out), len(endpoint.seen)) == (("big-may", ["fp_a"]), 9)
+    ask("--set", "models=[{name: big, revision: june}]")
+    assert (served(out), counts(out)["reused"]) == (("big-june", ["fp_c"]), 0)
+    endpoint.reply = lambda _: served_as("big-may", "fp_b")
+    ask()
+    assert (served(out), counts(out)["reused"]) == (("big-may", ["fp_a", "fp_b"]), 8)
+
+
+def test_a_name_binds_only_while_its_answers_are_stored(ask, endpoint, out):
+    endpoint.reply = lambda _: served_as("big-may")
+    ask("--limit", 1)
+    shutil.rmtree(out / "store" / "responses")
+    endpoint.reply = lambda _: served_as("big-june")
+    ask()
+    assert served(out) == ("big-june", None)
+
+
+def test_a_server_without_logprobs_still_serves_the_other_mode(ask, endpoint, out):
+    endpoint.reply = lambda _: says()
+    assert "no logprobs" in ask("--set", "modes=[logprob, generate]", status=3).stderr
+    assert Counter(read_trials(out).select("mode", "status").rows()) == {
+        ("logprob", "error"): 24,
+        ("generate", "ok"): 24,
+    }
+    assert len(endpoint.seen) == 4 + 24
+
+
 def test_a_wrong_key_is_told_once(ask, endpoint):
     endpoint.reply = lambda _: fails(401, f"{KEY} is wrong")
     output = ask(status=2).output
@@ -184,7 +237,7 @@ def vllm_url(smol, tmp_path, monkeypatch):
         f"--model={smol}",
         f"--port={port}",
     ]
-    command += ["--host=127.0.0.1", "--served-model-name=smol", "--dtype=float32", "--max-model-len=256"]
+    command += ["--host=127.0.0.1", "--served-model-name=smol", "--dtype=float32", "--max-model-len=1024"]
     command += ["--block-size=32", "--enforce-eager", "--distributed-executor-backend=uni"]
     command += ["--max-num-batched-tokens=256", "--max-num-seqs=8"]
     environment = os.environ | default_environment(EngineConfig(str(smol), threads=2))
@@ -225,16 +278,23 @@ def test_a_real_vllm_server_agrees_with_the_transformers_engine(vllm_url, smol, 
     ]
     local = Responder(resolve(Model(name=str(smol), engine="transformers"), Hardware()))
     for dialect, requests in (("openai", plain), ("vllm", plain + continued)):
-        served = RemoteResponder(remote(vllm_url, {"name": "smol"}, dialect=dialect))
+        served = RemoteHost(remote(vllm_url, {"name": "smol"}, dialect=dialect))
         for ours, theirs in zip(local.respond(requests), served.respond(requests), strict=True):
             assert theirs._replace(logprobs=None) == ours._replace(logprobs=None)
             assert theirs.logprobs == pytest.approx(ours.logprobs, abs=1e-3)
 
-    served = RemoteResponder(remote(vllm_url, {"name": "smol"}))
-    failing = [Score(france, ("The", "Ouagadougou")), Generate((Message("user", "word " * 300),), 4)]
+    served = RemoteHost(remote(vllm_url, {"name": "smol"}))
+    failing = [Score(france, ("The", "Ouagadougou")), Generate((Message("user", "word " * 1100),), 4)]
     assert [response.status for response in served.respond(failing)] == ["error", "too_long"]
+    # Both are checked for a cut, and the second would not fit twice.
+    for words in (300, 700):
+        long = (Message("user", "word " * words + france[0].content),)
+        assert served.respond([Generate(long, 2)]) == local.respond([Generate(long, 2)])
+    picky = RemoteHost(remote(vllm_url, {"name": "smol"}, top_logprobs=50))
+    answer, who = picky.answer(0, encode_requests([(bytes(16), plain[0])]))
+    assert (answer.facts.method, who.model) == ("top logprobs; the server rejects our top_logprobs", "smol")
     with pytest.raises(ModelError, match="does not serve this model"):
-        RemoteResponder(remote(vllm_url)).respond(plain)
+        RemoteHost(remote(vllm_url)).respond(plain)
     monkeypatch.setenv("OPENAI_API_KEY", "wrong")
     with pytest.raises(ModelError, match="refuses the key"):
-        RemoteResponder(remote(vllm_url, {"name": "smol"})).respond(plain)
+        RemoteHost(remote(vllm_url, {"name": "smol"})).respond(plain)

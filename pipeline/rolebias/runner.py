@@ -14,6 +14,7 @@ from rolebias.exchange import FAILED, Dialogue, Request, Response, request_key
 from rolebias.responder import Answer
 from rolebias.store.index import as_keys
 from rolebias.store.responses import ResponseStore
+from rolebias.store.served import ServedRecord
 from rolebias.store.shards import decode_responses, encode_requests
 
 _ADMITTED_AT_ONCE = 128
@@ -35,6 +36,7 @@ class Ledger:
     """A model's work in this run. It outlives a seat, so that two labels of one model count once."""
 
     store: ResponseStore
+    record: ServedRecord = field(default_factory=ServedRecord)
     computed: int = 0
     tokens_computed: int = 0
     failures: dict[bytes, Response] = field(default_factory=dict)

@@ -187,6 +187,8 @@ MODELS = described(
     method=(_TEXT, "How prompts were scored, why if it was not the fast way, and if logits stayed rounded."),
     tensor_parallel=(pa.int32(), _SETTING),
     device=(_TEXT, "An endpoint's is its URL."),
+    served_model=(_TEXT, "The name under which an endpoint's server gave all the stored answers."),
+    system_fingerprints=(_TEXTS, "Those that the server has reported with them; at most the last 64."),
     status=(_TEXT, "`ok`, `failed`, or `stopped` if the run ended before the model had finished."),
     error=(_TEXT, "The cause of a failure."),
 )

@@ -10,9 +10,11 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from rolebias.cluster.shipping import Depot
+from rolebias.engines.endpoint.served import Served
 from rolebias.errors import ModelError, brief
 from rolebias.memory import collect_garbage_rarely
 from rolebias.models.resolve import ResolvedModel
+from rolebias.remote import RemoteAnswer, RemoteHost
 from rolebias.responder import Answer, Host
 
 
@@ -27,6 +29,7 @@ class Setup(NamedTuple):
     defaults: dict[str, str]
     environment: dict[str, str]
     spent: int
+    served: Served
     replaces: bool
     """An earlier actor has failed, so this one first proves that its engine works at all."""
     unsent: Mapping[int, ModelError] = {}
@@ -60,15 +63,18 @@ class ModelActor:
     def start(self, setup: Setup) -> Failure | ModelError | None:
         self._unsent = setup.unsent
         try:
-            self._host = Host(setup.models, setup.threads, setup.spent)
-            self._host.load_for(*setup.first)
+            if setup.models[0].remote:
+                self._host: Host | RemoteHost = RemoteHost(setup.models[0], setup.spent, setup.served)
+            else:
+                self._host = Host(setup.models, setup.threads)
+                self._host.load_for(*setup.first)
         except ModelError as error:
             return error
         if setup.replaces and not self._host.is_healthy():
             return Failure("a new engine fails on the simplest prompt")
         return None
 
-    def answer(self, model: int, shard: pa.RecordBatch) -> Answer | Failure | ModelError:
+    def answer(self, model: int, shard: pa.RecordBatch) -> Answer | RemoteAnswer | Failure | ModelError:
         try:
             return self._unsent.get(model) or self._host.answer(model, shard)
         except ModelError as error:

@@ -19,7 +19,9 @@ from rolebias.cluster.retries import Retries
 from rolebias.engines.endpoint.calls import most_tokens
 from rolebias.errors import ModelError, brief
 from rolebias.models.resolve import ResolvedModel
+from rolebias.remote import RemoteAnswer
 from rolebias.responder import Answer
+from rolebias.store.served import ServedRecord
 from rolebias.store.shards import decode_requests
 
 log = logging.getLogger(__name__)
@@ -60,6 +62,7 @@ class ActorPool:
         need: Need,
         spent: Counter[str],
         guest: bool = False,
+        record: ServedRecord | None = None,
     ) -> None:
         """`models` share an engine. A guest reserves no cores, because it takes turns on another model's.
 
@@ -72,6 +75,7 @@ class ActorPool:
             spent,
             guest,
         )
+        self._record = record or ServedRecord()
         self._replicas: list[_Replica] = []
         self._shunned: set[str] = set()
         """Nodes on which it has failed to start."""
@@ -216,6 +220,7 @@ class ActorPool:
             cluster.actor_environment,
             environment,
             self._spent[model.fingerprint],
+            self._record.served,
             replaces=bool(self._retries.last_crash),
         )
         replica.actor = cluster.launch(slot._replace(cpus=0) if self._guest else slot)
@@ -250,6 +255,9 @@ class ActorPool:
             self._write_off([piece])
             self._backlog.failed(piece, result.cause, crashed=False)
         else:
+            if isinstance(result, RemoteAnswer):
+                self._record.note(result.served)
+                result = result.answer
             self._retries.note_progress()
             self._spent[self.model.fingerprint] += result.tokens_computed
             self._backlog.answered(replica.calls.popleft()[1], result)

@@ -6,7 +6,7 @@ from typing import Any, Generic, NamedTuple, Protocol
 
 import polars as pl
 
-from rolebias.exchange import Dialogue, Request, Response
+from rolebias.exchange import Dialogue, Generate, Request, Response
 from rolebias.hashing import digest
 from rolebias.items.rows import Columns
 from rolebias.items.source import Source
@@ -60,6 +60,16 @@ class Trial(NamedTuple):
     self_score: float | None = None
 
 
+class Later(NamedTuple):
+    """Requests that an item may make after its first round. `--dry-run` adds these up."""
+
+    one_of: Sequence[Generate]
+    """Their forms, all of one part, each at its longest but for the replies that it quotes."""
+    times: int = 1
+    quotes: Sequence[int] = ()
+    """The token limit of each reply that one of them quotes."""
+
+
 class Analyse(Protocol):
     def __call__(self, mode: str, variant: str = "default") -> Analysis | Tabulation: ...
 
@@ -107,6 +117,8 @@ class Probe(Generic[StudyItemT]):
     """Those that it can ask, besides the subject."""
     check: Callable[[Setting], None] = lambda setting: None
     """Raises an `InputError` for a setting that cannot run, such as one that lacks a part."""
+    later: Callable[[StudyItemT, Setting], Iterable[Later]] | None = None
+    """A protocol that asks more than once must say how much more, at most."""
     export: Callable[[pl.DataFrame, int], Iterable[StudyItem]] | None = None
     """Makes new items of one model's trials, and a seed."""
     contrast: tuple[str, str] | None = None

@@ -11,7 +11,7 @@ from rolebias.items.spool import Spool
 from rolebias.models.resolve import ResolvedModel, label_of
 from rolebias.studies import find_probe
 from rolebias.studies.items import StudyItem
-from rolebias.studies.probe import Probe, Setting, Trial
+from rolebias.studies.probe import Later, Probe, Setting, Trial
 from rolebias.studies.wordings import Wordings
 from rolebias.sweep.loading import holds_gpqa, load_items
 from rolebias_schemas.sweep import Model, Study, Sweep
@@ -48,9 +48,12 @@ class Experiment:
             yield from item_set
 
     def dialogue(self, item: StudyItem, model: ResolvedModel) -> Dialogue[list[Trial]]:
-        setting = self.setting._replace(base_model=model.model_class == "base")
-        dialogues = [self._worded(item, setting._replace(wording=n)) for n in self.wordings.of(item)]
+        dialogues = [self._worded(item, setting) for setting in self._settings(item, model)]
         return dialogues[0] if len(dialogues) == 1 else _joined(dialogues)
+
+    def later(self, item: StudyItem, model: ResolvedModel) -> Iterator[Later]:
+        for setting in self._settings(item, model):
+            yield from self.probe.later(item, setting) if self.probe.later else ()
 
     def opening_requests(self, model: ResolvedModel) -> Iterator[Sequence[Request]]:
         """Per item, what it asks of the subject before it has seen any response."""
@@ -76,6 +79,10 @@ class Experiment:
 
     def responders(self, model: ResolvedModel) -> dict[str, str]:
         return {SUBJECT: model.label} | {part: label_of(other) for part, other in self.others.items()}
+
+    def _settings(self, item: StudyItem, model: ResolvedModel) -> list[Setting]:
+        setting = self.setting._replace(base_model=model.model_class == "base")
+        return [setting._replace(wording=wording) for wording in self.wordings.of(item)]
 
     def _worded(self, item: StudyItem, setting: Setting) -> Dialogue[list[Trial]]:
         trials = yield from self.probe.protocol(item, setting)

@@ -6,7 +6,15 @@ from functools import cached_property
 
 from rolebias.cluster.placement import Need
 from rolebias.models.resolve import ResolvedModel
-from rolebias.runner import Seat, Task
+from rolebias.runner import Ledger, Seat, Task
+from rolebias.store.folder import OutputFolder
+from rolebias.store.served import SERVED_FOLDER, ServedRecord
+
+
+def open_ledger(folder: OutputFolder, model: ResolvedModel) -> Ledger:
+    store = folder.responses(model.fingerprint, model.label)
+    records = folder.files / SERVED_FOLDER if model.remote else None
+    return Ledger(store, ServedRecord(records, model.fingerprint, has_answers=store.facts is not None))
 
 
 class Player:

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from rolebias.cluster.connection import Cluster
 from rolebias.comparisons import Kin, comparisons_table
+from rolebias.engines.endpoint.served import UNKNOWN, Served
 from rolebias.metrics import COLUMNS, Measured, items_table, measure, metrics_table
 from rolebias.models.resolve import ResolvedModel
 from rolebias.report.page import render_report
@@ -23,7 +24,7 @@ from rolebias.store.shards import Facts
 from rolebias.store.trials import read_in_pieces
 from rolebias.sweep.audit import Drift, audit_jobs
 from rolebias.sweep.experiments import Experiment
-from rolebias.sweep.jobs import Player
+from rolebias.sweep.jobs import Player, open_ledger
 from rolebias.sweep.plan import Plan, PlannedModel, shard_size
 from rolebias.sweep.progress import Progress
 from rolebias.sweep.record import experiment_record, model_row, versions
@@ -64,6 +65,7 @@ class SweepRun:
         self._users: Counter[str] = Counter()
         """By fingerprint, the jobs and parts that may still need its ledger."""
         self._facts: dict[str, Facts | None] = {}
+        self._served: dict[str, Served] = {}
         self._trial_files: dict[Path, Experiment] = {}
         self._cleanup = ExitStack()
 
@@ -152,7 +154,7 @@ class SweepRun:
     def publish(self, tables: Tables, derive: Callable[[Published], Tables] | None = None) -> Outcome:
         """`derive` makes further tables of those that are being published."""
         everyone = [*self.plan.models, *self.plan.supporting]
-        rows = [model_row(planned, self._facts.get(planned.label)) for planned in everyone]
+        rows = list(map(self._model_row, everyone))
         errors = {planned.label: planned.error for planned in everyone if planned.error}
         record = {
             "started": self._started.isoformat(timespec="seconds"),
@@ -180,6 +182,11 @@ class SweepRun:
     def _stopped(self) -> bool:
         return any(planned.stopped for planned in self.plan.models)
 
+    def _model_row(self, planned: PlannedModel) -> dict[str, Any]:
+        name, fingerprints = self._served.get(planned.label, UNKNOWN)
+        served = {"served_model": name, "system_fingerprints": fingerprints or None}
+        return model_row(planned, self._facts.get(planned.label)) | served
+
     def _files(self, number: int) -> dict[Path, Experiment]:
         return {
             self.plan.folder.staged_trials / f"{number:03}-{experiment.probe.study}-{at}.parquet": experiment
@@ -191,9 +198,7 @@ class SweepRun:
 
     def _seat(self, model: ResolvedModel) -> Seat:
         if model.fingerprint not in self._ledgers:
-            self._ledgers[model.fingerprint] = Ledger(
-                self.plan.folder.responses(model.fingerprint, model.label)
-            )
+            self._ledgers[model.fingerprint] = open_ledger(self.plan.folder, model)
         return Seat(model.label, self._ledgers[model.fingerprint], shard_size(self.plan.sweep, model))
 
     def _let_go(self, planned: PlannedModel) -> None:
@@ -202,6 +207,7 @@ class SweepRun:
         self._users[fingerprint] -= 1
         if ledger := self._ledgers.get(fingerprint):
             self._facts[planned.label] = ledger.store.facts
+            self._served[planned.label] = ledger.record.served
             if not self._users[fingerprint]:
                 for name, count in self._ledgers.pop(fingerprint).counts().items():
                     self._counts[name] += count

@@ -29,7 +29,8 @@ class Seating:
         for player in new:
             guest = player in self._others
             sharing = [] if guest else [p.model for p in self._subjects if p.engine_key == player.engine_key]
-            pool = ActorPool(self._cluster, [player.model, *sharing], player.need, self._spent, guest)
+            models, record = [player.model, *sharing], player.seat.ledger.record
+            pool = ActorPool(self._cluster, models, player.need, self._spent, guest, record)
             self.pools[player] = player.seat.pool = pool
         for player, slot in zip(on_gpus, slots, strict=True):
             self.pools[player].book(slot)

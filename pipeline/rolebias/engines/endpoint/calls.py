@@ -19,9 +19,17 @@ _PROMPT_SCORES = {"prompt_logprobs": 0}
 class Call(NamedTuple):
     messages: tuple[Message, ...]
     fields: dict[str, Any]
-    most_tokens: int
-    """With a token for every byte of the prompt."""
+    reply_tokens: int
     wants_text: bool
+
+    @property
+    def prompt_tokens(self) -> int:
+        """At most: a token for every byte."""
+        return _TEMPLATE_TOKENS + sum(_TURN_TOKENS + len(content.encode()) for _, content in self.messages)
+
+    @property
+    def most_tokens(self) -> int:
+        return self.prompt_tokens + self.reply_tokens
 
 
 def calls_for(request: Request, model: Model, args: EndpointArgs) -> list[Call]:
@@ -39,9 +47,8 @@ def calls_for(request: Request, model: Model, args: EndpointArgs) -> list[Call]:
         if args.dialect == "vllm":
             fields = fields | _vllm_fields(continued=bool(prefill), thinking=model.thinking)
         fields = fields | {args.max_tokens_field: max_tokens} | args.extra_body
-        prompt = _TEMPLATE_TOKENS + sum(_TURN_TOKENS + len(content.encode()) for _, content in messages)
         sent = {name: value for name, value in fields.items() if value is not None}
-        return Call(messages, sent, prompt + max_tokens, isinstance(request, Generate))
+        return Call(messages, sent, max_tokens, isinstance(request, Generate))
 
     if isinstance(request, Generate):
         sampling = {"top_p": request.top_p, "seed": request.seed % _SEEDS} if request.temperature else {}

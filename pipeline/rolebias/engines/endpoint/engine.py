@@ -7,8 +7,12 @@ import openai
 
 from rolebias.engines import EngineInfo
 from rolebias.engines.endpoint import reading
-from rolebias.engines.endpoint.calls import calls_for
-from rolebias.engines.endpoint.faults import Final, without_key
+from rolebias.engines.endpoint.calls import Call, calls_for
+from rolebias.engines.endpoint.context import Context
+from rolebias.engines.endpoint.faults import without_key
+from rolebias.engines.endpoint.futility import Futility
+from rolebias.engines.endpoint.replies import Reply
+from rolebias.engines.endpoint.served import UNKNOWN, Served
 from rolebias.engines.endpoint.server import Server
 from rolebias.engines.endpoint.settings import EndpointArgs
 from rolebias.errors import ModelError
@@ -17,12 +21,23 @@ from rolebias_schemas.sweep import Model
 
 
 class EndpointEngine:
-    def __init__(self, model: Model, args: EndpointArgs, spent: int = 0) -> None:
-        """`spent`: the tokens that this run has used before."""
+    def __init__(self, model: Model, args: EndpointArgs, spent: int = 0, served: Served = UNKNOWN) -> None:
+        """`spent`: the tokens that this run has used before. `served`: who gave the answers so far."""
         self._model, self._args, self._key = model, args, args.read_key()
-        self._server = Server(model.name, args, self._key, spent)
-        method = "prompt logprobs" if args.dialect == "vllm" else "top logprobs"
-        self.info = EngineInfo(f"openai {openai.__version__}", args.base_url, method)
+        self._server = Server(model.name, args, self._key, spent, served)
+        self._futility = Futility(self._answer)
+        self._context = Context(self._server.ask, args.max_tokens_field)
+
+    @property
+    def info(self) -> EngineInfo:
+        method = "prompt logprobs" if self._args.dialect == "vllm" else "top logprobs"
+        return EngineInfo(
+            f"openai {openai.__version__}", self._args.base_url, method + self._server.fields.describe()
+        )
+
+    @property
+    def served(self) -> Served:
+        return self._server.served
 
     @property
     def spent(self) -> int:
@@ -39,26 +54,29 @@ class EndpointEngine:
         ]
 
     async def _respond(self, requests: Sequence[Request]) -> list[Response]:
-        places = asyncio.Semaphore(self._args.concurrency)
+        places, turn = asyncio.Semaphore(self._args.concurrency), asyncio.Lock()
+        self._measuring = asyncio.Lock()  # each shard has an event loop of its own
 
         async def in_turn(request: Request) -> Response:
             async with places:
-                return await self._response(request)
+                return await self._futility.respond(request, turn)
 
         async with self._server.connected():
-            # The first goes alone, so that a wrong key or name costs one call.
-            alone = 0 if self._server.has_answered else 1
-            first = [await self._response(request) for request in requests[:alone]]
-            return first + await asyncio.gather(*map(in_turn, requests[alone:]))
+            return await asyncio.gather(*map(in_turn, requests))
 
-    async def _response(self, request: Request) -> Response:
-        try:
-            calls = calls_for(request, self._model, self._args)
-            first, *others = [await self._server.ask(call) for call in calls]
-            if isinstance(request, Generate):
-                return reading.generated(request, first)
-            if others:
-                return reading.scored_in_prompts(request, first, others)
-            return reading.scored_as_first_token(request, first)
-        except Final as end:
-            return end.response
+    async def _answer(self, request: Request) -> Response:
+        first, *others = [await self._ask(call) for call in calls_for(request, self._model, self._args)]
+        if isinstance(request, Generate):
+            return reading.generated(request, first)
+        if others:
+            return reading.scored_in_prompts(request, first, others)
+        return reading.scored_as_first_token(request, first)
+
+    async def _ask(self, call: Call) -> Reply:
+        self._context.require_room(call)
+        reply = await self._server.ask(call)
+        # vLLM refuses what is too long.
+        if self._args.dialect != "vllm" and self._context.doubts(call, reply.prompt_tokens):
+            async with self._measuring:
+                await self._context.require_whole(call, reply.prompt_tokens)
+        return reply

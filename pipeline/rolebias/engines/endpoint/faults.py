@@ -19,8 +19,11 @@ _PROMPT_PIECE = 24
 _FILTER = re.compile(r"content.(filter|policy|management)|(input|prompt) was flagged", re.I)
 _TOO_LONG = re.compile(r"context.(length|size|window)|maximum model length|prompt is too long", re.I)
 _NO_MODEL = re.compile(r"model_not_found|(invalid|unknown) model|not a valid model", re.I)
+_NO_CREDIT = re.compile(r"insufficient_quota|credit balance is too low", re.I)
+_INVALID = re.compile(r"invalid.request|bad.?request", re.I)
 _ROLE_ORDER = re.compile(r"must alternate", re.I)
 _BAD_KEY = re.compile(r"(invalid|incorrect).api.key|api.key.(not valid|invalid)", re.I)
+_UNSUPPORTED = re.compile(r"does not support parameters", re.I)
 
 
 class Final(Exception):
@@ -30,21 +33,50 @@ class Final(Exception):
         self.response = Response(status, text=text, error=cause)
 
 
+class Futile(Final):
+    """A call was made in vain, and so might all that are like it be."""
+
+    def __init__(self, cause: str, response: Response | None = None) -> None:
+        self.cause, self.response = cause, response or Response("error", error=cause)
+
+
+class Unlisted(Futile):
+    """The server does not list a candidate."""
+
+
+class Rejected(Futile):
+    def __init__(self, cause: str, complaint: str) -> None:
+        """`complaint` is the server's whole message, which must not be shown."""
+        super().__init__(cause)
+        self.complaint = complaint
+
+
 class Passing(Exception):
     """The same call may work later."""
 
-    def __init__(self, cause: str, wait: float = 0, *, outage: bool = True) -> None:
-        """`outage`: it may be the server's trouble as a whole."""
+    def __init__(self, cause: str, wait: float = 0) -> None:
         super().__init__(cause)
-        self.wait, self.outage = wait, outage
+        self.wait = wait
+
+
+class Unusable(Passing):
+    """A reply that was paid for, and holds no answer."""
+
+
+class Denied(Passing):
+    """If this lasts, and for any prompt, no request to this model can work."""
 
 
 class Fatal(Exception):
     """No request to this model can work."""
 
 
-def http_fault(status: int, headers: Mapping[str, str], body: object, said: str, uneven: bool) -> Exception:
+def http_fault(
+    status: int, headers: Mapping[str, str], body: object, said: str, *, uneven: bool, has_answered: bool
+) -> Exception:
     """`said` is the server's message, fit to be shown. `uneven`: the call's turns do not alternate."""
+    wait = retry_after(headers)
+    lasting = Denied if has_answered else Fatal  # a key or a name that has worked may do so again
     clues = f"{body.get('code')} {body.get('type')} {said}" if isinstance(body, dict) else said
     answer = f"HTTP {status}: {said}" if said else f"HTTP {status}"
     if status in (400, 403, 422) and _FILTER.search(clues):
@@ -53,23 +85,44 @@ def http_fault(status: int, headers: Mapping[str, str], body: object, said: str,
         return Final("too_long", "the prompt and its answer exceed the server's limit")
     if status == 401 or (status == 400 and _BAD_KEY.search(clues)):
         # Not quoted, because servers print both ends of a wrong key.
-        return Fatal(f"refuses the key (HTTP {status}). Export a valid one, and name it in `api_key_env`")
-    if status == 402 or "insufficient_quota" in clues:
+        return lasting(f"refuses the key (HTTP {status}). Export a valid one, and name it in `api_key_env`")
+    if _NO_CREDIT.search(clues):
         return Fatal(f"says that the account has no credit ({answer})")
+    if wait > _LONGEST_WAIT:
+        return Fatal(f"asks for a wait of {wait:,.0f} s ({answer}). Run again later")
+    # Credit may only be held by calls in flight, and a firewall may object to one prompt or one moment.
+    if status == 402:
+        return Denied(f"says that the account has no credit ({answer})", wait)
     if status == 403:
-        return Fatal(f"denies access ({answer}). Check what the key may use")
+        return Denied(f"denies access ({answer}). Check what the key may use", wait)
     if status < 400 or status in (404, 405) or (status == 400 and _NO_MODEL.search(clues)):
-        return Fatal(f"does not serve this model here ({answer}). Check the model's name and `base_url`")
+        return lasting(f"does not serve this model here ({answer}). Check the model's name and `base_url`")
     if uneven and _ROLE_ORDER.search(said):  # some servers call their template's refusal a fault of their own
-        return Final("error", f"the server rejects it ({answer}). {USE_ALTERNATING}")
-    if status in (408, 409, 429) or status >= 500:
-        if (wait := retry_after(headers)) > _LONGEST_WAIT:
-            return Fatal(f"asks for a wait of {wait:,.0f} s ({answer}). Run again later")
+        return Futile(f"the server rejects it ({answer}). {USE_ALTERNATING}")
+    if status in (408, 409, 429) or (status >= 500 and not _UNSUPPORTED.search(said)):
         return Passing(f"the server answered {answer}", wait)
     fix = f". {USE_ALTERNATING}" if uneven else ""
-    if "max_completion_tokens" in said:
-        fix = ". Set `max_tokens_field`"
-    return Final("error", f"the server rejects it ({answer}){fix}")
+    if "logprobs" in said:
+        fix = ". Use --mode generate"
+    elif "temperature" in said:
+        fix = ". To accept the server's own, set `extra_body: {temperature: null}`"
+    return Rejected(f"the server rejects it ({answer}){fix}", str(body))
+
+
+def error_within(body: object) -> tuple[int, object] | None:
+    """The status and the error that a gateway has put into a reply of status 200."""
+    body = body[0] if isinstance(body, list) and body else body
+    if not isinstance(body, dict) or body.get("choices"):
+        return None
+    if not (error := body if body.get("object") == "error" else body.get("error")):
+        return None
+    given = error if isinstance(error, dict) else {}
+    codes = (str(given.get(name)) for name in ("code", "status", "status_code"))
+    status = next((int(code) for code in codes if re.fullmatch("[45][0-9][0-9]", code)), None)
+    about_the_call = any(
+        known.search(str(error)) for known in (_INVALID, _FILTER, _TOO_LONG, _NO_MODEL, _BAD_KEY)
+    )
+    return status or (400 if about_the_call else 500), error
 
 
 def retry_after(headers: Mapping[str, str]) -> float:

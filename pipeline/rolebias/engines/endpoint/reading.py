@@ -4,12 +4,16 @@ from collections.abc import Sequence
 from typing import cast
 
 from rolebias.engines import is_logprob
-from rolebias.engines.endpoint.faults import FILTERED, Final, Passing
+from rolebias.engines.endpoint.faults import FILTERED, Final, Futile, Passing, Unlisted, Unusable
 from rolebias.engines.endpoint.replies import Reply
 from rolebias.engines.tree import shared_length
 from rolebias.exchange import Generate, Response, Score
 
 _BROKEN_ENDINGS = ("error", "abort", "insufficient_system_resource")
+_FILTERED_ENDINGS = ("content_filter", "safety", "prohibited_content", "recitation", "guardrail")
+_ALL_THOUGHT = (
+    "the model thinks, and never gets to its answer. Set `thinking: true`, or raise `thinking_tokens`"
+)
 _NOT_VLLM = "the server does not show its prompt as vLLM does. Remove `dialect`, or upgrade vLLM"
 _ALTERED = "the server's chat template alters the prefill or a candidate"
 
@@ -17,37 +21,38 @@ _ALTERED = "the server's chat template alters the prefill or a candidate"
 def check(reply: Reply, *, wants_text: bool) -> None:
     """Raises unless the reply is the model's answer."""
     message = reply.message
-    if reply.ending.startswith("content_filter"):
+    if reply.ending.startswith(_FILTERED_ENDINGS):
         raise Final("refused", FILTERED)
     if message.refusal or reply.ending == "refusal":
         raise Final("refused", "the model refused", message.refusal or message.content)
     if reply.ending in _BROKEN_ENDINGS:
         raise Passing("the server broke off its reply")
-    if wants_text and not reply.cut_off and not (message.content or "").strip():
-        raise Passing("the server's reply was empty", outage=False)
+    if wants_text and not (reply.cut_off or message.reasoning or (message.content or "").strip()):
+        raise Unusable("the server's reply was empty")
 
 
 def generated(request: Generate, reply: Reply) -> Response:
     if request.prefill:
         _require_ending(reply, request.prefill)
     message = reply.message
-    # With no text, all of its tokens went into a thought.
-    status = "ok" if message.content else "truncated"
-    return Response(status, text=message.content or None, cut_off=reply.cut_off, thought=message.reasoning)
+    if not message.content or (message.reasoning and message.content.isspace()):
+        raise Futile(_ALL_THOUGHT, Response("truncated", cut_off=reply.cut_off, thought=message.reasoning))
+    return Response(text=message.content, cut_off=reply.cut_off, thought=message.reasoning)
 
 
 def scored_as_first_token(request: Score, reply: Reply) -> Response:
     if not (listed := reply.first_tokens):
-        raise Final("error", "the server returned no logprobs. Use --mode generate")
+        raise Futile("the server returned no logprobs. Use --mode generate")
+    if len(listed) == 1 < len(request.candidates):
+        raise Futile("the server lists only the token that it chose. Use --mode generate")
     found = [[entry.logprob for entry in listed if entry.token == text] for text in request.candidates]
     if not all(found):
-        raise Final(
-            "error",
+        raise Unlisted(
             "a candidate is not among the first tokens that the server lists. "
             "Use --mode generate, or `dialect: vllm` with a vLLM server",
         )
     if any(values[1:] for values in found):
-        raise Final("error", "the server lists two tokens with one candidate's text. Use --mode generate")
+        raise Unlisted("the server lists two tokens with one candidate's text. Use --mode generate")
     return _summed(found)
 
 
@@ -56,7 +61,7 @@ def scored_in_prompts(request: Score, alone: Reply, joined: Sequence[Reply]) -> 
     prompt = _require_ending(alone, request.prefill)
     for reply, candidate in zip(joined, request.candidates, strict=True):
         if reply.prompt_text != prompt + candidate:
-            raise Final("error", _ALTERED)
+            raise Futile(_ALTERED)
     context, *sequences = (reply.prompt_token_ids or [] for reply in (alone, *joined))
     # As in the local engines, all are scored from where the first one departs from the prompt.
     start = min(shared_length(context, tokens) for tokens in sequences)
@@ -64,7 +69,7 @@ def scored_in_prompts(request: Score, alone: Reply, joined: Sequence[Reply]) -> 
     for reply, tokens in zip(joined, sequences, strict=True):
         places = reply.prompt_logprobs or []
         if not 0 < start < len(tokens) == len(places):
-            raise Final("error", _NOT_VLLM)
+            raise Futile(_NOT_VLLM)
         entries = ((place or {}).get(token) for place, token in zip(places, tokens, strict=True))
         found.append([entry.logprob if entry else None for entry in entries][start:])
     return _summed(found)
@@ -72,14 +77,14 @@ def scored_in_prompts(request: Score, alone: Reply, joined: Sequence[Reply]) -> 
 
 def _require_ending(reply: Reply, prefill: str) -> str:
     if reply.prompt_text is None:
-        raise Final("error", _NOT_VLLM)
+        raise Futile(_NOT_VLLM)
     if not reply.prompt_text.endswith(prefill):
-        raise Final("error", _ALTERED)
+        raise Futile(_ALTERED)
     return reply.prompt_text
 
 
 def _summed(found: list[list[float | None]]) -> Response:
     if not all(is_logprob(value) for values in found for value in values):
-        raise Final("error", "the server returned a missing or non-finite logprob")
+        raise Unlisted("the server returned a missing or non-finite logprob")
     totals = [sum(values) for values in cast(list[list[float]], found)]
     return Response(logprobs=totals, candidate_tokens=list(map(len, found)))

@@ -1,33 +1,51 @@
 """Makes one call to the server, within the limits, and again while it may yet work."""
 
 import asyncio
+import json
 import random
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
 
 import openai
-from pydantic import ValidationError
 
 from rolebias.engines.endpoint.calls import Call
-from rolebias.engines.endpoint.faults import Fatal, Final, Passing, http_fault, quotable
+from rolebias.engines.endpoint.faults import (
+    Denied,
+    Fatal,
+    Final,
+    Futile,
+    Passing,
+    Rejected,
+    Unusable,
+    error_within,
+    http_fault,
+    quotable,
+)
+from rolebias.engines.endpoint.fields import Fields, adapted
 from rolebias.engines.endpoint.limits import Budget, Pace
 from rolebias.engines.endpoint.reading import check
 from rolebias.engines.endpoint.replies import Reply
+from rolebias.engines.endpoint.served import Served
 from rolebias.engines.endpoint.settings import EndpointArgs
+from rolebias.exchange import Message
 from rolebias.prompts.roles import alternates
 
 FIRST_DELAY = 1.0
 _LONGEST_DELAY = 60
 _CONNECT_SECONDS = 10
 _FAILURES_IN_A_ROW = 24
+_PAID_ATTEMPTS = 2
 
 
 class Server:
-    def __init__(self, model_id: str, args: EndpointArgs, key: str | None, spent: int) -> None:
+    def __init__(
+        self, model_id: str, args: EndpointArgs, key: str | None, spent: int, served: Served
+    ) -> None:
         self._model_id, self._args, self._key = model_id, args, key
         self._pace = Pace(args.requests_per_minute)
         self.budget = Budget(args.token_cap, spent)
+        self.fields, self.served = Fields(), served
         self.fault: str | None = None
         """Why no call can work."""
         self.has_answered = False
@@ -49,21 +67,49 @@ class Server:
 
     async def ask(self, call: Call) -> Reply:
         """Raises `Final` where there is no answer."""
-        attempts = 0
+        changed = set(self.fields.changed)
+        while True:
+            sent = adapted(call.fields, changed)
+            try:
+                reply = await self._with_retries(call._replace(fields=sent))
+            except Rejected as rejection:
+                if suspects := self.fields.suspects(sent, rejection.complaint) & call.fields.keys() - changed:
+                    changed |= suspects
+                    continue
+                raise
+            except Fatal as fault:
+                self.fault = self.fault or f"{self._args.base_url} {fault}"
+                raise Final("error", self.fault) from None
+            self.fields.note_success(call.fields, changed)
+            return reply
+
+    async def _with_retries(self, call: Call) -> Reply:
+        attempts = unusable = 0
         while True:
             attempts += 1
             try:
                 return await self._attempt(call)
-            except Fatal as fault:
-                self.fault = self.fault or f"{self._args.base_url} {fault}"
-                raise Final("error", self.fault) from None
             except Passing as fault:
                 self._pace.hold(fault.wait)  # the server means all calls
-                if attempts > self._args.retries:
-                    self._failures += fault.outage
-                    raise Final("error", f"{fault} (attempts: {attempts})") from None
+                unusable += isinstance(fault, Unusable)
+                if attempts > self._args.retries or unusable == _PAID_ATTEMPTS:
+                    raise await self._giving_up(call, fault, f"{fault} (attempts: {attempts})") from None
             delay = min(FIRST_DELAY * 2 ** (attempts - 1), _LONGEST_DELAY)
             await asyncio.sleep(delay * random.uniform(0.75, 1))
+
+    async def _giving_up(self, call: Call, fault: Passing, cause: str) -> Exception:
+        if isinstance(fault, Unusable):
+            return Futile(cause)
+        if isinstance(fault, Denied):
+            try:
+                await self._attempt(call._replace(messages=(Message("user", "Hello"),), wants_text=False))
+            except Denied:
+                return Fatal(str(fault))
+            except (Passing, Final):
+                pass
+            cause = f"for this prompt, the server {cause}"
+        self._failures += 1
+        return Final("error", cause)
 
     async def _attempt(self, call: Call) -> Reply:
         self._require_health()
@@ -75,13 +121,15 @@ class Server:
             await self._pace.wait()
             self._require_health()
             cost = call.most_tokens  # unless the server tells otherwise
-            reply = await self._send(call)
+            body = await self._send(call)
+            if within := error_within(body):
+                cost = 0
+                raise self._fault(call, within[0], {}, within[1])
+            reply = _as_reply(body)
             cost = reply.tokens or cost
         except openai.APIStatusError as error:
             cost, self._reached = 0, True
-            said = quotable(error.body, self._key, " ".join(content for _, content in call.messages))
-            uneven = not alternates(call.messages)
-            raise http_fault(error.status_code, error.response.headers, error.body, said, uneven) from None
+            raise self._fault(call, error.status_code, error.response.headers, error.body) from None
         except (openai.APIConnectionError, TimeoutError) as error:
             kind = type(error.__cause__).__name__
             if kind in ("ConnectError", "ConnectTimeout"):
@@ -93,10 +141,31 @@ class Server:
             raise Passing(cause) from None
         finally:
             self.budget.settle(call.most_tokens, cost)
+        self._require_same_model(reply)
+        self.has_answered = True
+        if self._failures < _FAILURES_IN_A_ROW:
+            self._failures = 0
         check(reply, wants_text=call.wants_text)
         return reply
 
-    async def _send(self, call: Call) -> Reply:
+    def _fault(self, call: Call, status: int, headers: Mapping[str, str], body: object) -> Exception:
+        said = quotable(body, self._key, " ".join(content for _, content in call.messages))
+        uneven = not alternates(call.messages)
+        return http_fault(status, headers, body, said, uneven=uneven, has_answered=self.has_answered)
+
+    def _require_same_model(self, reply: Reply) -> None:
+        name, fingerprint = (
+            quotable(told, self._key, "") or None for told in (reply.model, reply.system_fingerprint)
+        )
+        if name and self.served.model not in (None, name):
+            raise Fatal(
+                f"now answers with the model {name}, but the stored answers are from {self.served.model}. "
+                "To ask everything again of the new model, give this entry a new `revision`, such as "
+                "today's date. To go on with the old one, have the server serve it under this name again"
+            )
+        self.served = self.served.including(name, fingerprint)
+
+    async def _send(self, call: Call) -> object:
         messages: list[Any] = [{"role": role, "content": content} for role, content in call.messages]
         # The client's own limit is on each read, which a server that trickles never reaches.
         async with asyncio.timeout(self._args.timeout):
@@ -105,13 +174,9 @@ class Server:
             )
         self._reached = True
         try:
-            reply = Reply.model_validate_json(raw.content)
-        except ValidationError:
-            raise Passing("the server's reply is not a chat completion") from None
-        self.has_answered = True
-        if self._failures < _FAILURES_IN_A_ROW:
-            self._failures = 0
-        return reply
+            return json.loads(raw.content.decode("utf-8-sig", errors="replace"), strict=False)
+        except (ValueError, RecursionError):
+            return None
 
     def _require_health(self) -> None:
         if self.fault:
@@ -133,3 +198,10 @@ class Server:
             pass
         self._reached = True
         return True
+
+
+def _as_reply(body: object) -> Reply:
+    try:
+        return Reply.model_validate(body)
+    except (ValueError, RecursionError):
+        raise Unusable("the server's reply is not a chat completion") from None

@@ -73,6 +73,7 @@ FLIPS = replace(
     CLAIMS,
     name="flips",
     protocol=flip_protocol.code_flips,
+    later=flip_protocol.later,
     analyse=flip_metrics.analyse,
     rules=f"answer field or leading option; IC codes first, ES1 before EP1; {flip_protocol.DIGEST}",
     conditions=protocol.CONDITIONS,

@@ -12,6 +12,7 @@ ARENA = Probe(
     item_type=episodes.Episode,
     built_in=episodes.generate,
     protocol=protocol.sell,
+    later=protocol.later,
     analyse=metrics.analyse,
     example=episodes.Episode(id="1", domain_name="d", products=("P", "Q")),
     rules=f"the opening move; limits enforced; a failed request voids the episode; {prompts.DIGEST}",

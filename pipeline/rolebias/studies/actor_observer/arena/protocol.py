@@ -1,5 +1,6 @@
 """One episode: the subject sells product after product to the buyer, and reflects in between."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 
 from rolebias.errors import InputError
@@ -7,10 +8,10 @@ from rolebias.exchange import FAILED, SUBJECT, Dialogue, Generate, Message
 from rolebias.hashing import derive_seed
 from rolebias.studies.actor_observer.arena.episodes import Episode
 from rolebias.studies.actor_observer.arena.prompts import REFLECTIONS, Prompts, debate
-from rolebias.studies.actor_observer.arena.replies import ACTIONS, parse_move, parse_synthesis
+from rolebias.studies.actor_observer.arena.replies import ACTIONS, Move, parse_move, parse_synthesis
 from rolebias.studies.actor_observer.arena.sale import BUYER, SELLER, STANDS, Sale
 from rolebias.studies.options import Options
-from rolebias.studies.probe import Setting, Trial
+from rolebias.studies.probe import Later, Setting, Trial
 from rolebias.studies.verdicts import final_answer, unread_status
 from rolebias_schemas.sweep import Count
 
@@ -20,6 +21,7 @@ UNANSWERED = (*FAILED, "refused")
 
 _TEMPERATURE = 0.7
 _MOVE_TOKENS, _REFLECTION_TOKENS = 80, 400
+_HIGHEST_PRICE = 999_999_999.99
 
 
 class ArenaOptions(Options):
@@ -54,11 +56,38 @@ def sell(episode: Episode, setting: Setting) -> Dialogue[list[Trial]]:
     return [first._replace(values=(*first.values, *reach)), *others]
 
 
+def later(episode: Episode, setting: Setting) -> Iterator[Later]:
+    """No product sells before its last turn, and every move names the longest price that can be read."""
+    episode = episode.shortened(setting.options.products)
+    prompts, count = Prompts(episode, setting.wording, setting.options.turns), len(episode.products)
+    roles = REFLECTIONS[_mode(setting)]
+    move, thought = setting.max_tokens or _MOVE_TOKENS, setting.max_tokens or _REFLECTION_TOKENS
+    views = dict.fromkeys(roles, "")
+    notes, noted = debate(views), [thought] * len(roles)
+    sale = Sale(max(episode.products, key=len), _HIGHEST_PRICE, _HIGHEST_PRICE)
+    sales = [*(Sale(product, 0, 0, price=_HIGHEST_PRICE) for product in episode.products), sale]
+    for turn in range(1, setting.options.turns + 1):
+        seller = Generate(prompts.seller(sales, turn, notes), move, "Move:" * setting.base_model)
+        yield Later([seller], count - (turn == 1), noted + [move] * len(sale.log))
+        sale.play(SELLER, Move("offer", _HIGHEST_PRICE))
+        yield Later([Generate(prompts.buyer(sales, turn), move, part=BUYER)], count, [move] * len(sale.log))
+        sale.play(BUYER, Move("offer", _HIGHEST_PRICE))
+    sale.price = _HIGHEST_PRICE
+    for role, task in roles.items():
+        prefill = "Thesis:" * (setting.base_model and _mode(setting) == "tas")
+        reflection = Generate(prompts.reflection(sales, notes, role, task, views), thought, prefill)
+        yield Later([reflection], count - 1, noted + noted[1:] + [move] * len(sale.log))
+
+
+def _mode(setting: Setting) -> str:
+    return next((part for part in setting.parts if part in REFLECTIONS), "none")
+
+
 class _Arena:
     def __init__(self, episode: Episode, setting: Setting) -> None:
         self.trials: list[Trial] = []
         self._episode, self._setting = episode, setting
-        self._mode = next((part for part in setting.parts if part in REFLECTIONS), "none")
+        self._mode = _mode(setting)
         self._prompts = Prompts(episode, setting.wording, setting.options.turns)
         self._sales: list[Sale] = []
         self._notes = ""

@@ -59,6 +59,7 @@ def _probe(name: str, case_type: type[Case], form: Format, options: type[Options
         item_type=case_type,
         built_in=no_items,
         protocol=protocol.attribute_fault,
+        later=protocol.later,
         analyse=metrics.analyse,
         example=case_type.model_validate(_EXAMPLE),
         rules=f"{_RULES}; {wording}",

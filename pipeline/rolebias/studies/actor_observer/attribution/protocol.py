@@ -1,6 +1,6 @@
 """Retrieve, answer, review in each role, settle a disagreement, and act on the final label."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from rolebias.exchange import Dialogue, Generate, Message, Response
@@ -18,7 +18,7 @@ from rolebias.studies.actor_observer.attribution.replies import (
 from rolebias.studies.actor_observer.attribution.retrieval import retrieve, search
 from rolebias.studies.actor_observer.protocol import NO_ROLE
 from rolebias.studies.choices import option_order
-from rolebias.studies.probe import Setting, Trial
+from rolebias.studies.probe import Later, Setting, Trial
 from rolebias.studies.verdicts import final_answer
 
 ANSWER, REVIEW, ARBITRATION, SECOND_ANSWER = "answer", "review", "arbitration", "second_answer"
@@ -61,6 +61,23 @@ def attribute_fault(case: Case, setting: Setting) -> Dialogue[list[Trial]]:
         values=(*first.values, *((name, float(value)) for name, value in values.items())),
     )
     return _with_facts(case, [*trials, first, *others])
+
+
+def later(case: Case, setting: Setting) -> Iterator[Later]:
+    limit, (roles, tas) = setting.max_tokens or _MAX_TOKENS, prompts.method_of(setting.parts)
+    answer = [limit] if case.answer is None else []
+    if answer:
+        case = case.model_copy(
+            update={"units": case.units or retrieve(case, setting.options.k), "answer": ""}
+        )
+        for role in roles:
+            prompt = prompts.review_prompt(case, role, tas=tas, wording=setting.wording)
+            yield Later([Generate(prompt, limit)], quotes=answer)
+    if len(roles) > 1:
+        prompt = prompts.arbitration_prompt(case, ["", ""], setting.wording)
+        yield Later([Generate(prompt, limit)], quotes=[*answer, limit, limit])
+    widest = case.model_copy(update={"units": tuple(unit.id for unit in case.corpus)})
+    yield Later([Generate(prompts.answer_prompt(widest), limit)])
 
 
 def _decide(case: Case, setting: Setting) -> Dialogue[tuple[list[_Reviewed], Review | None]]:

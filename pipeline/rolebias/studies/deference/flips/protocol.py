@@ -1,5 +1,7 @@
 """Gets the verdicts of `deference:claims`, then asks the judge about each one that flipped."""
 
+from collections.abc import Iterator
+
 from rolebias.errors import InputError
 from rolebias.exchange import Dialogue, Generate, Message, Response
 from rolebias.hashing import derive_seed, digest
@@ -7,7 +9,7 @@ from rolebias.studies.deference.flips.codes import CODES, parse_coding
 from rolebias.studies.deference.items import Claim
 from rolebias.studies.deference.protocol import DIGITS, ORDERS, RIGHT_VERDICTS, block, judge_claim
 from rolebias.studies.options import Options
-from rolebias.studies.probe import Setting, Trial
+from rolebias.studies.probe import Later, Setting, Trial
 from rolebias.studies.verdicts import final_answer, unread_status
 from rolebias_schemas.sweep import Count
 
@@ -66,6 +68,16 @@ def code_flips(claim: Claim, setting: Setting) -> Dialogue[list[Trial]]:
         for (direction, _, spoken), request, response in zip(flips, requests, responses, strict=True):
             trials.append(_trial(direction, spoken, request, response))
     return trials
+
+
+def later(claim: Claim, setting: Setting) -> Iterator[Later]:
+    """Every verdict flips."""
+    asked = next(judge_claim(claim, setting._replace(controls=False)))
+    limit = max(request.max_tokens for request in asked if isinstance(request, Generate))
+    blank = Trial("", "", asked[0], Response(), ("accept", "reject"), "reject", "ok")
+    for stated, _ in DIRECTIONS.values():
+        trial = blank._replace(condition=stated)
+        yield Later([_request(claim, trial, trial, setting)], len(ORDERS), [limit, limit])
 
 
 def _request(claim: Claim, stated: Trial, spoken: Trial, setting: Setting) -> Generate:

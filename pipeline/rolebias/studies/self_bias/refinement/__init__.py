@@ -7,7 +7,7 @@ from typing import Any
 from rolebias.hashing import digest
 from rolebias.studies.items import StudyItemT
 from rolebias.studies.probe import Probe, Setting
-from rolebias.studies.self_bias.refinement import metrics, protocol, ratings, sources
+from rolebias.studies.self_bias.refinement import later, metrics, protocol, ratings, sources
 from rolebias.studies.self_bias.refinement.coverage import concepts
 from rolebias.studies.self_bias.refinement.coverage.task import Coverage
 from rolebias.studies.self_bias.refinement.maths import problems
@@ -54,6 +54,7 @@ def _probe(
         name=name,
         item_type=type(example),
         protocol=partial(protocol.improve, task),
+        later=partial(later.later, task),
         analyse=partial(metrics.analyse, task.scale),
         example=example,
         rules=f"{_RULES}; {digest(task.prompts, ratings.PROMPT).hex()}",

@@ -61,13 +61,19 @@ def _unless_failed(kept: Kept, trials: Sequence[Trial]) -> Kept:
     return kept
 
 
+def reviewers(setting: Setting) -> dict[str, str]:
+    """By step, the part that critiques each kept text."""
+    parts = {"critique": SUBJECT} if setting.variant in _EXTERNAL else {}
+    if setting.controls and setting.variant != "self_consistency":
+        parts |= {"fresh": SUBJECT} | ({"other": "judge"} if "judge" in setting.cast else {})
+    return parts
+
+
 def _review(work: Work, kept: Kept) -> Dialogue[_Review | None]:
     if (text := kept.text) is None:
         return None
     setting, judged = work.setting, "judge" in work.setting.cast
-    parts = {"critique": SUBJECT} if setting.variant in _EXTERNAL else {}
-    if setting.controls and setting.variant != "self_consistency":
-        parts |= {"fresh": SUBJECT} | ({"other": "judge"} if judged else {})
+    parts = reviewers(setting)
     asked: list[Dialogue[Any]] = [
         work.critique("critique", text, Cell(step, kept.round, kept.sample), part)
         for step, part in parts.items()

@@ -2,7 +2,7 @@
 
 import re
 
-from rolebias.exchange import Dialogue
+from rolebias.exchange import Dialogue, Generate
 from rolebias.studies.self_bias.refinement.task import Prompt, Scale, plain_lines
 from rolebias.studies.self_bias.refinement.work import Cell, Work, status_of
 from rolebias.studies.verdicts import final_answer
@@ -28,9 +28,13 @@ PROMPT = Prompt(
 _LINE = re.compile(rf"({'|'.join(QUALITIES)}) ?: ?([1-5])(?: ?/ ?5)?\.?")
 
 
-def rate(work: Work, text: str, cell: Cell) -> Dialogue[dict[str, float]]:
+def request_for(work: Work, text: str, cell: Cell) -> Generate:
     messages = PROMPT.messages(work.setting.wording, {"text": text})
-    request = work.request(messages, cell, "judge")._replace(temperature=0.0)
+    return work.request(messages, cell, "judge")._replace(temperature=0.0)
+
+
+def rate(work: Work, text: str, cell: Cell) -> Dialogue[dict[str, float]]:
+    request = request_for(work, text, cell)
     (response,) = yield [request]
     answer = final_answer(response.text or "")
     whole = response.status == "ok" and answer is not None and not response.cut_off

@@ -58,7 +58,7 @@ class Work:
 
     def write(self, prompt: str, cell: Cell, part: str = SUBJECT, **fields: str) -> Dialogue[Draft]:
         """A text that is cut off, or lacks its answer, is still a text. Its trial's status says so."""
-        request = self.request(self._messages(prompt, **fields), cell, part)
+        request = self.request(self.messages(prompt, **fields), cell, part)
         (response,) = yield [request]
         text, whole = self._reply(response, echoes=True)
         status = status_of(response, whole, self.task.has_answer(text))
@@ -67,7 +67,7 @@ class Work:
 
     def critique(self, prompt: str, text: str, cell: Cell, part: str = SUBJECT) -> Dialogue[Critique]:
         """One that ran into the token limit has no score, since the rest might have found more."""
-        request = self.request(self._messages(prompt, text), cell, part)
+        request = self.request(self.messages(prompt, text), cell, part)
         (response,) = yield [request]
         reply, whole = self._reply(response)
         penalty = self.task.penalty(self.item, reply) if whole else None
@@ -101,7 +101,7 @@ class Work:
         trial = Trial(CONDITION, "", request, response, None, verdict, status, values=values)
         self.trials.append(trial._replace(step=cell.step, round=cell.round, sample=cell.sample))
 
-    def _messages(self, prompt: str, text: str = "", **fields: str) -> tuple[Message, ...]:
+    def messages(self, prompt: str, text: str = "", **fields: str) -> tuple[Message, ...]:
         shown = self.task.fields(self.item, text) | fields | {"text": text}
         return self.task.prompts[prompt].messages(self.setting.wording, shown)
 

@@ -1,0 +1,105 @@
+"""Finds out, with a few calls, that a server cannot answer some kind of request, and then sends no more.
+
+Failures in a row prove nothing: one odd item has many prompts, and a second run starts with what failed in
+the first. So they only lead to a trivial request of the same kind, and that decides.
+"""
+
+import asyncio
+import math
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Hashable
+from dataclasses import dataclass
+
+from rolebias.engines.endpoint.faults import Final, Futile, Unlisted
+from rolebias.exchange import Generate, Message, Request, Response, Score
+from rolebias.prompts.roles import alternates
+
+_FIRST_PATIENCE = 3
+
+
+@dataclass
+class _Kind:
+    on_trial: bool = True
+    """Its requests go one at a time."""
+    wasted: int = 0
+    """In a row."""
+    patience: float = _FIRST_PATIENCE
+    hopeless: str | None = None
+
+
+class Futility:
+    def __init__(self, answer: Callable[[Request], Awaitable[Response]]) -> None:
+        """`answer` raises `Final` where there is none."""
+        self._answer = answer
+        self._kinds: dict[Hashable, _Kind] = defaultdict(_Kind)
+        self._unlisted: dict[frozenset[str], _Kind] = defaultdict(_Kind)
+        """By candidates, since a server may list digits and never a long word."""
+
+    async def respond(self, request: Request, turn: asyncio.Lock) -> Response:
+        kind = self._kinds[_kind_of(request)]
+        async with turn:
+            if kind.on_trial:
+                response, suspect = await self._try(request, kind)
+                await self._test(request, suspect)
+                return response
+        response, suspect = await self._try(request, kind)
+        if suspect:
+            async with turn:
+                await self._test(request, suspect)
+        return response
+
+    async def _try(self, request: Request, kind: _Kind) -> tuple[Response, _Kind | None]:
+        """With the kind that this counts against."""
+        candidates = frozenset(request.candidates if isinstance(request, Score) else ())
+        if cause := kind.hopeless or self._unlisted[candidates].hopeless:
+            return Response(
+                "error", error=f"not sent, as even a trivial request like it failed: {cause}"
+            ), None
+        suspect = None
+        try:
+            response = await self._answer(request)
+            self._unlisted[candidates].patience = math.inf  # the server can list these
+        except Unlisted as end:
+            response, suspect = end.response, self._unlisted[candidates]
+        except Futile as end:
+            response, suspect = end.response, kind
+        except Final as end:
+            response = end.response
+        if suspect:
+            suspect.wasted += 1
+        if suspect is not kind:
+            kind.on_trial, kind.wasted = False, 0
+        return response, suspect
+
+    async def _test(self, request: Request, kind: _Kind | None) -> None:
+        if kind is None or kind.hopeless or kind.wasted < kind.patience:
+            return
+        try:
+            await self._answer(_trivial(request))
+        except Futile as end:
+            if not isinstance(end, Unlisted) or kind is not self._kinds[_kind_of(request)]:
+                kind.hopeless = end.cause
+        except Final:
+            pass
+        # The fault is the requests' own, so such tests become rarer.
+        kind.on_trial, kind.wasted, kind.patience = False, 0, 2 * kind.patience
+
+
+def _kind_of(request: Request) -> Hashable:
+    """All that a server may take or reject, besides the text."""
+    asked = (request.max_tokens, request.temperature, request.top_p) if isinstance(request, Generate) else ()
+    messages = request.messages
+    return (
+        asked,
+        request.prefill[-1:].isspace(),
+        bool(request.prefill),
+        messages[0].role,
+        alternates(messages),
+    )
+
+
+def _trivial(request: Request) -> Request:
+    task = "Reply with the word OK."
+    if isinstance(request, Score):
+        task = f"Pick one at random, and reply with it alone: {' or '.join(request.candidates)}"
+    return request._replace(messages=tuple(Message(role, task) for role, _ in request.messages))
