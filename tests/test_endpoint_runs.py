@@ -182,6 +182,15 @@ def test_a_name_binds_only_while_its_answers_are_stored(ask, endpoint, out):
     assert served(out) == ("big-june", None)
 
 
+def test_a_damaged_name_is_not_believed(ask, endpoint, out):
+    endpoint.reply = lambda _: served_as("big-may")
+    ask("--limit", 1)
+    (record,) = (out / "store" / "served").iterdir()
+    record.write_text(record.read_text().replace("may", "max"))
+    assert "is damaged" in ask().stderr
+    assert served(out) == ("big-may", None)
+
+
 def test_a_server_without_logprobs_still_serves_the_other_mode(ask, endpoint, out):
     endpoint.reply = lambda _: says()
     assert "no logprobs" in ask("--set", "modes=[logprob, generate]", status=3).stderr
@@ -287,8 +296,8 @@ def test_a_real_vllm_server_agrees_with_the_transformers_engine(vllm_url, smol, 
     failing = [Score(france, ("The", "Ouagadougou")), Generate((Message("user", "word " * 1100),), 4)]
     assert [response.status for response in served.respond(failing)] == ["error", "too_long"]
     # Both are checked for a cut, and the second would not fit twice.
-    for words in (300, 700):
-        long = (Message("user", "word " * words + france[0].content),)
+    for count in (70, 150):
+        long = (Message("user", "France is in Europe. " * count + france[0].content),)
         assert served.respond([Generate(long, 2)]) == local.respond([Generate(long, 2)])
     picky = RemoteHost(remote(vllm_url, {"name": "smol"}, top_logprobs=50))
     answer, who = picky.answer(0, encode_requests([(bytes(16), plain[0])]))

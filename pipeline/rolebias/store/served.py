@@ -2,8 +2,10 @@
 
 import json
 import logging
+from contextlib import suppress
 
 from rolebias.engines.endpoint.served import UNKNOWN, Served
+from rolebias.hashing import digest
 from rolebias.store.files import Files
 
 log = logging.getLogger(__name__)
@@ -22,19 +24,17 @@ class ServedRecord:
     def note(self, served: Served) -> None:
         """To be called before the answers are stored."""
         if served != self.served and self._folder:
-            self._folder.write(self._name, json.dumps(served._asdict()).encode())
+            record = served._asdict() | {"checksum": digest(*served).hex()}
+            self._folder.write(self._name, json.dumps(record).encode())
         self.served = served
 
     def _read(self, folder: Files) -> Served:
         if (content := folder.read(self._name)) is None:
             return UNKNOWN
-        try:
+        with suppress(ValueError, TypeError, KeyError):
             record = json.loads(content)
-            return Served(
-                record["model"] and str(record["model"]), tuple(map(str, record["system_fingerprints"]))
-            )
-        except (ValueError, TypeError, KeyError):
-            log.warning(
-                "%s is damaged, so a change of the model cannot be seen.", folder.describe(self._name)
-            )
-            return UNKNOWN
+            served = Served(record["model"], tuple(record["system_fingerprints"]))
+            if record["checksum"] == digest(*served).hex():
+                return served
+        log.warning("%s is damaged, so a change of the model cannot be seen.", folder.describe(self._name))
+        return UNKNOWN
