@@ -89,9 +89,10 @@ def whole_run(location, name, asked=(), **options):
 def rewrite(out, path, table):
     """As if the run had published this table."""
     pq.write_table(table, path)
-    record = json.loads((out / "run.json").read_text())
-    record["checksums"][str(path.relative_to(out))] = hashlib.sha256(path.read_bytes()).hexdigest()
-    (out / "run.json").write_text(json.dumps(record))
+    if (file := out / "run.json").exists():  # `aggregate` writes none
+        record = json.loads(file.read_text())
+        record["checksums"][str(path.relative_to(out))] = hashlib.sha256(path.read_bytes()).hexdigest()
+        file.write_text(json.dumps(record))
 
 
 def name_of(run):
