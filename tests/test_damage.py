@@ -5,6 +5,7 @@ import random
 import shutil
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 from polars.testing import assert_frame_equal
 
@@ -69,6 +70,17 @@ def test_no_flip_in_a_shard_of_format_1_is_an_error(tmp_path):
     asked = all_keys(tmp_path)
     found = [sum(map(bool, ResponseStore(tmp_path).find(asked))) for _ in flips(shard, 300)]
     assert {0, len(asked)} <= set(found)
+
+
+@pytest.mark.parametrize(
+    "change", [{"logprobs": [1e300, -1.0]}, {"logprobs": [None, -1.0]}, {"status": "oj"}]
+)
+def test_an_impossible_value_in_format_1_is_damage(tmp_path, change):
+    shard = min(FORMAT_1.glob("out/store/responses/*/*"))
+    asked, rows = all_keys(shard.parent), pa.ipc.open_file(shard.read_bytes()).read_all()
+    with pa.ipc.new_file(tmp_path / shard.name, rows.schema) as writer:
+        writer.write_table(pa.Table.from_pylist([row | change for row in rows.to_pylist()], rows.schema))
+    assert ResponseStore(tmp_path).count_missing(asked) == len(asked)
 
 
 def test_compacting_gives_format_1_its_checksums(tmp_path):

@@ -18,6 +18,7 @@ import tiny
 from helpers import counts, read_trials, wait_until
 from rolebias.cluster.placement import GIB, Node
 from rolebias.store.folder import OutputFolder
+from rolebias.store.responses import ResponseStore
 from rolebias.sweep.status import read_status
 from scripted import ENGINE, ScriptedEngine, events
 
@@ -25,7 +26,6 @@ SWEEP = ("-s", "deference", "--limit", 1, "--set", "shard_size=8")
 REQUESTS = 96
 SMALL = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 1}
 SMALL |= {"vocab_size": 384}
-ZSTD = b"\x28\xb5\x2f\xfd"
 
 
 @pytest.fixture
@@ -218,14 +218,14 @@ def test_an_audit_reports_drift_and_changes_nothing(run, stub, out, monkeypatch)
     assert_frame_equal(read_trials(out), trials)
 
 
-def test_an_audit_passes_over_a_shard_whose_prompts_are_damaged(run, out):
+def test_an_audit_passes_over_a_damaged_shard(run, out):
     run(*SWEEP, "--set", "shard_size=24")
     path = min(out.rglob("*.arrow"))
-    # The first compressed blocks hold the keys, and the next the prompts.
-    *keys, prompts = path.read_bytes().split(ZSTD, 3)
-    path.write_bytes(ZSTD.join(keys) + b"zstd" + prompts)
-    assert f"{path} is damaged, so it is not sampled" in run(*SWEEP, "--audit", 1000).stderr
-    assert audited(out)[0]["scores"] == counts(out)["reused"] - 24 == counts(out)["requests"] - 24
+    store = ResponseStore(path.parent)
+    path.write_bytes(path.read_bytes()[:-1])
+    assert len(store.sample(1000, 0)) == counts(out)["requests"] - 24
+    assert f"{path} is damaged" in run(*SWEEP, "--audit", 1000).stderr
+    assert audited(out)[0]["largest_drift"] == 0
 
 
 def test_an_audit_covers_judges_and_leaves_out_failed_models(cli, inline, status, out, tmp_path):

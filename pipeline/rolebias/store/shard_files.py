@@ -17,7 +17,7 @@ from rolebias.store.files import Files
 from rolebias.store.index import Keys
 from rolebias.store.shards import Facts
 from rolebias.store.versions import check_version
-from rolebias_schemas.tables import RESPONSES, SHARD
+from rolebias_schemas.tables import RESPONSES, SHARD, STATUSES
 
 _FACTS_KEY = b"rolebias.facts"
 _FETCHED_WHOLE = 2**18
@@ -125,15 +125,17 @@ def facts_of(rows: pa.Table) -> Facts | None:
 
 
 def _read_format_1(content: pa.Buffer) -> pa.Table | None:
-    """Only damage to its structure can be seen."""
+    """Only damage to its structure can be seen, and a value that no engine gives."""
     try:
         rows = pa.ipc.open_file(content, options=pa.ipc.IpcReadOptions(use_threads=False)).read_all()
         rows.validate(full=True)
         facts_of(rows)
-        complete = not (rows["key"].null_count or rows["status"].null_count)
+        logprobs = rows["logprobs"].combine_chunks().flatten().to_numpy()
+        possible = (np.isfinite(logprobs) & (logprobs < 1)).all() and not rows["key"].null_count
+        possible &= set(rows["status"].unique().to_pylist()) <= set(STATUSES)
     except (OSError, pa.ArrowException, ValueError, KeyError, TypeError):  # a wrong length can be any size
         return None
-    return rows if len(rows) and complete and rows.schema.equals(SHARD) else None
+    return rows if len(rows) and possible and rows.schema.equals(SHARD) else None
 
 
 def _checksum(content: pa.Buffer) -> str:
