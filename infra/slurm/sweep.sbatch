@@ -60,7 +60,8 @@ start_cluster() {
   echo '{}' >"$scratch/ray_bootstrap_config.yaml"
   local address_file=$scratch/ray/ray_current_cluster
   for _ in 1 2 3; do
-    HOME=$scratch start_ray --head --port=0 --ray-client-server-port="$client_port" --include-dashboard=false &
+    HOME=$scratch ROLEBIAS_PRIVATE_CLUSTER=$scratch SPT_NOENV=1 \
+      start_ray --head --port=0 --ray-client-server-port="$client_port" --include-dashboard=false &
     head=$!
     while alive "$head" && [[ ! -s $address_file ]]; do sleep 1; done
     if [[ -s $address_file ]]; then break; fi
@@ -85,7 +86,12 @@ clean_up() {
     for _ in {1..20}; do alive "$others" && sleep 1; done
   fi
   stop "$others"
-  { kill -KILL "$head"; wait; } 2>/dev/null || true # its raylet and GCS end with it
+  {
+    kill -KILL "$head" || true
+    # Ray's agents outlive that. This ends the processes that have the head's mark in their environment.
+    [[ -z $head ]] || python -P -m rolebias.cluster.reaper "$scratch" </dev/null || true
+    wait
+  } 2>/dev/null
   rm -rf "$scratch"
 }
 
