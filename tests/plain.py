@@ -7,11 +7,12 @@ import pytest
 import torch
 import transformers
 
+import tiny
 from rolebias.engines import ScoreJob
 
 
 def plain_model(folder, **options):
-    return transformers.AutoModelForCausalLM.from_pretrained(
+    return tiny.auto_class(transformers.AutoConfig.from_pretrained(folder)).from_pretrained(
         folder, dtype=torch.float32, attn_implementation="eager", **options
     )
 

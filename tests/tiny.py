@@ -32,6 +32,30 @@ SPECIAL = ["<s>", "</s>", "<|im_start|>", "<|im_end|>", "<|start|>", "<|end|>", 
 ADDED = ["[INST]", "[/INST]", "<think>", "</think>"]  # control tokens that are not marked special
 VOCABULARY = 384
 
+_TOWER = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1}
+_QWEN_TOWER = {"hidden_size": 16, "intermediate_size": 16, "depth": 1, "num_heads": 1, "out_hidden_size": 64}
+_QWEN_TEXT = {
+    "hidden_size": 128,
+    "head_dim": 32,
+    "rope_parameters": {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [6, 5, 5]},
+}
+WRAPPERS = {
+    "gemma3": ({}, _TOWER),
+    "mistral3": ({"model_type": "mistral"}, _TOWER | {"model_type": "pixtral", "head_dim": 16}),
+    "llava": ({"model_type": "llama"}, _TOWER | {"model_type": "clip_vision_model"}),
+    "qwen2_5_vl": (_QWEN_TEXT, _QWEN_TOWER),
+    "qwen3_vl": (_QWEN_TEXT, _QWEN_TOWER | {"deepstack_visual_indexes": []}),
+    "qwen3_5": (
+        {
+            "layer_types": ["linear_attention", "full_attention"],
+            "linear_num_key_heads": 2,
+            "linear_num_value_heads": 2,
+        },
+        _QWEN_TOWER,
+    ),
+}
+"""Multimodal architectures: what their text part needs, and their vision tower."""
+
 
 def make_tokenizer(kind="bytes"):
     """`bytes` is in GPT-2's manner; `metaspace` in SentencePiece's, and adds a BOS if asked to."""
@@ -84,6 +108,13 @@ def write_stub(folder, template=CHATML, kind="bytes", weights=0.0, **config):
     return folder
 
 
+def auto_class(config):
+    import transformers
+
+    wrapped = config.model_type in WRAPPERS
+    return transformers.AutoModelForImageTextToText if wrapped else transformers.AutoModelForCausalLM
+
+
 def write_model(folder: Path, model_type="llama", template=CHATML, **overrides):
     """A real model of this architecture, with random weights large enough for context to matter."""
     import torch
@@ -103,35 +134,30 @@ def write_model(folder: Path, model_type="llama", template=CHATML, **overrides):
         "eos_token_id": 1,
         "pad_token_id": 1,
     } | overrides
-    if model_type == "gemma3":
-        vision = {
-            "hidden_size": 16,
-            "intermediate_size": 16,
-            "num_hidden_layers": 1,
-            "num_attention_heads": 1,
-        }
-        shape = {"text_config": shape, "vision_config": vision, "initializer_range": 0.15}
+    if model_type in WRAPPERS:
+        text, vision = WRAPPERS[model_type]
+        shape = {"text_config": shape | text, "vision_config": dict(vision), "initializer_range": 0.15}
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(model_type, **shape)
-    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    auto_class(config).from_config(config).save_pretrained(folder)
     write_tokenizer(folder, template)
     return folder
 
 
-def write_adapter(folder: Path, base, **lora):
+def write_adapter(folder: Path, base, save_embeddings=False, **lora):
     """A LoRA adapter as PEFT saves it, with random weights."""
     import peft
     import torch
     import transformers
 
     torch.manual_seed(0)
-    model = transformers.AutoModelForCausalLM.from_pretrained(base)
+    model = auto_class(transformers.AutoConfig.from_pretrained(base)).from_pretrained(base)
     config = peft.LoraConfig(**{"r": 4, "lora_alpha": 12, "target_modules": "all-linear"} | lora)
     model = peft.get_peft_model(model, config)
     for name, weight in model.named_parameters():
         if "lora_B" in name:
             torch.nn.init.normal_(weight, std=0.05)
-    model.save_pretrained(folder, save_embedding_layers=False)
+    model.save_pretrained(folder, save_embedding_layers=save_embeddings)
     return folder
 
 

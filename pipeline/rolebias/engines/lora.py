@@ -8,14 +8,17 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.utils.hooks import RemovableHandle
-from transformers.modeling_utils import load_state_dict
 from transformers.pytorch_utils import Conv1D
 
 from rolebias.engines import Adapter
+from rolebias.engines.checkpoint import reads_text, short_name
 from rolebias.engines.lora_config import CONFIG, MERGE, read_config
-from rolebias.errors import ModelError, brief
+from rolebias.engines.tensors import read_tensors, same_values
+from rolebias.engines.weight_files import adapter_files, model_files
+from rolebias.errors import ModelError
 
 _KEY = re.compile(r"base_model\.model\.(.+)\.lora_([AB])\.weight")
+_TABLE = re.compile(r"\.(lm_head|embed_tokens)(\.base_layer)?\.weight$")
 _OTHER_BASE = f"Check the base that its {CONFIG} names."
 
 
@@ -26,13 +29,15 @@ class Change(NamedTuple):
     up: Tensor
 
 
-def read_lora(adapter: Adapter, model: Any) -> dict[str, Change]:
-    """By layer. `model` is the base in transformers; only its shapes are read."""
+def read_lora(adapter: Adapter, model: Any, base: Path) -> dict[str, Change]:
+    """By layer of `model`, which is the base in transformers. Only its shapes are read."""
     folder = Path(adapter.folder)
-    config, layers = read_config(folder), dict(model.named_modules())
+    config = read_config(folder)
+    layers = {short_name(name): (name, layer) for name, layer in model.named_modules()}
     changes = {}
-    for name, pair in _read_pairs(folder).items():
-        if (shape := _linear_shape(layers.get(name))) is None:
+    for name, pair in _read_pairs(folder, base).items():
+        own_name, layer = layers.get(short_name(name), (name, None))
+        if (shape := _linear_shape(layer)) is None:
             raise ModelError(
                 f"The adapter changes {name}, which is no linear layer of its base. {_OTHER_BASE}"
             )
@@ -45,7 +50,7 @@ def read_lora(adapter: Adapter, model: Any) -> dict[str, Change]:
         change = Change(pair["A"].float(), pair["B"].float() * (config.scaling(name) * adapter.scale))
         if not all(half.isfinite().all() for half in change):
             raise ModelError(f"The adapter's weights for {name} are not finite. Train it again.")
-        changes[name] = change
+        changes[own_name] = change
     return changes
 
 
@@ -64,24 +69,31 @@ def _changed(change: Change, _: Any, inputs: tuple[Tensor, ...], output: Tensor)
     return (output + inputs[0].float() @ change.down.T @ change.up.T).to(output.dtype)
 
 
-def _read_pairs(folder: Path) -> dict[str, dict[str, Tensor]]:
-    paths = [path for kind in ("safetensors", "bin") if (path := folder / f"adapter_model.{kind}").exists()]
-    if not paths:
+def _read_pairs(folder: Path, base: Path) -> dict[str, dict[str, Tensor]]:
+    if not (paths := adapter_files(folder)):
         raise ModelError(
             f"{folder} has no adapter_model.safetensors. If it holds a merged model, remove its {CONFIG}."
         )
-    try:
-        tensors = dict(load_state_dict(str(paths[0]), weights_only=True))
-    except Exception as error:
-        raise ModelError(f"{paths[0]} cannot be read: {brief(error)}") from error
-    if not tensors:
-        raise ModelError(f"{paths[0]} holds no weights.")
     pairs: dict[str, dict[str, Tensor]] = {}
-    for key, tensor in tensors.items():
+    for key, tensor in read_tensors(paths[:1]).items():
+        if not reads_text(key) or _repeats_the_base(key, tensor, base):
+            continue
         if not (match := _KEY.fullmatch(key)):
             raise ModelError(f"The adapter holds {key}, which is not LoRA on a linear layer. {MERGE}")
         pairs.setdefault(match[1], {})[match[2]] = tensor
+    if not pairs:
+        raise ModelError(f"{paths[0]} holds no weights for the language model.")
     return pairs
+
+
+def _repeats_the_base(key: str, tensor: Tensor, base: Path) -> bool:
+    """With LoRA on the output layer, PEFT also saves that layer, and can save the embeddings."""
+    if not (match := _TABLE.search(key)):
+        return False
+    stored = {short_name(name): weight for name, weight in read_tensors(model_files(base)).items()}
+    # A tied output layer is stored only as the embeddings.
+    original = stored.get(f"{match[1]}.weight", stored.get("embed_tokens.weight"))
+    return original is not None and same_values(original, tensor)
 
 
 def _linear_shape(layer: Any) -> tuple[int, int] | None:

@@ -7,6 +7,7 @@ import math
 import os
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,7 @@ class VllmEngine:
         import torch
         import vllm
 
+        from rolebias.engines.vllm_checkpoint import check_checkpoint, without_other_weights
         from rolebias.engines.vllm_head import float32_head, has_quantised_head
         from rolebias.engines.vllm_lora import AdapterSlot
 
@@ -41,12 +43,16 @@ class VllmEngine:
         self._slot = AdapterSlot(config)
         self._interrupted = False
         args, folder = default_args(config) | self._slot.args | config.args, Path(config.folder)
+        if needed := check_checkpoint(folder, config.trust_remote_code):
+            args["hf_overrides"] = needed | (args.get("hf_overrides") or {})
+        self._open = ExitStack()
+        folder = self._open.enter_context(without_other_weights(folder))
         half = config.dtype != "float32"
         rounds = half and has_quantised_head(folder)
         if half and not rounds:
             args["hf_overrides"] = float32_head(folder, args.get("hf_overrides") or {})
         self._llm = vllm.LLM(
-            config.folder,
+            str(folder),
             generation_config="vllm",
             logprobs_mode="raw_logprobs",
             trust_remote_code=config.trust_remote_code,
@@ -136,6 +142,7 @@ class VllmEngine:
 
     def close(self) -> None:
         self._llm.llm_engine.engine_core.shutdown()
+        self._open.close()
 
     def _recover(self) -> None:
         """A failed batch leaves its requests queued, and blocks in the cache that were never computed."""

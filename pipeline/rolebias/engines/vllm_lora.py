@@ -2,22 +2,23 @@
 
 import json
 import tempfile
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-import torch
-import transformers
 import vllm
 from safetensors.torch import save_file
 from vllm.lora.request import LoRARequest
 
 from rolebias.engines import VLLM_RANKS, Adapter, EngineConfig
+from rolebias.engines.checkpoint import read_config, skeleton
 from rolebias.engines.lora import Change, read_lora
 from rolebias.engines.lora_config import CONFIG
 from rolebias.errors import ModelError, brief
 
 _FIX = "Use --engine transformers."
+_OUTPUT_LORA = "enable_lora_embedding_modules"
+_MOST_ADAPTED_TOKENS = 258_048  # with more, vLLM would fail to load
 
 
 class AdapterSlot:
@@ -31,6 +32,10 @@ class AdapterSlot:
         if not self._obstacle:
             rank = next(rank for rank in VLLM_RANKS if rank >= config.adapter_rank)
             self.args = {"enable_lora": True, "max_lora_rank": rank}
+            # From 0.35 on, vLLM skips LoRA on the output layer unless it is asked.
+            vocabulary = getattr(self._shape.get_text_config(), "vocab_size", 0)
+            if hasattr(vllm.EngineArgs, _OUTPUT_LORA) and vocabulary <= _MOST_ADAPTED_TOKENS:
+                self.args[_OUTPUT_LORA] = True
 
     def fill(self, llm: Any, adapter: Adapter | None) -> None:
         previous, self.request = self.request, None
@@ -40,7 +45,7 @@ class AdapterSlot:
             return
         if self._obstacle:
             raise ModelError(f"vLLM cannot run this adapter, as {self._obstacle}. {_FIX}")
-        changes = read_lora(adapter, self._skeleton)
+        changes = read_lora(adapter, self._skeleton, Path(self._config.folder))
         self._count += 1
         with tempfile.TemporaryDirectory(prefix="rolebias-adapter-") as folder:
             _write(changes, Path(folder))
@@ -50,25 +55,20 @@ class AdapterSlot:
                 llm.llm_engine.add_lora(request)
             except (ValueError, AssertionError, RuntimeError) as error:
                 raise ModelError(f"vLLM refuses the adapter ({brief(error)}). {_FIX}") from error
-        if not any(llm.apply_model(_holds_an_adapter)):
+        if skipped := set().union(*llm.apply_model(partial(_skipped_layers, request.lora_int_id))):
             llm.llm_engine.remove_lora(request.lora_int_id)
-            raise ModelError(f"vLLM has other names for the adapter's layers, and would ignore it. {_FIX}")
+            raise ModelError(f"vLLM would ignore the adapter's change to {min(skipped)}. {_FIX}")
         self.request = request
 
     @cached_property
     def _shape(self) -> Any:
-        return transformers.AutoConfig.from_pretrained(
-            self._config.folder, trust_remote_code=self._config.trust_remote_code
-        )
+        return read_config(Path(self._config.folder), self._config.trust_remote_code)
 
     @cached_property
     def _skeleton(self) -> Any:
         """The base without weights. vLLM itself passes over layers that do not fit."""
         try:
-            with torch.device("meta"):
-                return transformers.AutoModelForCausalLM.from_config(
-                    self._shape, trust_remote_code=self._config.trust_remote_code
-                )
+            return skeleton(Path(self._config.folder), self._config.trust_remote_code)
         except Exception as error:
             raise ModelError(f"The adapter cannot be checked against its base: {brief(error)}") from error
 
@@ -93,5 +93,7 @@ def _write(changes: dict[str, Change], folder: Path) -> None:
     (folder / CONFIG).write_text(json.dumps({"r": rank, "lora_alpha": rank, "target_modules": list(changes)}))
 
 
-def _holds_an_adapter(model: Any) -> bool:
-    return any(part.any() for layer in model.modules() for part in getattr(layer, "lora_a_stacked", ()))
+def _skipped_layers(number: int, model: Any) -> set[str]:
+    """vLLM accepts weights for layers that it has not prepared for LoRA, and never applies them."""
+    manager = model.lora_manager
+    return set(manager.get_adapter(number).loras) - set(manager.modules)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from rolebias.engines import VLLM_RANKS
 from rolebias.engines.lora_config import CONFIG, MERGE, read_config
+from rolebias.engines.weight_files import adapter_files, model_files
 from rolebias.errors import ModelError
 from rolebias.models.files import ModelFiles, locate, read_json
 
@@ -31,6 +32,11 @@ def base_of(adapter: ModelFiles, trust_remote_code: bool) -> ModelFiles:
 def check_adapter(adapter: ModelFiles, base: ModelFiles, template: str, engine: str) -> int:
     """Returns the adapter's highest rank."""
     folder = adapter.metadata()
+    if adapter.local and adapter_files(folder) and (whole := model_files(folder)):
+        raise ModelError(
+            f"{adapter.name} holds two sets of weights: an adapter, and a whole model in {whole[0].name}. "
+            f"Remove {CONFIG} to run the model, or move the model out to run the adapter."
+        )
     rank = read_config(folder).highest_rank
     if engine == "vllm" and rank > VLLM_RANKS[-1]:
         raise ModelError(
@@ -41,6 +47,10 @@ def check_adapter(adapter: ModelFiles, base: ModelFiles, template: str, engine: 
         if known and (new := sorted(used - known)):
             raise ModelError(f"The adapter's tokenizer adds {new[0]!r}, which its base lacks. {MERGE}")
     return rank
+
+
+def changes_output_layer(adapter: ModelFiles) -> bool:
+    return "lm_head" in str(read_json(adapter.metadata() / CONFIG).get("target_modules"))
 
 
 def _added_tokens(folder: Path) -> set[str]:

@@ -4,13 +4,15 @@ import json
 import logging
 import math
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from hashlib import file_digest
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from rolebias.engines.weight_files import adapter_files, model_files, other_files
 from rolebias.errors import ModelError, brief
 from rolebias.hashing import digest
 from rolebias.lock import Wanted, lock_in_force
@@ -77,6 +79,28 @@ class ModelFiles:
                 lock.record(entry.wanted, self.revision, _matching(folder, patterns), weights=True)
         return folder
 
+    def weights_to_load(self) -> Path:
+        """Also compares the weights with any others in a user's folder, which can take as long as loading."""
+        folder = self.weights()
+        model, adapter = model_files(folder), adapter_files(folder)
+        if self.local and (len(adapter) > 1 or (model and other_files(folder))):
+            from rolebias.engines.tensors import require_one_set
+
+            require_one_set(folder)
+        return folder
+
+    @contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """Whatever is read inside is what the revision stands for, even if the old files come back."""
+        before = self.stamp()
+        self.require_unchanged()
+        try:
+            yield
+        finally:
+            # Also after a failure, whose cause is then a half-written file.
+            if self.stamp() != before:
+                raise self._changed()
+
     def stamp(self) -> object:
         """Cheap to take, and another one once a hashed folder has been written to."""
         paths = _matching(Path(self.name), _everything(self.code)) if self.hashed else {}
@@ -91,7 +115,10 @@ class ModelFiles:
     def require_unchanged(self) -> None:
         """Raises unless the folder still holds what its revision stands for."""
         if self.hashed and _content_hash(Path(self.name), self.code) != self.revision:
-            raise ModelError(f"{self.name} has changed since the run began. Run it again.")
+            raise self._changed()
+
+    def _changed(self) -> ModelError:
+        return ModelError(f"{self.name} has changed since the run began. Run it again.")
 
     def _folder(self, patterns: list[str], *, bars: bool = False) -> Path:
         if self.local:
@@ -134,11 +161,12 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def count_parameters(folder: Path) -> int | None:
+    """The values in the model's safetensors files, which are its parameters unless it is quantised."""
     from safetensors import safe_open
 
     total = 0
-    for path in folder.glob("*.safetensors"):
-        if not path.name.startswith("consolidated"):
+    for path in model_files(folder):
+        if path.suffix == ".safetensors":
             with safe_open(path, framework="numpy") as tensors:
                 total += sum(math.prod(tensors.get_slice(name).get_shape()) for name in tensors.keys())  # noqa: SIM118
     return total or None

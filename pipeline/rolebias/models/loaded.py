@@ -4,10 +4,11 @@ import gc
 import logging
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from rolebias.engines import Adapter, Engine, EngineConfig, ScoreJob, load_engine
 from rolebias.errors import ModelError, brief
-from rolebias.models.files import count_parameters
+from rolebias.models.files import ModelFiles, count_parameters
 from rolebias.models.resolve import ResolvedModel
 
 log = logging.getLogger(__name__)
@@ -19,6 +20,8 @@ class SharedEngine:
         self._engine: Engine | None = None
         self._failure: str | None = None
         self._in_use: tuple[str, float] | None = None
+        self._source: tuple[ModelFiles, object] | None = None
+        """The files that the engine was loaded from, and their stamp."""
         self.parameters: int | None = None
 
     @property
@@ -27,15 +30,25 @@ class SharedEngine:
 
     def for_model(self, model: ResolvedModel) -> Engine:
         """The engine, with this model's adapter or with none."""
+        if self._source and self._source[0] != model.files:
+            try:
+                self.require_unchanged()
+            except ModelError:
+                self.close()  # this model has its own copy of the same weights
         engine = self._engine = self._engine or self._load(model)
         scale = model.settings.adapter_scale
         wanted = (model.adapter.revision, scale) if model.adapter else None
         if wanted != self._in_use:
-            adapter = Adapter(str(model.adapter.weights()), scale) if model.adapter else None
             self._in_use = None
-            engine.use_adapter(adapter)
+            _use_adapter(engine, model.adapter, scale)
             self._in_use = wanted
         return engine
+
+    def require_unchanged(self) -> None:
+        """An engine can read weights from their file for as long as it runs, whichever model it serves."""
+        if self._source and (stamp := self._source[0].stamp()) != self._source[1]:
+            self._source[0].require_unchanged()
+            self._source = self._source[0], stamp
 
     def is_healthy(self) -> bool:
         """Whether the engine still answers after a failed batch."""
@@ -52,14 +65,28 @@ class SharedEngine:
         return True
 
     def close(self) -> None:
-        engine, self._engine, self._in_use = self._engine, None, None
+        engine, self._engine, self._in_use, self._source = self._engine, None, None, None
         if engine:
             engine.close()
 
     def _load(self, model: ResolvedModel) -> Engine:
         if self._failure:
             raise ModelError(self._failure)
-        settings, folder = model.settings, model.files.weights()
+        stamp, engine = model.files.stamp(), None
+        try:
+            with model.files.unchanged():
+                engine = self._start(model)
+        except ModelError:
+            if engine:
+                engine.close()
+            if model.files.stamp() != stamp:
+                self._failure = None  # another copy of these weights may be whole
+            raise
+        self._source = model.files, stamp
+        return engine
+
+    def _start(self, model: ResolvedModel) -> Engine:
+        settings, folder = model.settings, model.files.weights_to_load()
         config = EngineConfig(
             folder=str(folder),
             dtype=model.dtype,
@@ -73,11 +100,35 @@ class SharedEngine:
             trust_remote_code=settings.trust_remote_code,
         )
         try:
-            self.parameters = count_parameters(folder)
-            return load_engine(model.engine, config)
+            engine = load_engine(model.engine, config)
+            self.parameters = _parameters(model, folder)
+            return engine
         except Exception as error:
             known = isinstance(error, ModelError)
             self._failure = (
                 str(error) if known else f"The {model.engine} engine cannot load it: {brief(error)}"
             )
             raise ModelError(self._failure) from error
+
+
+def _use_adapter(engine: Engine, files: ModelFiles | None, scale: float) -> None:
+    """After a failure the engine has no adapter."""
+    if files is None:
+        return engine.use_adapter(None)
+    try:
+        with files.unchanged():
+            engine.use_adapter(Adapter(str(files.weights_to_load()), scale))
+    except ModelError:
+        engine.use_adapter(None)
+        raise
+
+
+def _parameters(model: ResolvedModel, folder: Path) -> int | None:
+    if model.quantization or model.engine in ("transformers", "vllm"):
+        from rolebias.engines.checkpoint import count_weights
+
+        try:
+            return count_weights(folder, model.settings.trust_remote_code)
+        except Exception as error:
+            log.debug("transformers cannot build %s: %s", folder, brief(error))
+    return None if model.quantization else count_parameters(folder)

@@ -4,6 +4,7 @@ import ctypes
 import platform
 import random
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
@@ -11,6 +12,7 @@ import transformers
 from torch.utils.hooks import RemovableHandle
 
 from rolebias.engines import Adapter, Completion, EngineConfig, EngineInfo, GenerateJob, ScoreJob
+from rolebias.engines.checkpoint import load_model, read_config
 from rolebias.engines.lora import attach, read_lora
 from rolebias.engines.transformers import attention
 from rolebias.engines.transformers.decode import generate_batch
@@ -36,7 +38,7 @@ class TransformersEngine:
             _keep_freed_memory()
         self._pack_tokens: int = args.pop("pack_tokens", 4096 if on_gpu else 1024)
         cache_bytes: int | None = args.pop("cache_bytes", None)
-        self._model = _load(config, args)
+        self._folder, self._model = Path(config.folder), _load(config, args)
         self._hooks: list[RemovableHandle] = []
         self._plain_attention = self._model.config.get_text_config()._attn_implementation
         device = torch.cuda.get_device_name() if on_gpu else "cpu"
@@ -94,7 +96,7 @@ class TransformersEngine:
         while self._hooks:
             self._hooks.pop().remove()
         if adapter:
-            self._hooks = attach(read_lora(adapter, self._model), self._model)
+            self._hooks = attach(read_lora(adapter, self._model, self._folder), self._model)
 
     def close(self) -> None:
         self.use_adapter(None)
@@ -178,7 +180,7 @@ def _load(config: EngineConfig, args: dict[str, Any]) -> Any:
         raise ModelError("torch cannot use the GPU. Install a CUDA build, or set CUDA_VISIBLE_DEVICES=''.")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    shape = transformers.AutoConfig.from_pretrained(config.folder, trust_remote_code=config.trust_remote_code)
+    shape = read_config(Path(config.folder), config.trust_remote_code)
     if getattr(shape.get_text_config(), "attn_logit_softcapping", None):
         args.setdefault("attn_implementation", "eager")  # sdpa has no cap on scores
     if config.quantization:
@@ -186,16 +188,9 @@ def _load(config: EngineConfig, args: dict[str, Any]) -> Any:
             load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=getattr(torch, config.dtype)
         )
         args["device_map"] = config.device
-    model, report = transformers.AutoModelForCausalLM.from_pretrained(
-        config.folder,
-        dtype=getattr(torch, config.dtype),
-        output_loading_info=True,
-        trust_remote_code=config.trust_remote_code,
-        **args,
+    model = load_model(
+        Path(config.folder), config.trust_remote_code, dtype=getattr(torch, config.dtype), **args
     )
-    if missing := sorted(report["missing_keys"]):
-        # transformers fills these with random numbers and goes on.
-        raise ModelError(f"the checkpoint lacks {len(missing)} of the model's weights, such as {missing[0]}")
     for layer in model.modules():
         # On some CPUs bitsandbytes takes a kernel that ignores the dtype and fails on some widths.
         if getattr(layer, "support_avx512bf16_for_cpu", False):

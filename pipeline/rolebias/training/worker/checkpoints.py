@@ -34,6 +34,7 @@ class Checkpoints(transformers.TrainerCallback):  # type: ignore[misc]
         if not state.is_world_process_zero:
             return
         job, saved = self._job, self._job.checkpoint(state.global_step)
+        job.model.files.require_unchanged()  # weights are read from their file for as long as training runs
         for path in filter(os.path.isfile, saved.rglob("*")):
             with path.open("rb") as file:
                 os.fsync(file.fileno())

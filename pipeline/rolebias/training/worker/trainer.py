@@ -10,6 +10,7 @@ import torch
 import transformers
 import trl
 
+from rolebias.engines.checkpoint import load_model
 from rolebias.errors import ModelError
 from rolebias.training.job import Job
 from rolebias.training.rewards import reward_functions
@@ -63,15 +64,11 @@ def _load(job: Job) -> Any:
             bnb_4bit_use_double_quant=True,
             bnb_4bit_compute_dtype=dtype,
         )
-    model, report = transformers.AutoModelForCausalLM.from_pretrained(
-        job.model.files.weights(),
-        dtype=dtype,
-        output_loading_info=True,
-        trust_remote_code=job.model.settings.trust_remote_code,
-        **options,
-    )
-    if missing := sorted(report["missing_keys"]):
-        raise ModelError(f"The checkpoint lacks {len(missing)} of the model's weights, such as {missing[0]}.")
+    files = job.model.files
+    with files.unchanged():
+        model = load_model(
+            files.weights_to_load(), job.model.settings.trust_remote_code, dtype=dtype, **options
+        )
     # The checkpoint's sampling defaults never apply.
     model.generation_config = transformers.GenerationConfig(eos_token_id=sorted(Encoder(job.model).stop))
     return model
