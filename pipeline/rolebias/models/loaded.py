@@ -22,11 +22,12 @@ class SharedEngine:
         self._in_use: tuple[str, float] | None = None
         self._source: tuple[ModelFiles, object] | None = None
         """The files that the engine was loaded from, and their stamp."""
+        self._earlier_tokens = 0
         self.parameters: int | None = None
 
     @property
     def tokens_computed(self) -> int:
-        return self._engine.info.tokens_computed if self._engine else 0
+        return self._earlier_tokens + (self._engine.info.tokens_computed if self._engine else 0)
 
     def for_model(self, model: ResolvedModel) -> Engine:
         """The engine, with this model's adapter or with none."""
@@ -34,6 +35,7 @@ class SharedEngine:
             try:
                 self.require_unchanged()
             except ModelError:
+                self._earlier_tokens = self.tokens_computed
                 self.close()  # this model has its own copy of the same weights
         engine = self._engine = self._engine or self._load(model)
         scale = model.settings.adapter_scale
