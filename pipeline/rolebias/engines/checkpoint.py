@@ -9,8 +9,8 @@ import torch
 import transformers
 
 from rolebias.engines.tensors import read_tensors, same_values
-from rolebias.engines.weight_files import model_files
 from rolebias.errors import ModelError
+from rolebias.weight_files import model_files
 
 _NOT_TEXT = re.compile(
     r"(^|\.)(visual|vision\w*|audio\w*|image_\w+|embed_(vision|audio)|embed_tokens_extend|vqmodel"

@@ -14,8 +14,8 @@ from rolebias.engines import Adapter
 from rolebias.engines.checkpoint import reads_text, short_name
 from rolebias.engines.lora_config import CONFIG, MERGE, read_config
 from rolebias.engines.tensors import read_tensors, same_values
-from rolebias.engines.weight_files import adapter_files, model_files
 from rolebias.errors import ModelError
+from rolebias.weight_files import adapter_files, model_files
 
 _KEY = re.compile(r"base_model\.model\.(.+)\.lora_([AB])\.weight")
 _TABLE = re.compile(r"\.(lm_head|embed_tokens)(\.base_layer)?\.weight$")

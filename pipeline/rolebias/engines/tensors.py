@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from transformers.modeling_utils import load_state_dict
 
-from rolebias.engines.weight_files import adapter_files, model_files, other_files
 from rolebias.errors import ModelError, brief
+from rolebias.weight_files import adapter_files, model_files, other_files
 
 
 def read_tensors(paths: Iterable[Path]) -> dict[str, Tensor]:

@@ -18,8 +18,8 @@ from torch import Tensor
 
 from rolebias.engines.checkpoint import has_own_head, require_match, skeleton
 from rolebias.engines.tensors import read_tensors
-from rolebias.engines.weight_files import model_files
 from rolebias.errors import ModelError, brief
+from rolebias.weight_files import model_files
 
 log = logging.getLogger(__name__)
 

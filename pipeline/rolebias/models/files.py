@@ -12,13 +12,13 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from rolebias.engines.weight_files import adapter_files, model_files, other_files
 from rolebias.errors import ModelError, brief
 from rolebias.hashing import digest
 from rolebias.lock import Wanted, lock_in_force
 from rolebias.logs import can_redraw
 from rolebias.models.hub import check_access, download
 from rolebias.places import cache_folder, write_whole
+from rolebias.weight_files import model_files
 
 log = logging.getLogger(__name__)
 
@@ -77,16 +77,6 @@ class ModelFiles:
             check_access(self.name, self.revision, first.name)
             for entry in entries:
                 lock.record(entry.wanted, self.revision, _matching(folder, patterns), weights=True)
-        return folder
-
-    def weights_to_load(self) -> Path:
-        """Also compares the weights with any others in a user's folder, which can take as long as loading."""
-        folder = self.weights()
-        model, adapter = model_files(folder), adapter_files(folder)
-        if self.local and (len(adapter) > 1 or (model and other_files(folder))):
-            from rolebias.engines.tensors import require_one_set
-
-            require_one_set(folder)
         return folder
 
     @contextmanager

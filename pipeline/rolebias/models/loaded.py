@@ -10,6 +10,7 @@ from rolebias.engines import Adapter, Engine, EngineConfig, ScoreJob, load_engin
 from rolebias.errors import ModelError, brief
 from rolebias.models.files import ModelFiles, count_parameters
 from rolebias.models.resolve import ResolvedModel
+from rolebias.weight_files import adapter_files, model_files, other_files
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +89,7 @@ class SharedEngine:
         return engine
 
     def _start(self, model: ResolvedModel) -> Engine:
-        settings, folder = model.settings, model.files.weights_to_load()
+        settings, folder = model.settings, weights_to_load(model.files)
         config = EngineConfig(
             folder=str(folder),
             dtype=model.dtype,
@@ -113,13 +114,24 @@ class SharedEngine:
             raise ModelError(self._failure) from error
 
 
+def weights_to_load(files: ModelFiles) -> Path:
+    """Also compares the weights with any others in a user's folder, which can take as long as loading."""
+    folder = files.weights()
+    model, adapter = model_files(folder), adapter_files(folder)
+    if files.local and (len(adapter) > 1 or (model and other_files(folder))):
+        from rolebias.engines.tensors import require_one_set
+
+        require_one_set(folder)
+    return folder
+
+
 def _use_adapter(engine: Engine, files: ModelFiles | None, scale: float) -> None:
     """After a failure the engine has no adapter."""
     if files is None:
         return engine.use_adapter(None)
     try:
         with files.unchanged():
-            engine.use_adapter(Adapter(str(files.weights_to_load()), scale))
+            engine.use_adapter(Adapter(str(weights_to_load(files)), scale))
     except ModelError:
         engine.use_adapter(None)
         raise

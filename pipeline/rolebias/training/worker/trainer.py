@@ -12,6 +12,7 @@ import trl
 
 from rolebias.engines.checkpoint import load_model
 from rolebias.errors import ModelError
+from rolebias.models.loaded import weights_to_load
 from rolebias.training.job import Job
 from rolebias.training.rewards import reward_functions
 from rolebias.training.tokens import Encoder
@@ -67,7 +68,7 @@ def _load(job: Job) -> Any:
     files = job.model.files
     with files.unchanged():
         model = load_model(
-            files.weights_to_load(), job.model.settings.trust_remote_code, dtype=dtype, **options
+            weights_to_load(files), job.model.settings.trust_remote_code, dtype=dtype, **options
         )
     # The checkpoint's sampling defaults never apply.
     model.generation_config = transformers.GenerationConfig(eos_token_id=sorted(Encoder(job.model).stop))
