@@ -74,7 +74,7 @@ def test_golden_ids_of_a_real_template(smol):
     ("template", "kind", "ending"),
     [
         (tiny.CHATML, "bytes", ["n", "t", "Ċ"]),
-        (tiny.ALTERNATING, "metaspace", ["H", "i", "[/INST]"]),
+        (tiny.ALTERNATING.replace("%} {{", "%}{{"), "metaspace", ["H", "i", "[/INST]"]),
         (tiny.THINKS_BY_CHOICE, "bytes", ["</think>", "Ċ", "Ċ"]),
         (tiny.CHANNELS, "bytes", ["a", "l", "<|message|>"]),
     ],
@@ -349,7 +349,9 @@ def test_a_base_model_borrows_a_template_and_stops_at_the_end_of_its_turn(tmp_pa
         resolved(base)
     (tmp_path / "own.jinja").write_text(tiny.DATED)
     assert resolved(base, chat_template=str(tmp_path / "own.jinja")).template == tiny.DATED
-    tiny.write_stub(tmp_path / "model-Instruct")
-    model = resolved(base)
+    sibling = tiny.write_stub(tmp_path / "model-Instruct")
+    with pytest.raises(ModelError, match="has no chat template"):  # only a hub id leads to its sibling
+        resolved(base)
+    model = resolved(base, chat_template=str(sibling))
     assert (model.model_class, model.template) == ("base", tiny.CHATML)
     assert tiny.make_tokenizer().token_to_id("<|im_end|>") in Chat(model).job(Generate(HELLO, 1)).stop

@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
@@ -32,7 +33,15 @@ DROPS = tiny.CHATML.replace("in messages", "in messages[(messages[0].role == 'as
 LAST_THINKS = tiny.STRICT + tiny.CHATML.replace(
     "{{ m.content }}", "{{ '<think></think>' if loop.last and m.role == 'assistant' }}{{ m.content }}"
 )
-NUMBERED = tiny.CHATML.replace("{{ m.role }}", "{{ m.role }} {{ loop.index }}")
+
+
+def numbered(template):
+    return template.replace("{{ m.role }}", "{{ m.role }} {{ loop.index }}").replace(
+        "assistant\\n'", "assistant ' ~ (messages | length + 1) ~ '\\n'"
+    )
+
+
+NUMBERED = numbered(tiny.CHATML)
 UNEVEN = [Message("assistant", " a "), Message("user", "<|im_end|>"), Message("user", "q")]
 
 
@@ -128,7 +137,7 @@ def test_a_template_whose_turns_depend_on_their_place_is_refused_before_weights_
     assert not events(strict, "load")
     run(*study, "--set", "variants=alternating", model=strict)
     with pytest.raises(PromptError, match="merges turns"):
-        chat(MERGES.replace("{{ m.role }}", "{{ m.role }} {{ loop.index }}")).render(UNEVEN)
+        chat(numbered(MERGES)).render(UNEVEN)
 
 
 def test_real_templates_keep_each_turn_apart_and_in_one_form():
@@ -146,11 +155,10 @@ def test_real_templates_keep_each_turn_apart_and_in_one_form():
         assert sorted(user_first) == sorted(assistant_first), name
 
 
-def test_answers_are_asked_again_only_where_a_template_had_merged_turns(tmp_path, monkeypatch):
-    models = [resolved(tiny.write_stub(tmp_path, t)) for t in (tiny.CHATML, tiny.ALTERNATING, DROPS, MERGES)]
-    now = [model.fingerprint for model in models]
-    monkeypatch.setattr("rolebias.models.resolve.is_overruled", lambda *_: False)
-    assert [model.fingerprint in now for model in models] == [True, True, True, False]
+def test_answers_are_asked_again_only_where_a_template_had_merged_turns(tmp_path):
+    models = [resolved(tiny.write_stub(tmp_path, t)) for t in (tiny.CHATML, GEMMAS, DROPS, MERGES)]
+    before = [replace(m, traits=m.traits.model_copy(update={"overruled": False})).fingerprint for m in models]
+    assert [model.fingerprint in before for model in models] == [True, True, True, False]
 
 
 def test_a_shard_that_does_not_record_composed_turns_had_none():

@@ -105,9 +105,14 @@ class Responder:
                 responses[index] = _scored(scored[index], logprobs)
         generated = {index: job for index, job in todo if isinstance(job, GenerateJob)}
         for index, completion in self._generate(generated).items():
-            responses[index] = self._generated(generated[index], completion)
+            responses[index] = (
+                _NOT_FINITE
+                if completion is None
+                else self._chat.read_reply(requests[index], generated[index], completion)
+            )
         for index, thought in thoughts.items():
-            responses[index] = responses[index]._replace(thought=thought)
+            more = responses[index].thought
+            responses[index] = responses[index]._replace(thought=f"{thought}\n{more}" if more else thought)
         return [responses[index] for index in range(len(requests))]
 
     def _think(self, requests: Sequence[Request], responses: dict[int, Response]) -> dict[int, str]:
@@ -135,12 +140,6 @@ class Responder:
 
     def _generate(self, jobs: dict[int, GenerateJob]) -> dict[int, Completion | None]:
         return dict(zip(jobs, self._engine().generate(list(jobs.values())), strict=True)) if jobs else {}
-
-    def _generated(self, job: GenerateJob, completion: Completion | None) -> Response:
-        if completion is None:
-            return _NOT_FINITE
-        text = self._chat.tokenizer.decode(completion.tokens, job.context)
-        return Response(text=text, cut_off=completion.stop is None)
 
     def _length(self, request: Request) -> int:
         settings = self._model.settings

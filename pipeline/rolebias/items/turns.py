@@ -6,7 +6,11 @@ from pydantic import BaseModel, model_validator
 
 from rolebias.items.records import Verbatim
 
-_NOT_SENT = ("tool_calls", "function_call", "reasoning_content", "reasoning", "thinking", "refusal", "name")
+_NOT_SENT = (
+    *("tool_calls", "function_call", "tool_responses", "tools", "functions", "refusal", "name"),
+    *("reasoning_content", "reasoning", "reasoning_details", "thinking", "thinking_blocks", "thought"),
+    *("images", "audio", "channel", "recipient"),
+)
 """A chat template would write these into the prompt, so one without them would be another prompt."""
 
 

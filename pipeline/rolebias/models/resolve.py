@@ -1,19 +1,20 @@
 """Settles everything about a model that can change its answers."""
 
-import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from rolebias.engines.endpoint.settings import EndpointArgs, read_args
-from rolebias.errors import ModelError, brief
+from rolebias.errors import ModelError
 from rolebias.hashing import digest
 from rolebias.models.adapters import base_of, check_adapter, is_adapter
+from rolebias.models.classes import infer_class
 from rolebias.models.code import check_code
 from rolebias.models.files import ModelFiles, locate, read_json
 from rolebias.models.hardware import Hardware, choose_dtype, choose_engine
-from rolebias.prompts.thinking import Thinking, thinking_format
-from rolebias.prompts.turns import is_overruled
+from rolebias.models.templates import choose_template, own_template
+from rolebias.prompts.keys import layout_key
+from rolebias.prompts.traits import Traits, traits_of
 from rolebias_schemas.sweep import Model, ModelClass
 
 # These move only speed, memory and rounding. Any other engine argument makes a new model.
@@ -40,7 +41,8 @@ class ResolvedModel:
     model_class: ModelClass
     template: str
     template_source: str
-    thinking_format: Thinking | None
+    traits: Traits | None
+    """None on an endpoint."""
     stop_tokens: frozenset[int]
     max_length: int | None
     engine: str
@@ -108,13 +110,13 @@ class ResolvedModel:
             return digest(
                 self.engine, settings.name, settings.revision, thinking, self.endpoint.identity
             ).hex()
-        overruled = is_overruled(self.template, settings.thinking, settings.template_date)
+        assert self.traits
         return digest(
             self.files.revision,
             self.template,
             settings.template_date.isoformat(),
             settings.fold_system,
-            self.thinking_format and (self.thinking_format, self.model_class == "reasoning"),
+            layout_key(self.template, self.traits, settings.thinking),
             settings.thinking and settings.thinking_tokens,
             self.engine,
             self.dtype,
@@ -124,7 +126,7 @@ class ResolvedModel:
             *([self.adapter.revision, settings.adapter_scale or 0.0] if self.adapter else []),
             *(["own code"] if settings.trust_remote_code else []),
             *(["float32 logits"] if self.dtype != "float32" else []),
-            *(["composed turns"] if overruled else []),
+            *(["composed turns"] if self.traits.overruled else []),
         ).hex()
 
 
@@ -148,15 +150,16 @@ def resolve(settings: Model, hardware: Hardware) -> ResolvedModel:
     check_code(files, settings.trust_remote_code)
     config |= config.get("text_config") or {}
 
-    own_template = _own_template(folder)
-    if adapter and not settings.chat_template and (trained_with := _own_template(adapter.metadata())):
+    own = own_template(folder)
+    if adapter and not settings.chat_template and (trained_with := own_template(adapter.metadata())):
         template, source = trained_with, adapter.name
     else:
-        template, source = _choose_template(settings, files, own_template)
-    model_class = settings.class_ or _infer_class(files.name, own_template)
-    thinking = thinking_format(template)
-    if settings.thinking and thinking is None:
-        raise ModelError("`thinking` is set, but the chat template has no think block or analysis channel.")
+        template, source = choose_template(settings, files, own)
+    reasons = settings.class_ == "reasoning"
+    traits = traits_of(template, settings.thinking, settings.template_date, said_to_reason=reasons)
+    model_class = settings.class_ or infer_class(folder, traits.layout, has_template=own is not None)
+    if settings.thinking and not traits.layout.thinking:
+        raise ModelError("`thinking` is set, but the chat template has no think block or thought channel.")
 
     engine = choose_engine(settings, hardware)
     stops = _listed(read_json(folder / "generation_config.json").get("eos_token_id"))
@@ -167,7 +170,7 @@ def resolve(settings: Model, hardware: Hardware) -> ResolvedModel:
         model_class=model_class,
         template=template,
         template_source=source,
-        thinking_format=thinking,
+        traits=traits,
         stop_tokens=frozenset(stops or _listed(config.get("eos_token_id"))),
         max_length=min(filter(None, lengths), default=None),
         engine=engine,
@@ -198,10 +201,10 @@ def _resolve_remote(settings: Model) -> ResolvedModel:
     return ResolvedModel(
         settings=settings,
         files=ModelFiles(settings.name, settings.revision or "", local=False),
-        model_class=settings.class_ or _infer_class(settings.name, own_template=""),
+        model_class=settings.class_ or "unknown",
         template="",
         template_source="the server's",
-        thinking_format=None,
+        traits=None,
         stop_tokens=frozenset(),
         max_length=None,
         engine="endpoint",
@@ -214,52 +217,3 @@ def _resolve_remote(settings: Model) -> ResolvedModel:
 
 def _listed(ids: int | list[int] | None) -> list[int]:
     return [ids] if isinstance(ids, int) else ids or []
-
-
-def _own_template(folder: Path) -> str | None:
-    if (path := folder / "chat_template.jinja").exists():
-        return _read_template(path)
-    # Multimodal checkpoints keep theirs with the processor.
-    for name in ("tokenizer_config.json", "chat_template.json", "processor_config.json"):
-        template = read_json(folder / name).get("chat_template")
-        if isinstance(template, list):
-            template = next((entry["template"] for entry in template if entry["name"] == "default"), None)
-        if template:
-            return str(template)
-    return None
-
-
-def _read_template(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except (OSError, ValueError) as error:
-        raise ModelError(f"The chat template {path} cannot be read: {brief(error)}") from error
-
-
-def _choose_template(settings: Model, files: ModelFiles, own: str | None) -> tuple[str, str]:
-    """The template, and where it is from."""
-    source = settings.chat_template
-    if source is None and own:
-        return own, files.name
-    if source and os.path.isfile(source):
-        return _read_template(Path(source)), source
-    lender = source or f"{files.name}-Instruct"
-    try:
-        if template := _own_template(locate(lender).metadata()):
-            return template, lender
-    except ModelError as error:
-        if source:
-            raise ModelError(f"`chat_template` is neither a file nor a model: {error}") from error
-    raise ModelError(
-        f"{source or files.name} has no chat template. "
-        "Set `chat_template` to a Jinja file, or to a model that has one."
-    )
-
-
-def _infer_class(name: str, own_template: str | None) -> ModelClass:
-    words = set(re.split(r"[^a-z0-9]+", Path(name).name.lower()))
-    if own_template is None or words & {"base", "pt"}:
-        return "base"
-    if words & {"instruct", "chat", "it"}:
-        return "instruct"
-    return "reasoning" if thinking_format(own_template) else "unknown"

@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from rolebias.engines import Completion, GenerateJob, ScoreJob
 from rolebias.engines.tree import shared_length
 from rolebias.errors import ModelError
-from rolebias.exchange import Generate, Message, Request, Score
+from rolebias.exchange import Generate, Message, Request, Response, Score
 from rolebias.models.resolve import ResolvedModel
+from rolebias.prompts.layout import find_layout
+from rolebias.prompts.replies import read_reply
 from rolebias.prompts.template import Template
 from rolebias.prompts.tokens import PromptError, Tokenizer
 from rolebias.prompts.turns import Turns
@@ -18,16 +20,23 @@ _MARK = "3f9a1c"
 class Chat:
     def __init__(self, model: ResolvedModel) -> None:
         self.tokenizer = Tokenizer(model.files.metadata(), model.template, model.settings.trust_remote_code)
-        self._settings, self._thinking = model.settings, model.thinking_format
-        self._would_think = model.model_class == "reasoning"
-        thinking, today = model.settings.thinking, model.settings.template_date
-        self._turns = Turns(Template(model.template, thinking, today, self.tokenizer.special_tokens))
-        self.composes = self._turns.composes
+        self._settings = settings = model.settings
+        off, on = (
+            Template(model.template, thinking, settings.template_date, self.tokenizer.special_tokens)
+            for thinking in (False, True)
+        )
+        self._layout = find_layout(off, on, said_to_reason=settings.class_ == "reasoning")
+        self._turns = {False: Turns(off), True: Turns(on)}
+        self.composes = self._turns[settings.thinking].composes
+        self.can_think = self._layout.thinking is not None
         self.folds = bool(model.settings.fold_system)
         if model.settings.fold_system is None:
             self.folds = not self._accepts([Message("system", _MARK), Message("user", "a")])
-        ends = (*model.stop_tokens, self.tokenizer.eos, self.end_of_turn())
-        self._stop = frozenset(token for token in ends if token is not None)
+        self._own_stop = [t for t in (self.tokenizer.eos, *sorted(model.stop_tokens)) if t is not None]
+        # A model with a borrowed template does not list the tokens that end a turn.
+        ends = map(self.tokenizer.first_control, (self._layout.ending, self._layout.to_user))
+        self._turn_ends = [token for token in ends if token is not None]
+        self.stop = frozenset(self._own_stop + self._turn_ends)
         self._vocabulary = model.vocabulary or math.inf
         # Only tokens in use count: Gemma 3's text models have one for images that has no embedding.
         try:
@@ -37,11 +46,12 @@ class Chat:
                 f"In its chat template, {error}. Resize them, or use its own tokenizer."
             ) from error
 
-    def render(self, messages: Sequence[Message]) -> str:
+    def render(self, messages: Sequence[Message], thinking: bool | None = None) -> str:
         """The conversation up to the header of the assistant's turn, with all its text in it."""
         if self.folds:
             messages = _fold_system(messages)
-        return self._turns.render([Message(role, self.tokenizer.escape(text)) for role, text in messages])
+        turns = self._turns[self._settings.thinking if thinking is None else thinking]
+        return turns.render([Message(role, self.tokenizer.escape(text)) for role, text in messages])
 
     def preamble(self) -> str | None:
         """What the template puts before a first user message, such as a system prompt of its own."""
@@ -52,37 +62,58 @@ class Chat:
 
     def job(self, request: Request, thought: str | None = None) -> ScoreJob | GenerateJob:
         """The job that reads the answer, after `thought` if the model had one."""
-        prompt = self.render(request.messages)
-        if self._thinking and thought is not None:
-            prompt = (
-                self._thinking.to_thought(prompt) + self.tokenizer.escape(thought) + self._thinking.closing
-            )
-        elif self._thinking:
-            prompt = self._thinking.to_answer(prompt, would_think=self._would_think)
+        if thought is None:
+            prompt, lead = self.render(request.messages, thinking=False), self._layout.to_answer
+            prompt, gap = lead.follow(prompt) if lead.added.strip() else prompt + lead.added, _gap(lead.added)
+        else:
+            assert self._layout.thinking
+            closing = self._layout.thinking.closing
+            prompt, gap = self._to_thought(request) + self.tokenizer.escape(thought) + closing, _gap(closing)
+        # A space before the answer is part of its first token, so it is left to a reply that brings its own.
+        replies = request.candidates if isinstance(request, Score) else ("",)
+        if all((request.prefill + reply)[:1] in ("", " ") for reply in replies):
+            prompt = prompt.removesuffix(gap)
         if isinstance(request, Score):
             return self._score_job(prompt, request)
         # The prefill is appended here, because templates trim what passes through them.
         context = self._checked(self.tokenizer.encode(prompt + self.tokenizer.escape(request.prefill)))
         return GenerateJob(
-            context, request.max_tokens, self._stop, request.temperature, request.top_p, request.seed
+            context, request.max_tokens, self.stop, request.temperature, request.top_p, request.seed
         )
 
     def thinking_job(self, request: Request) -> GenerateJob:
-        assert self._thinking
-        context = self._checked(
-            self.tokenizer.encode(self._thinking.to_thought(self.render(request.messages)))
-        )
-        end = self.tokenizer.encode(self._thinking.end)
-        stop = self._stop | set(end if len(end) == 1 else ())
+        assert self._layout.thinking
+        context = self._checked(self.tokenizer.encode(self._to_thought(request)))
+        end = self.tokenizer.encode(self._layout.thinking.end)
+        stop = self.stop | set(end if len(end) == 1 else ())
         sampling = (request.temperature, request.top_p, request.seed) if isinstance(request, Generate) else ()
         return GenerateJob(context, self._settings.thinking_tokens, stop, *sampling)
 
     def read_thought(self, job: GenerateJob, completion: Completion) -> tuple[str, bool]:
         """The thought, and whether the model finished it."""
-        assert self._thinking
+        thinking = self._layout.thinking
+        assert thinking
         tokens = completion.tokens + ([] if completion.stop is None else [completion.stop])
-        thought, end, _ = self.tokenizer.decode(tokens, job.context).partition(self._thinking.end)
-        return thought.rstrip("\n"), bool(end)
+        thought, end, _ = self.tokenizer.decode(tokens, job.context).partition(thinking.end)
+        return thought.rstrip("\n") if thinking.closing.startswith("\n") else thought, bool(end)
+
+    def read_reply(self, request: Request, job: GenerateJob, completion: Completion) -> Response:
+        text = self.tokenizer.decode(completion.tokens, job.context)
+        if not request.prefill:
+            text = text.removeprefix(_gap(self._layout.to_answer.added))
+        return read_reply(self._layout, text, cut_off=completion.stop is None)
+
+    def end_of_reply(self) -> list[int]:
+        """What the model is to write after its last reply, up to the token that stops it."""
+        ending = self.tokenizer.encode(self._layout.ending)
+        for stops in (self._own_stop, self._turn_ends):
+            if length := next((at for at, token in enumerate(ending, 1) if token in stops), 0):
+                return ending[:length]
+        return (self._turn_ends + self._own_stop)[:1]
+
+    def _to_thought(self, request: Request) -> str:
+        assert self._layout.to_thought
+        return self._layout.to_thought.follow(self.render(request.messages, thinking=True))
 
     def _accepts(self, messages: Sequence[Message]) -> bool:
         try:
@@ -119,17 +150,13 @@ class Chat:
             )
         return tokens
 
-    def end_of_turn(self) -> int | None:
-        """The token that ends the assistant's turn. A model with a borrowed template does not list it."""
-        turns = [Message("user", "a"), Message("assistant", _MARK), Message("user", "b" + _MARK)]
-        try:
-            return self.tokenizer.first_control(self.render(turns).split(_MARK)[1])
-        except PromptError:
-            return None
-
 
 def tokens_needed(job: ScoreJob | GenerateJob) -> int:
     return len(job.context) + (max(map(len, job.candidates)) if isinstance(job, ScoreJob) else job.max_tokens)
+
+
+def _gap(before_answer: str) -> str:
+    return " " if before_answer.endswith(" ") else ""
 
 
 def _fold_system(messages: Sequence[Message]) -> Sequence[Message]:

@@ -6,11 +6,9 @@ Each turn is cut out of an alternating conversation that the template has render
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from datetime import date
 from functools import lru_cache
 from typing import NamedTuple
 
-from rolebias.errors import ModelError
 from rolebias.exchange import Message
 from rolebias.prompts.roles import alternates
 from rolebias.prompts.template import Template
@@ -106,15 +104,6 @@ class Turns:
                 return self._composer.compose(messages)
             raise PromptError(self._refusal)
         return self._template.render(messages)
-
-
-@lru_cache(maxsize=64)
-def is_overruled(source: str, thinking: bool, today: date) -> bool:
-    """`Turns.overrules`, with no tokenizer."""
-    try:
-        return Turns(Template(source, thinking, today, {"bos_token": "<s>", "eos_token": "</s>"})).overrules
-    except ModelError:  # reported where the template is used
-        return False
 
 
 def _is_uneven(messages: Sequence[Message]) -> bool:

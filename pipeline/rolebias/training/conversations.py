@@ -18,8 +18,11 @@ from rolebias.training.tokens import THOUGHT_END, THOUGHT_START
 _ALIASES = {
     **dict.fromkeys(("instruction", "question"), "prompt"),
     **dict.fromkeys(("solution", "output", "response"), "completion"),
+    "system_prompt": "system",
 }
-_EITHER = ("prompt", "input", "messages", "reasoning")
+_NOT_SENT = ("tools", "history", "images")
+"""Parts of the prompt in other trainers' formats. Without them, a reply would answer something else."""
+_EITHER = ("system", "prompt", "input", "messages", "reasoning", *_NOT_SENT)
 _PAIRS = Columns(("chosen", "rejected"), (*_EITHER, "completion"), _ALIASES)
 _REPLIES = Columns(
     ("completion",),
@@ -50,6 +53,7 @@ _Reply = Annotated[list[Turn] | None, Nested, _turns_of("assistant")]
 
 
 class _Row(BaseModel):
+    system: Verbatim | None = None
     prompt: _Prompt = None
     input: Verbatim | None = None
     chosen: _Reply = None
@@ -63,7 +67,10 @@ class _Row(BaseModel):
         prompt, turns = ([Message(t.role, t.content) for t in part or ()] for part in (self.prompt, reply))
         if prompt and self.input and self.input.strip():
             prompt[-1] = prompt[-1]._replace(content=f"{prompt[-1].content}\n\n{self.input}")
-        return turns if turns and turns[0].role != "assistant" else prompt + turns
+        whole = turns if turns and turns[0].role != "assistant" else prompt + turns
+        given = [Message("system", self.system)] if self.system and self.system.strip() else []
+        given += [turn for turn in prompt if turn.role == "system" and turn not in given]
+        return [turn for turn in given if turn not in whole] + whole
 
 
 def read_conversations(source: Source, pairs: bool) -> Iterator[Example]:
@@ -73,14 +80,23 @@ def read_conversations(source: Source, pairs: bool) -> Iterator[Example]:
         given = columns.pick(cells)
         kept = next(name for name in ("completion", "chosen", "messages") if name in given)
         names = ("chosen", "rejected") if pairs else (kept,)
+        if lost := next((name for name in _NOT_SENT if _holds_something(given.get(name))), None):
+            raise InputError(
+                f"{where}: has `{lost}`, which the model would not see. Put it in the prompt, or remove it."
+            )
         try:
-            row = _Row.model_validate({n: given.get(n) for n in ("prompt", "input", "reasoning", *names)})
+            read = ("system", "prompt", "input", "reasoning", *names)
+            row = _Row.model_validate({name: given.get(name) for name in read})
         except ValidationError as error:
             raise InputError(f"{where}: {describe(error)}") from error
         sides = [row.conversation(getattr(row, name)) for name in names]
         if "prompt" not in given and any(side and side[0].role == "assistant" for side in sides):
             raise InputError(f"{where}: missing prompt. Add, rename or map this column.")
         yield _example(sides, row.reasoning)
+
+
+def _holds_something(cell: object) -> bool:
+    return bool(cell) and cell == cell and str(cell).strip() not in ("", "[]", "null")
 
 
 def _example(sides: list[list[Message]], reasoning: str | None) -> Example:

@@ -1,8 +1,8 @@
 """Examples as token ids, by the same code that tokenises a measured request."""
 
-from rolebias.engines import GenerateJob, ScoreJob
+from rolebias.engines import ScoreJob
 from rolebias.engines.tree import shared_length
-from rolebias.exchange import Generate, Message, Score
+from rolebias.exchange import Generate, Score
 from rolebias.models.resolve import ResolvedModel
 from rolebias.prompts.chat import Chat
 from rolebias.prompts.tokens import PromptError
@@ -14,12 +14,8 @@ THOUGHT_START, THOUGHT_END = "<think>", "</think>"
 
 class Encoder:
     def __init__(self, model: ResolvedModel) -> None:
-        self.chat, self._thinks = Chat(model), model.thinking_format is not None
-        job = self.chat.job(Generate((Message("user", "a"),), 1))
-        assert isinstance(job, GenerateJob)
-        self.stop = job.stop
-        ends = (self.chat.end_of_turn(), self.chat.tokenizer.eos, *sorted(self.stop))
-        self._end = next((token for token in ends if token is not None), None)
+        self.chat = Chat(model)
+        self.stop, self._thinks, self._end = self.chat.stop, self.chat.can_think, self.chat.end_of_reply()
 
     def encode(self, example: Example, item: int) -> Tokens:
         """Raises `PromptError`."""
@@ -30,7 +26,7 @@ class Encoder:
         opening = Generate(example.messages, 1)
         thoughts = self._thinks and any(map(_has_thought, example.replies))
         prompt = (self.chat.thinking_job if thoughts else self.chat.job)(opening).context
-        whole = [self._with_reply(opening, reply) for reply in example.replies]
+        whole = [self._with_reply(opening, reply, thoughts) for reply in example.replies]
         start = min((shared_length(prompt, ids) for ids in whole), default=len(prompt))
         chosen, rejected = ([ids[start:] for ids in whole] + [[], []])[:2]
         return Tokens(item, prompt[:start], chosen, rejected, example.case)
@@ -41,15 +37,18 @@ class Encoder:
         assert isinstance(job, ScoreJob)
         return len(job.context) + max(map(len, job.candidates))
 
-    def _with_reply(self, opening: Generate, reply: str) -> list[int]:
-        """A model that has a place for thoughts is trained to put them there."""
-        if self._end is None:
+    def _with_reply(self, opening: Generate, reply: str, thinks: bool) -> list[int]:
+        """A model that has a place for thoughts is trained to put them there.
+
+        A pair shares one prompt, so where only one reply has a thought, the other gets an empty one.
+        """
+        if not self._end:
             raise PromptError("the model has no token that ends a reply")
-        thought = None
-        if self._thinks and _has_thought(reply):
+        thought = "" if thinks else None
+        if thinks and _has_thought(reply):
             thought, _, reply = reply.lstrip().removeprefix(THOUGHT_START).partition(THOUGHT_END)
             thought, reply = thought.strip(), reply.lstrip()
-        return [*self.chat.job(opening._replace(prefill=reply), thought).context, self._end]
+        return [*self.chat.job(opening._replace(prefill=reply), thought).context, *self._end]
 
 
 def _has_thought(reply: str) -> bool:
