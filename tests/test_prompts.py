@@ -132,10 +132,17 @@ def test_date_thinking_and_the_templates_own_system_prompt_are_recorded(run, out
     assert "system\nToday is 01 Jan 2026." in model["template_preamble"]
 
 
+ANALYSIS = (
+    "{% if m.thinking %}<|channel|>analysis<|message|>{{ m.thinking }}<|end|><|start|>assistant{% endif %}"
+)
 THINKERS = [
     (tiny.THINKS_BY_CHOICE, "</think>", "assistant\n<think>\n{}\n</think>\n\n"),
     (tiny.ALWAYS_THINKS, "</think>", "assistant\n<think>\n{}\n</think>\n\n"),
-    (tiny.CHANNELS, "<|end|>", "analysis<|message|>{}<|end|><|start|>assistant<|channel|>final<|message|>"),
+    (
+        tiny.CHANNELS.replace("%}<|channel|>final", f"%}}{ANALYSIS}<|channel|>final"),
+        "<|end|>",
+        "analysis<|message|>{}<|end|><|start|>assistant<|channel|>final<|message|>",
+    ),
 ]
 
 
@@ -266,7 +273,9 @@ def test_text_that_spells_a_control_token_stays_text(any_chat, message, prefill,
 
     ids = tokens(message, prefill, candidate)
     assert controls(ids) == controls(tokens("a", "b", "c"))
-    assert text(chat, ids) == chat.render([Message("user", "@")]).replace("@", message) + prefill + candidate
+    prompt = chat.render([Message("user", "@")]).replace("@", message)
+    gap = " " * (prompt.endswith("[/INST]") and not prefill.startswith(" "))  # the template's own
+    assert text(chat, ids) == prompt + gap + prefill + candidate
 
 
 @given(texts)
