@@ -185,6 +185,17 @@ def test_lora_on_the_output_layer_is_applied(tmp_path, kind, tied):
 
 
 @pytest.mark.vllm
+def test_an_adapter_runs_where_vllm_uses_transformers_own_classes(tmp_path):
+    """As 0.35 does for Qwen2, after which nothing else in this process can build one."""
+    base = tiny.write_model(tmp_path / "base", "qwen2", head_dim=32)
+    adapter = tiny.write_adapter(tmp_path / "adapter", base)
+    expected = plain_scores(peft_model(base, adapter), JOBS)
+    with started("vllm", base, adapter_rank=4, args={"model_impl": "transformers"}) as engine:
+        engine.use_adapter(Adapter(str(adapter)))
+        assert_close(engine.score(JOBS), expected)
+
+
+@pytest.mark.vllm
 def test_an_adapter_of_which_vllm_would_skip_a_part_is_refused(saved, tmp_path):
     adapter = tiny.write_adapter(tmp_path, saved, target_modules=["o_proj", "lm_head"])
     with started("vllm", saved, adapter_rank=4, args={"lora_target_modules": ["o_proj"]}) as engine:

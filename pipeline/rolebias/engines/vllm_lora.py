@@ -25,6 +25,8 @@ class AdapterSlot:
     def __init__(self, config: EngineConfig) -> None:
         self._config, self._count = config, 0
         self.request: Any = None
+        self._skeleton: Any = None
+        """The base without weights. vLLM itself passes over layers that do not fit."""
         self.args: dict[str, Any] = {}
         """What vLLM must be loaded with."""
         # Otherwise vLLM would fail to load, and take the base down with its adapters.
@@ -64,14 +66,6 @@ class AdapterSlot:
     def _shape(self) -> Any:
         return read_config(Path(self._config.folder), self._config.trust_remote_code)
 
-    @cached_property
-    def _skeleton(self) -> Any:
-        """The base without weights. vLLM itself passes over layers that do not fit."""
-        try:
-            return skeleton(Path(self._config.folder), self._config.trust_remote_code)
-        except Exception as error:
-            raise ModelError(f"The adapter cannot be checked against its base: {brief(error)}") from error
-
     def _find_obstacle(self) -> str | None:
         if self._config.device != "cpu" and self._config.dtype == "float32":
             return "its LoRA kernels need half precision on a GPU"
@@ -79,6 +73,11 @@ class AdapterSlot:
             known = vllm.ModelRegistry.models.get(name)
             if known and not getattr(known.load_model_cls(), "supports_lora", False):
                 return f"it has no LoRA for {name}"
+        try:
+            # Before vLLM loads: where it runs transformers' classes, it alters them so that only it can.
+            self._skeleton = skeleton(Path(self._config.folder), self._config.trust_remote_code)
+        except Exception as error:
+            return f"it cannot be checked against its base ({brief(error)})"
         return None
 
 

@@ -103,9 +103,8 @@ class SharedEngine:
             trust_remote_code=settings.trust_remote_code,
         )
         try:
-            engine = load_engine(model.engine, config)
-            self.parameters = _parameters(model, folder)
-            return engine
+            self.parameters = _parameters(model, folder)  # first, as vLLM can alter transformers' classes
+            return load_engine(model.engine, config)
         except Exception as error:
             known = isinstance(error, ModelError)
             self._failure = (
@@ -143,6 +142,8 @@ def _parameters(model: ResolvedModel, folder: Path) -> int | None:
 
         try:
             return count_weights(folder, model.settings.trust_remote_code)
+        except ModelError:
+            raise
         except Exception as error:
             log.debug("transformers cannot build %s: %s", folder, brief(error))
     return None if model.quantization else count_parameters(folder)
