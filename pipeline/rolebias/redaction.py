@@ -5,10 +5,11 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import urlsplit
 
 HIDDEN = "[key]"
 
-_SHORTEST = 8  # a placeholder such as `EMPTY` must not eat words
+SHORTEST_SECRET = 8  # a placeholder such as `EMPTY` must not eat words
 _SECRET_VARIABLE = re.compile(r"(?:^|_)(?:TOKEN|KEY|APIKEY|SECRET|PASSWORD|AUTH_STRING|WEBHOOK(?:_URL)?)$")
 # For those that this process does not hold, such as a worker's. Group 1 is kept.
 _SHAPES = (
@@ -21,11 +22,24 @@ _SHAPES = (
 
 def redact(text: str) -> str:
     for secret in sorted(_held(), key=len, reverse=True):
-        if len(secret) >= _SHORTEST:
+        if len(secret) >= SHORTEST_SECRET:
             text = text.replace(secret, HIDDEN)
     for shape in _SHAPES:
         text = shape.sub(rf"\1{HIDDEN}", text)
     return text
+
+
+def server_of(url: str) -> str | None:
+    """An address without its user, path and query, each of which can hold a key. None for other text."""
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        if (
+            parts.scheme
+            and parts.hostname
+            and "@" not in url.removeprefix(f"{parts.scheme}://{parts.netloc}")
+        ):
+            return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+    return None
 
 
 def hub_token_file() -> Path:

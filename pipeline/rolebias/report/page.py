@@ -19,6 +19,7 @@ from rolebias.report.charts import Chart, charts
 from rolebias.report.findings import Finding, findings, tally, troubles
 from rolebias.report.formats import printable
 from rolebias.report.history import History, minute
+from rolebias.report.local_paths import WithoutPaths
 from rolebias.report.marking import side_by_side
 from rolebias.report.pairings import pairings_of
 from rolebias.report.pairs import Pair, most_affected
@@ -48,6 +49,7 @@ class _Probe(NamedTuple):
 
 def render_report(run: Published, history: Sequence[Published]) -> str:
     """`history` holds the earlier runs, oldest first."""
+    *history, run = WithoutPaths.of([*history, run])
     record, metrics = run.record(), pl.DataFrame(run.table(METRICS_FILE))
     training = training_of(run)
     experiments = sort_results(metrics, record)

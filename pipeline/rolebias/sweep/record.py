@@ -8,6 +8,7 @@ from typing import Any
 from rolebias.models.resolve import label_of
 from rolebias.store.shards import Facts
 from rolebias.sweep.experiments import Experiment
+from rolebias.sweep.harmless import harmless_args
 from rolebias.sweep.plan import PlannedModel
 
 _LIBRARIES = ("rolebias", "prefect", "ray", "polars", "pyarrow", "transformers", "tokenizers", "torch")
@@ -21,7 +22,7 @@ def model_row(planned: PlannedModel, facts: Facts | None) -> dict[str, Any]:
     settings = planned.settings
     row = settings.model_dump(mode="json") | {
         "model": planned.label,
-        "engine_args": json.dumps(settings.engine_args),
+        "engine_args": json.dumps(harmless_args(settings.engine_args)),
         "adapter_scale": None,
         "status": "stopped" if planned.stopped else "failed" if planned.error else "ok",
         "error": planned.error,

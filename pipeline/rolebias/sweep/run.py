@@ -24,6 +24,7 @@ from rolebias.store.shards import Facts
 from rolebias.store.trials import read_in_pieces
 from rolebias.sweep.audit import Drift, audit_jobs
 from rolebias.sweep.experiments import Experiment
+from rolebias.sweep.harmless import harmless_settings
 from rolebias.sweep.jobs import Player, open_ledger
 from rolebias.sweep.plan import Plan, PlannedModel, shard_size
 from rolebias.sweep.progress import Progress
@@ -160,7 +161,7 @@ class SweepRun:
             "started": self._started.isoformat(timespec="seconds"),
             "finished": datetime.now(UTC).isoformat(timespec="seconds"),
             "stopped": self._stopped,
-            "settings": self.plan.sweep.model_dump(mode="json"),
+            "settings": harmless_settings(self.plan.sweep),
             "experiments": list(map(experiment_record, self.plan.experiments)),
             "versions": versions(),
             "seconds": {stage: round(seconds, 3) for stage, seconds in self._seconds.items()},

@@ -1,0 +1,81 @@
+"""A run as the report shows it. The page is passed around, and a path tells of its owner's machine."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+
+from rolebias.store.published import METRICS_FILE, Published
+
+_IS_PATH = re.compile(r"(?:~|\.\.?)?/\S")
+_PATH_IN_TEXT = r"""(^|[\s'"(\[=])(?:~|\.\.?)?/(?:[^\s/'"]+/)+"""
+"""The folders of a path that no setting names, such as one in a library's message."""
+
+
+class WithoutPaths(Published):
+    """Each path is cut to its last parts: as few as still tell the paths apart."""
+
+    def __init__(self, run: Published, short: dict[str, str]) -> None:
+        self._run, self._short, self.run_id = run, short, run.run_id
+
+    @classmethod
+    def of(cls, runs: Sequence[Published]) -> list["WithoutPaths"]:
+        """A model keeps one name in all the runs. The last run's other tables are read too."""
+        texts = {text for run in runs for text in _texts(run.record())}
+        labels = set(runs[-1].table(METRICS_FILE)["model"].unique().to_pylist())
+        paths = set(filter(_IS_PATH.match, texts | labels))
+        short = _shortened(paths, taken=labels - paths)
+        return [cls(run, short) for run in runs]
+
+    def record(self) -> dict[str, Any]:
+        return dict(self._replaced(self._run.record()))
+
+    def has(self, name: str) -> bool:
+        return self._run.has(name)
+
+    def table(self, name: str) -> pa.Table:
+        table = pl.DataFrame(self._run.table(name))
+        if name == METRICS_FILE:
+            return table.with_columns(pl.col("model").replace(self._short)).to_arrow()
+        texts = (
+            pl.col(pl.String).str.replace_many(self._short, leftmost=True)
+            if self._short
+            else pl.col(pl.String)
+        )
+        return table.with_columns(texts.str.replace_all(_PATH_IN_TEXT, "$1")).to_arrow()
+
+    def trials(self) -> pl.LazyFrame:
+        return self._run.trials().with_columns(pl.col("model").replace(self._short))
+
+    def _replaced(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {self._replaced(name): self._replaced(entry) for name, entry in value.items()}
+        if isinstance(value, list):
+            return list(map(self._replaced, value))
+        return self._short.get(value, value)
+
+
+def _shortened(paths: set[str], taken: Iterable[str]) -> dict[str, str]:
+    """The longest come first, since one can begin with another."""
+    endings = {path: _endings(path) for path in sorted(paths, key=lambda path: (-len(path), path))}
+    uses = Counter([*taken, *(ending for own in endings.values() for ending in own)])
+    return {
+        path: next((ending for ending in own if uses[ending] == 1), f"{own[0]} ({number})")
+        for number, (path, own) in enumerate(endings.items(), 1)
+    }
+
+
+def _endings(path: str) -> list[str]:
+    parts = path.strip("/").split("/")
+    return ["/".join(parts[at:]) for at in reversed(range(len(parts)))]
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for entry in value.values() if isinstance(value, dict) else value:
+            yield from _texts(entry)
+    elif isinstance(value, str):
+        yield value
