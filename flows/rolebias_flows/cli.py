@@ -13,7 +13,7 @@ import click
 from rolebias import __version__, logs
 from rolebias.errors import InputError, StorageError
 from rolebias.memory import collect_garbage_rarely
-from rolebias.stopping import Stopped, on_sigterm
+from rolebias.stopping import Stopped, interrupts_kept, on_sigterm
 from rolebias_flows import commands
 from rolebias_flows.options import BAD_INPUT, INTERRUPTED, STOPPED
 
@@ -30,7 +30,7 @@ class _Commands(click.Group):
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # for labels that the locale cannot print
         try:
-            with on_sigterm(_stop):
+            with interrupts_kept(), on_sigterm(_stop):
                 return super().invoke(ctx)
         except Stopped:
             log.warning("Stopped with nothing to publish. Finished shards are kept for the next run.")

@@ -103,8 +103,9 @@ class _EmbeddedServer:
             direct.open(f"{self._url}/health", timeout=_START_SECONDS).close()
         except OSError as error:
             self._empty_database.unlink(missing_ok=True)
-            raise RuntimeError(
-                f"Prefect's embedded server did not start:\n{self._log.read_text()[-2000:]}"
+            raise InputError(
+                f"Prefect's embedded server did not start ({brief(error)}). Run the command again, or set "
+                f"PREFECT_API_URL to a server of your own. Its log ends: {self._log.read_text()[-400:]}"
             ) from error
         if not self._empty_database.exists():
             with (

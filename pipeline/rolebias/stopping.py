@@ -1,6 +1,7 @@
 """Ending a run early and in good order, on SIGTERM or at a time limit."""
 
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -24,6 +25,41 @@ def on_sigterm(action: Callable[[], None] | None) -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGTERM, before or signal.SIG_DFL)
+
+
+@contextmanager
+def interrupts_kept() -> Iterator[None]:
+    """Ctrl-C leaves this as `KeyboardInterrupt`, wherever it lands.
+
+    In an import, libraries turn it into an error of their own. In a finaliser, Python prints and drops it.
+    """
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+    pressed, report = threading.Event(), sys.unraisablehook
+
+    def interrupt(*_: object) -> None:
+        pressed.set()
+        raise KeyboardInterrupt
+
+    def raise_again(dropped: "sys.UnraisableHookArgs") -> None:
+        if dropped.exc_type is KeyboardInterrupt:
+            threading.Timer(0.01, signal.raise_signal, [signal.SIGINT]).start()
+        else:
+            report(dropped)
+
+    signal.signal(signal.SIGINT, interrupt)
+    sys.unraisablehook = raise_again
+    try:
+        yield
+    except BaseException as error:
+        if pressed.is_set():
+            raise KeyboardInterrupt from error
+        raise
+    finally:
+        sys.unraisablehook = report
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @contextmanager
