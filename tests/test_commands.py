@@ -239,6 +239,22 @@ def test_score_refuses_bad_requests(cli, stub, tmp_path, row, message):
     assert message in cli("score", "in.jsonl", "-m", stub, "--out", "out.parquet", status=2).stderr
 
 
+@pytest.mark.parametrize("kind", ["table", "text"])
+def test_score_replaces_only_its_own_scores(cli, stub, tmp_path, kind):
+    (tmp_path / "in.jsonl").write_text(json.dumps(prompt("a")))
+    theirs = tmp_path / "theirs.parquet"
+    if kind == "table":
+        pl.DataFrame({"id": ["a"], "logprobs": [[0.0]], "status": ["ok"], "error": [""]}).write_parquet(
+            theirs
+        )
+    else:
+        theirs.write_text("notes")
+    before = theirs.read_bytes()
+    refused = cli("score", "in.jsonl", "-m", stub, "--engine", ENGINE, "--out", theirs, status=2)
+    assert "would be replaced" in refused.stderr
+    assert theirs.read_bytes() == before
+
+
 def test_prefect_sees_one_flow_with_a_task_per_stage_and_model(prefect_url, run, stub):
     from prefect import get_client
     from prefect.client.schemas.filters import FlowRunFilter

@@ -190,7 +190,7 @@ def test_repeats_share_a_set_but_draw_their_own_random_labels(cli, recipe, tmp_p
     assert len({str([row.prompt_ids for row in coin]) for coin in coins}) == 1
     assert len({str([row.chosen_ids for row in coin]) for coin in coins}) == 3
     cli("train", path, "--export", "sets")
-    exported = {file.stem: file.read_text() for file in (tmp_path / "sets").iterdir()}
+    exported = {file.stem: file.read_text() for file in (tmp_path / "sets").glob("*.jsonl")}
     assert sorted(exported) == ["coin", "coin-2", "coin-3", "real"]
     assert len(set(exported.values())) == 4
 
@@ -224,6 +224,26 @@ def test_overlap_is_refused_by_content_unless_the_measured_items_are_left_out(
     (rows,) = exported({"a": {"data": data | {"exclude_measured": True}}}, studies=studies).values()
     assert len(rows) == 16
     assert "Question 2" not in json.dumps(rows)
+
+
+def test_an_export_replaces_only_an_earlier_export_that_is_unedited(cli, recipe, exported, tmp_path):
+    def adapters(examples):
+        shared = {"data": {"study": "user_assistant"}, "examples": examples}
+        return {"a": shared | {"towards": "user"}, "b": shared | {"towards": "assistant"}}
+
+    assert [len(exported(adapters(n))["a"]) for n in (8, 16)] == [8, 16]
+    with (tmp_path / "sets" / "b.jsonl").open("a") as file:
+        file.write('{"prompt": "mine"}\n')
+    before = {path: path.read_bytes() for path in (tmp_path / "sets").iterdir()}
+    assert "b.jsonl was edited" in cli("train", recipe(adapters(8)), "--export", "sets", status=2).stderr
+    assert {path: path.read_bytes() for path in (tmp_path / "sets").iterdir()} == before
+
+
+def test_a_folder_with_another_tools_training_json_is_not_taken_for_an_adapter_of_ours(cli, recipe, out):
+    (out / "adapters" / "a").mkdir(parents=True)
+    (out / "adapters" / "a" / "training.json").write_text('{"epochs": 3}')
+    path = recipe({"a": {"data": {"study": "user_assistant"}, "towards": "user"}})
+    assert "would be replaced" in cli("train", path, status=2).stderr
 
 
 def test_an_export_never_replaces_the_recipes_own_data(cli, recipe, tmp_path):

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 from pydantic import Field, field_validator
 
 from rolebias.cluster.connection import Cluster
@@ -28,7 +29,7 @@ from rolebias.sweep.plan import PlannedModel, measure_need, shard_size
 from rolebias.sweep.progress import Progress
 from rolebias.sweep.scheduler import Scheduler
 from rolebias_schemas.sweep import Sweep
-from rolebias_schemas.tables import SCORES
+from rolebias_schemas.tables import SCORES, VERSION_KEY
 
 _SORTED_AT_ONCE = 20_000
 
@@ -52,6 +53,14 @@ class Prompt(Item):
         return Score(messages, tuple(self.candidates), self.prefill or "")
 
 
+def _holds_scores(path: Path) -> bool:
+    try:
+        schema = pq.read_schema(path)
+    except (OSError, pa.ArrowException):
+        return False
+    return schema.names == SCORES.names and VERSION_KEY in (schema.metadata or {})
+
+
 class ScoringRun:
     def __init__(self, source: Path, sweep: Sweep, out: Path, cluster: Cluster) -> None:
         """Checks the input and the model, and loads no weights."""
@@ -59,6 +68,8 @@ class ScoringRun:
             raise InputError("`score` takes exactly one model. Name it with -m.")
         if out.is_dir() or out.suffix != ".parquet" or out.resolve() == source.resolve():
             raise InputError(f"--out {out}: give the path of a new .parquet file.")
+        if out.exists() and not _holds_scores(out):
+            raise InputError(f"{out} is not from `rolebias score`, and would be replaced. Change --out.")
         self._prompts = Spool(Prompt, read_items(source, Prompt))
         self._sweep, self._out, self._cluster = sweep, out, cluster
         self._progress = OutputFolder(out.with_name(f".{out.name}.progress"))

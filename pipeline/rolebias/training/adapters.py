@@ -38,10 +38,17 @@ In Python: `peft.AutoPeftModelForCausalLM.from_pretrained(THIS_FOLDER)`, with th
 
 
 def check_replaceable(folder: Path) -> None:
-    if folder.exists() and not (folder / _FACTS).exists():
+    if folder.exists() and not _is_ours(folder):
         raise InputError(
             f"{folder} is not from `rolebias train`, and would be replaced. Move it, or rename the adapter."
         )
+
+
+def _is_ours(folder: Path) -> bool:
+    try:
+        return {"method", "step", "scale", "log"} <= set(json.loads((folder / _FACTS).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return False
 
 
 def write_adapter(job: Job, folder: Path, facts: Mapping[str, Any], step: int, scale: float = 1) -> Path:

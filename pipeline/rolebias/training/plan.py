@@ -10,12 +10,12 @@ from rolebias.cluster.connection import Cluster
 from rolebias.errors import InputError, ModelError
 from rolebias.hashing import derive_seed
 from rolebias.models.resolve import ResolvedModel
-from rolebias.places import write_whole
 from rolebias.studies import find_probe
 from rolebias.sweep.plan import Plan
 from rolebias.training.adapters import check_replaceable
 from rolebias.training.arms import AIMED, Arm, load_arms
 from rolebias.training.examples import in_trl_format
+from rolebias.training.exports import write_sets
 from rolebias.training.job import Job
 from rolebias.training.pools import Pool
 from rolebias.training.sets import SetBuilder, TrainingSet
@@ -114,10 +114,12 @@ class RecipePlan:
 
 def export(trainees: list[Trainee], folder: Path) -> None:
     sets = {one.label if one.label in one.arm.set_names else _name(one.arm): one for one in trainees}
-    for name, one in sets.items():
-        rows = (in_trl_format(example, one.arm.settings.method) for example in one.training_set.examples)
-        with write_whole(folder / f"{name}.jsonl") as draft, draft.open("w", encoding="utf-8") as file:
-            file.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+    write_sets(folder, {f"{name}.jsonl": _as_lines(one) for name, one in sets.items()})
+
+
+def _as_lines(one: Trainee) -> bytes:
+    rows = (in_trl_format(example, one.arm.settings.method) for example in one.training_set.examples)
+    return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows).encode()
 
 
 def teachers_shortfall(trainees: list[Trainee]) -> str | None:
