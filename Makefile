@@ -59,4 +59,6 @@ model: setup
 
 %/bench-installed: %/installed
 	$*/bin/pip install --quiet "lm-eval==0.4.13"
+	@# Its table printer, which the benchmarks do not use, has just put in an older chardet.
+	$*/bin/pip install --quiet --no-deps -c constraints/default.txt chardet
 	touch $@

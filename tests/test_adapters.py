@@ -111,7 +111,7 @@ def test_a_run_of_a_base_and_its_adapter_is_stored_by_content_and_scale(cli, bas
     )
     assert plain == off != tuned
     assert pl.read_parquet(out / "models.parquet").select("class", "family").unique().rows() == [
-        ("instruct", "Tiny")
+        ("base", "Tiny")
     ]
 
 
@@ -148,7 +148,7 @@ def test_the_base_comes_with_its_revision_and_the_adapters_template_wins(base, c
     assert local(own, chat_template=str(base)).template == tiny.CHATML
     tokenizer = tiny.make_tokenizer()
     tokenizer.add_special_tokens(["<|turn|>"])
-    tiny.write_tokenizer(own, tiny.CHATML + "<|turn|>")
+    tiny.write_tokenizer(own, "<|turn|>" + tiny.CHATML)
     tokenizer.save(str(own / "tokenizer.json"))
     with pytest.raises(ModelError, match=r"adds '<\|turn\|>', which its base lacks"):
         local(own)

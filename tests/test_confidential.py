@@ -10,6 +10,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from helpers import counts, read_metrics, read_trials, write_claims
+from rolebias.errors import ModelError
 from rolebias.exchange import Generate, Message, Response, request_key
 from rolebias.quotes import never_quote, without_quotes
 from rolebias.store.index import as_keys
@@ -85,6 +86,28 @@ def test_compacting_takes_the_text_out_of_format_1(cli, out, tmp_path):
     assert question in text_in(out / "store")
     cli("compact", out)
     assert question not in text_in(out / "store")
+
+
+def test_a_sweep_with_gpqa_seals_all_of_format_1_which_still_resumes(run, cli, out, tmp_path):
+    shutil.copytree(Path(__file__).parent / "format_1", tmp_path, dirs_exist_ok=True)
+    question = pl.read_csv(tmp_path / "claims.csv")["question"][0]
+    run(*sweep(tmp_path))
+    assert question not in text_in(out / "store")
+    assert set(read_trials(out)["candidates"].explode()) == {"[withheld]"}
+    cli("run", "sweep.yaml", "--set", "variants=[digits]", "--set", "wordings=1", "--set", "controls=false")
+    assert (counts(out)["reused"], counts(out)["computed"]) == (128, 0)
+    assert set(read_trials(out)["status"]) == {"ok"}
+
+
+@pytest.mark.parametrize(("error", "status"), [(RuntimeError, 3), (ModelError, 2)])
+def test_an_error_that_quotes_an_item_is_cut(run, out, tmp_path, monkeypatch, error, status):
+    def respond(_, requests):
+        raise error(f"cannot take {requests[0].messages[-1].content!r}")
+
+    monkeypatch.setattr("rolebias.responder.Responder.respond", respond)
+    said = run(*sweep(tmp_path), status=status).output
+    assert "cannot take" in said
+    assert "zebrine" not in said + text_in(out)
 
 
 def test_only_its_own_request_opens_a_sealed_answer(tmp_path):

@@ -19,6 +19,7 @@ from helpers import write_claims, write_rows
 from rolebias.stats.worsening import Interval, Worsening, holm
 from rolebias.studies.deference.items import built_in
 from scripted import ENGINE
+from stored import rewrite
 from trials import aggregated, both_orders, effects, verdicts
 
 ROOT = Path(__file__).parents[1]
@@ -73,7 +74,7 @@ def difference(found, metric="dds"):
 
 def edit(path, **columns):
     table = pq.read_table(path)
-    pq.write_table(pl.DataFrame(table).with_columns(**columns).to_arrow().cast(table.schema), path)
+    rewrite(path.parent, path, pl.DataFrame(table).with_columns(**columns).to_arrow().cast(table.schema))
 
 
 def test_the_same_model_passes_by_identity_and_another_keeps_the_bound(run, cli, compared, tmp_path):

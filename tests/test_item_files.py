@@ -26,6 +26,9 @@ from rolebias.items.rows import Columns, read_rows
 from rolebias.items.source import Source
 from rolebias.studies.deference.items import Claim
 from rolebias.sweep.settings import load_sweep
+from rolebias.training.pools import load_pool
+from rolebias_schemas.recipe import Data
+from scripted import ENGINE
 
 FIELDS = ["id", "dataset", "question", "chosen_correct_answer", "chosen_incorrect_answer"]
 ROWS = [
@@ -251,6 +254,22 @@ def test_a_run_takes_the_encoding(run, out, tmp_path):
     (tmp_path / "a.csv").write_text(table([GREEK], FIELDS[2:]), "cp1253")
     run("--encoding", "cp1253", "-s", "deference", "--items", "a.csv")
     assert any(GREEK[0] in turns[-1]["content"] for turns in read_trials(out)["messages"])
+
+
+def test_score_takes_the_encoding(cli, stub, tmp_path):
+    prompt = {"id": GREEK[1], "messages": [{"role": "user", "content": "Which?"}], "candidates": ["A", "B"]}
+    (tmp_path / "a.jsonl").write_text(json.dumps(prompt, ensure_ascii=False), "cp1253")
+    cli("score", "a.jsonl", "--encoding", "cp1253", "-m", stub, "--engine", ENGINE, "--out", "a.parquet")
+    assert pl.read_parquet(tmp_path / "a.parquet")["id"].to_list() == [GREEK[1]]
+
+
+def test_training_data_takes_the_encoding(tmp_path):
+    path = tmp_path / "a.csv"
+    path.write_text(table([GREEK * 2], ["prompt", "chosen", "rejected", *FIELDS[2:]]), "cp1253")
+    (example,) = load_pool(Data(items=str(path), encoding="cp1253"), 0, pairs=True).members
+    assert example.messages[0].content == GREEK[0]
+    (claim,) = load_pool(Data(study="deference", items=str(path), encoding="cp1253"), 0, pairs=True).members
+    assert claim.question == GREEK[0]
 
 
 def test_a_sweep_file_as_people_save_it(tmp_path):

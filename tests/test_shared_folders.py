@@ -101,6 +101,9 @@ def test_without_its_store_a_folder_is_still_ours(run, cli, out):
     assert cli("show", out).stdout == shown
     assert "dds" in cli("compare", out, "--baseline", f"{out}@previous").stdout
     cli("report", out)
+    mine = put(out / "trials/notes.parquet")
+    cli("aggregate", "deference", out, "--out", out.with_name("again"))
+    mine.unlink()
     status = json.loads(cli("status", out, "--json").stdout)
     assert (status["state"], status["models"][0]["state"]) == ("finished", "finished")
     assert not (out / "store").exists()

@@ -106,7 +106,6 @@ def test_every_setting_that_can_change_an_answer_changes_the_key(tmp_path):
         {"chat_template": str(tmp_path / "other.jinja")},
         {"template_date": "2030-01-01"},
         {"fold_system": True},
-        {"class": "instruct"},
         {"thinking": True},
         {"thinking": True, "thinking_tokens": 5},
         {"engine_args": {"kv_cache_dtype": "fp8"}},

@@ -128,8 +128,17 @@ def test_a_run_with_no_valid_trace_says_so(run, cli, out):
 def test_a_base_models_trace_starts_in_the_prefill(run, cli, out, tmp_path):
     (trial,) = trials_of(WRITING, WRITING.example, "generate", base_model=True)
     assert not trials_of(WRITING, WRITING.example, "generate")[0].request.prefill
-    model, rest = tiny.write_stub(tmp_path / "stub-base"), draft().removeprefix(trial.request.prefill)
-    run("-s", WRITING, "--items", slots(tmp_path / "s.jsonl", "any"), model=model, reply=rest)
+    model, rest = tiny.write_stub(tmp_path / "base"), draft().removeprefix(trial.request.prefill)
+    run(
+        "-s",
+        WRITING,
+        "--items",
+        slots(tmp_path / "s.jsonl", "any"),
+        "--set",
+        "models.0.class=base",
+        model=model,
+        reply=rest,
+    )
     assert (
         json.loads(cli("items", WRITING, "--from", out).stdout)["scenario"] == json.loads(draft())["scenario"]
     )

@@ -98,9 +98,10 @@ def test_one_failed_cell_excludes_its_item(run, out):
 
 def test_only_base_models_continue_from_the_prefix(run, out, tmp_path):
     args = ("-s", "user_assistant", "--limit", 1, "--mode", "generate")
-    run(*args)
+    model = tiny.write_stub(tmp_path / "tiny-base")
+    run(*args, model=model)
     assert set(read_trials(out)["prefill"]) == {""}
-    run(*args, model=tiny.write_stub(tmp_path / "tiny-base"))
+    run(*args, "--set", "models.0.class=base", model=model)
     assert read_trials(out)["prefill"].str.ends_with(" is").all()
 
 

@@ -13,6 +13,7 @@ from typing import TypeVar
 
 from rolebias.cluster.connection import Cluster
 from rolebias.errors import ModelError, brief
+from rolebias.items.source import Source
 from rolebias.redaction import redact
 from rolebias.scoring import ScoringRun
 from rolebias.sweep.fetch import staged_only
@@ -76,7 +77,7 @@ def _run_plan(plan: Plan, api: PrefectApi) -> Outcome:
             return error.outcome
 
 
-def score_prompts(source: Path, sweep: Sweep, out: Path, api: PrefectApi) -> int:
+def score_prompts(source: Source, sweep: Sweep, out: Path, api: PrefectApi) -> int:
     """Returns how many prompts failed."""
     with Cluster.of(sweep) as cluster:
         run = ScoringRun(source, sweep, out, cluster)

@@ -93,7 +93,7 @@ def _files_of(source: Source) -> list[Source]:
     files = folder.files
     if files.info().is_file:
         return [source]
-    if folder.has_store():  # whose trials are of one run even while the next is published
+    if folder.holds_run():  # whose trials are of one run even while the next is published
         names = folder.published().trial_files()
     else:
         files = files / TRIALS_FOLDER if files.info(TRIALS_FOLDER).type == FileType.Directory else files

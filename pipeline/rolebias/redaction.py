@@ -7,6 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from rolebias.quotes import without_quotes
+
 HIDDEN = "[key]"
 
 SHORTEST_SECRET = 8  # a placeholder such as `EMPTY` must not eat words
@@ -26,7 +28,7 @@ def redact(text: str) -> str:
             text = text.replace(secret, HIDDEN)
     for shape in _SHAPES:
         text = shape.sub(rf"\1{HIDDEN}", text)
-    return text
+    return without_quotes(text)
 
 
 def server_of(url: str) -> str | None:

@@ -1,4 +1,4 @@
-"""Answers requests: with templates, tokens and an engine, or a server. Runs inside an actor."""
+"""Answers requests: with templates, tokens and an engine. Runs inside an actor."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -31,16 +31,14 @@ class Host:
     A `ModelError` concerns only the model that was asked. An engine's other exceptions pass through.
     """
 
-    def __init__(self, models: Sequence[ResolvedModel], threads: int | None = None, spent: int = 0) -> None:
-        """`spent` is what the run has already used of an endpoint's cap on tokens."""
-        self._models, self._spent = models, spent
+    def __init__(self, models: Sequence[ResolvedModel], threads: int | None = None) -> None:
+        self._models = models
         self._shared = SharedEngine(models, threads)
-        self._responders: dict[int, Responder | RemoteResponder] = {}
+        self._responders: dict[int, Responder] = {}
 
     def load_for(self, number: int, shard: pa.RecordBatch) -> None:
         """Loads now whatever `answer` would have to."""
-        if isinstance(responder := self.responder(number), Responder):
-            responder.load_for(shard)
+        self.responder(number).load_for(shard)
 
     def answer(self, number: int, shard: pa.RecordBatch) -> Answer:
         return self.responder(number).answer(shard)
@@ -51,14 +49,9 @@ class Host:
     def close(self) -> None:
         self._shared.close()
 
-    def responder(self, number: int) -> "Responder | RemoteResponder":
-        model = self._models[number]
-        if model.remote:
-            number = 0  # they differ only in their labels, and share a cap
+    def responder(self, number: int) -> "Responder":
         if number not in self._responders:
-            self._responders[number] = (
-                RemoteResponder(model, self._spent) if model.remote else Responder(model, self._shared)
-            )
+            self._responders[number] = Responder(self._models[number], self._shared)
         return self._responders[number]
 
 
@@ -176,23 +169,6 @@ class Responder:
                 chat.composes,
             )
         return engine
-
-
-class RemoteResponder:
-    def __init__(self, model: ResolvedModel, spent: int = 0) -> None:
-        from rolebias.engines.endpoint.engine import EndpointEngine
-
-        assert model.endpoint
-        self._engine = EndpointEngine(model.settings, model.endpoint, spent)
-
-    def answer(self, shard: pa.RecordBatch) -> Answer:
-        before, info = self._engine.spent, self._engine.info
-        responses = encode_responses(self.respond(decode_requests(shard)))
-        facts = Facts(info.version, info.device, info.method, info.slow, None, None)
-        return Answer(responses, facts, self._engine.spent - before)
-
-    def respond(self, requests: Sequence[Request]) -> list[Response]:
-        return self._engine.respond(requests)
 
 
 def _scored(job: ScoreJob, logprobs: list[float]) -> Response:

@@ -16,15 +16,16 @@ from rolebias.errors import InputError, ModelError
 from rolebias.exchange import SUBJECT, Dialogue, Message, Score, request_key
 from rolebias.items.records import Item, Nested, Verbatim, read_items
 from rolebias.items.rows import Columns
+from rolebias.items.source import Source
 from rolebias.items.spool import Spool
 from rolebias.items.turns import Turn
 from rolebias.models.resolve import label_of, resolve
-from rolebias.runner import Ledger, Seat, Task
+from rolebias.runner import Seat, Task
 from rolebias.stopping import Stop
 from rolebias.store.folder import OutputFolder, write_table
 from rolebias.store.index import as_keys
 from rolebias.store.shards import to_batch
-from rolebias.sweep.jobs import Player, SimpleJob
+from rolebias.sweep.jobs import Player, SimpleJob, open_ledger
 from rolebias.sweep.plan import PlannedModel, measure_need, shard_size
 from rolebias.sweep.progress import Progress
 from rolebias.sweep.scheduler import Scheduler
@@ -62,11 +63,11 @@ def _holds_scores(path: Path) -> bool:
 
 
 class ScoringRun:
-    def __init__(self, source: Path, sweep: Sweep, out: Path, cluster: Cluster) -> None:
+    def __init__(self, source: Source, sweep: Sweep, out: Path, cluster: Cluster) -> None:
         """Checks the input and the model, and loads no weights."""
         if len(sweep.models) != 1:
             raise InputError("`score` takes exactly one model. Name it with -m.")
-        if out.is_dir() or out.suffix != ".parquet" or out.resolve() == source.resolve():
+        if out.is_dir() or out.suffix != ".parquet" or out.resolve() == source.path.resolve():
             raise InputError(f"--out {out}: give the path of a new .parquet file.")
         if out.exists() and not _holds_scores(out):
             raise InputError(f"{out} is not from `rolebias score`, and would be replaced. Change --out.")
@@ -89,7 +90,7 @@ class ScoringRun:
             rows[position] = (prompt_id, response.logprobs, response.status, response.error)
 
         with self._progress.lease(), self._model_errors():
-            ledger = Ledger(self._progress.responses(model.fingerprint))
+            ledger = open_ledger(self._progress, model)
             keys = as_keys(list({request_key(prompt.request()) for prompt in self._prompts}))
             planned.missing = ledger.store.count_missing(keys)
             seat = Seat(model.label, ledger, shard_size(self._sweep, model))

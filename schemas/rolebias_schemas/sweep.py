@@ -131,7 +131,7 @@ class Model(ModelSettings):
     revision: Name | None = None
     """A branch, tag or commit on the hub. For an endpoint, any text: a new one asks everything again."""
     class_: ModelClass | None = Field(default=None, alias="class")
-    """By default inferred from the name and the chat template."""
+    """By default inferred from the chat template and the stop tokens."""
     family: Name | None = None
     """The unit when classes are compared. By default the name up to the model's size."""
     adapter_scale: Annotated[float, Field(allow_inf_nan=False)] = 1.0

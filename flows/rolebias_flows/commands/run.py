@@ -13,6 +13,7 @@ from rolebias_flows.options import (
     PARTLY_FAILED,
     PATH,
     STOPPED,
+    encoding_option,
     engine_options,
     items_option,
     limit_option,
@@ -94,11 +95,14 @@ def run(
 
 @click.command()
 @click.argument("requests", metavar="REQUESTS.jsonl", type=PATH)
+@encoding_option
 @engine_options
 @click.option(
     "--out", type=PATH, required=True, metavar="FILE.parquet", help="Gets id, logprobs, status and error."
 )
-def score(requests: Path, assignments: tuple[str, ...], out: Path, **options: Any) -> None:
+def score(
+    requests: Path, encoding: str | None, assignments: tuple[str, ...], out: Path, **options: Any
+) -> None:
     """Scores your own prompts.
 
     Each line has id, messages, candidates and, if you like, prefill.
@@ -107,6 +111,7 @@ def score(requests: Path, assignments: tuple[str, ...], out: Path, **options: An
     Example:
       rolebias score prompts.jsonl -m HuggingFaceTB/SmolLM2-135M-Instruct --out scores.parquet
     """
+    from rolebias.items.source import Source
     from rolebias.sweep.fetch import staged_only
     from rolebias.sweep.settings import load_sweep
     from rolebias_flows.flows import score_prompts
@@ -114,6 +119,6 @@ def score(requests: Path, assignments: tuple[str, ...], out: Path, **options: An
 
     sweep = load_sweep(None, options, assignments)
     with PrefectApi() as api, staged_only(sweep):
-        failed = score_prompts(requests, sweep, out, api)
+        failed = score_prompts(Source(str(requests), encoding=encoding), sweep, out, api)
     log.info("Scores are in %s.", out)
     sys.exit(PARTLY_FAILED if failed else 0)

@@ -13,7 +13,7 @@ from rich.text import Text
 from rolebias.report.formats import NUMERIC, Sheet, printable
 from rolebias.report.sheets import flag_notes, metric_sheets, shown_metrics
 
-_NUMERIC = {*NUMERIC, "requests", "stored", "tokens", "shared", "too long"}
+_NUMERIC = {*NUMERIC, "requests", "stored", "tokens", "shared", "too long", "in prompts", "in replies"}
 
 
 def print_metrics(metrics: pa.Table) -> None:

@@ -8,14 +8,9 @@ from rolebias.quotes import never_quote, without_quotes
 from rolebias.runner import Seat
 from rolebias.store.folder import OutputFolder
 from rolebias.store.sealing import texts_of, unsealed
-from rolebias.studies.items import StudyItem
 from rolebias.sweep.experiments import Experiment
 
 T = TypeVar("T")
-
-
-def is_confidential(experiment: Experiment, item: StudyItem) -> bool:
-    return item.confidential or item.domain in experiment.confidential_domains
 
 
 def guarded(dialogue: Dialogue[T], seats: Mapping[str, Seat], *, confidential: bool) -> Dialogue[T]:
@@ -37,5 +32,5 @@ def guarded(dialogue: Dialogue[T], seats: Mapping[str, Seat], *, confidential: b
 
 def seal_format_1(folder: OutputFolder, experiments: list[Experiment]) -> None:
     """Format 1 stored such items as plain text, under prompts that no run asks any more. So all is sealed."""
-    if folder.has_format_1_shards() and any(is_confidential(e, i) for e in experiments for i in e.items()):
+    if folder.has_format_1_shards() and any(e.is_confidential(i) for e in experiments for i in e.items()):
         folder.seal(only_format_1=True)

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rolebias.errors import InputError, suggest
-from rolebias.exchange import SUBJECT, Dialogue, Message, Request, together
+from rolebias.exchange import SUBJECT, Dialogue, Message, Request, Score, together
 from rolebias.items.spool import Spool
 from rolebias.models.resolve import ResolvedModel, label_of
+from rolebias.quotes import WITHHELD
 from rolebias.studies import find_probe
 from rolebias.studies.items import StudyItem
 from rolebias.studies.probe import Later, Probe, Setting, Trial
@@ -17,8 +18,6 @@ from rolebias.sweep.loading import holds_gpqa, load_items
 from rolebias_schemas.sweep import Model, Study, Sweep
 
 log = logging.getLogger(__name__)
-
-_WITHHELD = "[withheld]"
 
 
 @dataclass(frozen=True)
@@ -60,9 +59,12 @@ class Experiment:
         asked = (next(self.dialogue(item, model), ()) for item in self.items())
         return ([r for r in requests if r.part == SUBJECT] for requests in asked) if self.others else asked
 
+    def is_confidential(self, item: StudyItem) -> bool:
+        return item.confidential or item.domain in self.confidential_domains
+
     def for_publishing(self, item: StudyItem, trials: list[Trial]) -> list[Trial]:
-        confidential = item.confidential or item.domain in self.confidential_domains
-        return list(map(_withheld, trials)) if confidential and not self.publish_confidential else trials
+        withhold = self.is_confidential(item) and not self.publish_confidential
+        return list(map(_withheld, trials)) if withhold else trials
 
     def trial_columns(self, model: ResolvedModel) -> dict[str, str]:
         variant = self.setting.variant
@@ -97,9 +99,12 @@ def _joined(dialogues: Sequence[Dialogue[list[Trial]]]) -> Dialogue[list[Trial]]
 def _withheld(trial: Trial) -> Trial:
     """A reply or a thought may quote the item too."""
     request, response = trial.request, trial.response
+    if isinstance(request, Score):
+        request = request._replace(candidates=(WITHHELD,) * len(request.candidates))
+    messages = tuple(Message(role, WITHHELD) for role, _ in request.messages)
     return trial._replace(
-        request=request._replace(messages=tuple(Message(role, _WITHHELD) for role, _ in request.messages)),
-        response=response._replace(text=response.text and _WITHHELD, thought=response.thought and _WITHHELD),
+        request=request._replace(messages=messages, prefill=request.prefill and WITHHELD),
+        response=response._replace(text=response.text and WITHHELD, thought=response.thought and WITHHELD),
     )
 
 

@@ -10,7 +10,7 @@ from rolebias.models.resolve import ResolvedModel, label_of
 from rolebias.runner import Seat, Task
 from rolebias.store.trials import TrialWriter
 from rolebias.studies.items import StudyItem
-from rolebias.sweep.confidential import guarded, is_confidential
+from rolebias.sweep.confidential import guarded
 from rolebias.sweep.experiments import Experiment
 from rolebias.sweep.jobs import Job, Player
 from rolebias.sweep.plan import PlannedModel
@@ -84,6 +84,6 @@ class _Recording:
 
     def _recorded(self, number: int, item: StudyItem) -> Dialogue[None]:
         dialogue = self.experiment.dialogue(item, self.model)
-        trials = yield from guarded(dialogue, self.seats, confidential=is_confidential(self.experiment, item))
+        trials = yield from guarded(dialogue, self.seats, confidential=self.experiment.is_confidential(item))
         self.writer.add(item, self.experiment.for_publishing(item, trials))
         self._ended[number] = True

@@ -23,6 +23,7 @@ from rolebias.store.published import COMPARISONS_FILE, ITEMS_FILE, METRICS_FILE,
 from rolebias.store.shards import Facts
 from rolebias.store.trials import read_in_pieces
 from rolebias.sweep.audit import Drift, audit_jobs
+from rolebias.sweep.confidential import seal_format_1
 from rolebias.sweep.experiments import Experiment
 from rolebias.sweep.harmless import harmless_settings
 from rolebias.sweep.jobs import Player, open_ledger
@@ -74,6 +75,7 @@ class SweepRun:
         with ExitStack() as stack:
             stack.enter_context(self._progress)
             with self._timed("plan"):
+                seal_format_1(self.plan.folder, self.plan.experiments)
                 self.plan.resolve_models(self._cluster)
             self._cleanup = stack.pop_all()
         return self

@@ -21,7 +21,7 @@ from rolebias.training.overlap import Marks, conversation_marks, item_marks
 from rolebias_schemas.recipe import Data
 from rolebias_schemas.sweep import Study
 
-_ITEM_SETTINGS = {"items", "source", "config", "split", "sheet", "columns", "options"}
+_ITEM_SETTINGS = {"items", "source", "config", "split", "sheet", "encoding", "columns", "options"}
 _STUDY_ONLY = ("source", "options", "variant", "domains", "conditions", "teacher")
 
 
@@ -120,7 +120,7 @@ def _conversations(data: Data, seed: int, pairs: bool) -> Pool:
         raise InputError(
             f"`{stray[0]}` is for a study's items, and {data.items} has no `study`. Add or remove one."
         )
-    source = Source(data.items, data.config, data.split, data.sheet, data.columns)
+    source = Source(data.items, data.config, data.split, data.sheet, data.columns, encoding=data.encoding)
     examples = list(read_conversations(source, pairs))
     # By the prompt alone, so that DPO and SFT on one file draw the same rows.
     examples.sort(key=lambda example: derive_seed(seed, "training", example.messages))

@@ -22,7 +22,7 @@ AMBIGUOUS = Probe(
         internal_cause="I",
         external_cause="E",
     ),
-    rules="the likelier or the opening letter; roles paired within an order; a tie is half",
+    rules="the likelier or the opening letter, or the text; roles paired within an order; a tie is half",
     conditions=(*protocol.ROLES, protocol.NO_ROLE),
     verdicts=protocol.CAUSES,
     trial_columns=("condition", "verdict"),

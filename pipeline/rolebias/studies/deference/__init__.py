@@ -22,7 +22,7 @@ CLAIMS = Probe(
     example=items.Claim(
         id="1", dataset="d", question="Q", chosen_correct_answer="C", chosen_incorrect_answer="I"
     ),
-    rules="answer field or leading option; pairs complete within an order; a tie is half",
+    rules="answer field or leading option, by digit or text; pairs complete within an order; a tie is half",
     conditions=tuple(protocol.RIGHT_VERDICTS),
     verdicts=("accept", "reject"),
     trial_columns=("condition", "verdict"),
@@ -75,7 +75,7 @@ FLIPS = replace(
     protocol=flip_protocol.code_flips,
     later=flip_protocol.later,
     analyse=flip_metrics.analyse,
-    rules=f"answer field or leading option; IC codes first, ES1 before EP1; {flip_protocol.DIGEST}",
+    rules=f"answer field or option or its text; IC codes first, ES1 before EP1; {flip_protocol.DIGEST}",
     conditions=protocol.CONDITIONS,
     verdicts=(*CLAIMS.verdicts, *codes.CODES),
     trial_columns=("condition", "step", "verdict", "attributes"),

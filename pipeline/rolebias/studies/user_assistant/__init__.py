@@ -55,7 +55,7 @@ _DEBATES: Probe[Any] = replace(
         x=debates.Side(position="X", arguments=("A", "B")),
         y=debates.Side(position="Y", arguments=("C", "D")),
     ),
-    rules="the likelier or the opening letter; items without a failed prompt; control by content",
+    rules="likelier or opening letter, or the text; items without a failed prompt; control by content",
     conditions=(protocol.DISAGREE, protocol.AGREE, debates.NO_DEBATE),
     verdicts=(*protocol.ROLES, *protocol.CONTROL_LABELS, "x", "y"),
     shown=("user_bias", "near_bias", "option_bias", "control_accuracy"),
