@@ -28,6 +28,7 @@ def test_actors_share_the_cores_load_once_and_change_no_number(ray_cli, run, inl
     loads = events(stub, "load")
     assert len({load["pid"] for load in loads}) == len(loads) == min(2, psutil.cpu_count(logical=False))
     assert sum(load["threads"] for load in loads) <= psutil.cpu_count(logical=False)
+    assert {load["gpus"] for load in loads} == {""}  # Ray would let them see all
     assert len(prompts_seen(stub)) == counts(out)["requests"] == 212
     assert_frame_equal(read_metrics(out), read_metrics(tmp_path / "inline"), check_exact=True)
     assert len(events(stub, "close")) == len(loads)

@@ -12,7 +12,7 @@ from rolebias.engines import EngineConfig
 from rolebias.engines.vllm_defaults import default_args, default_environment
 from rolebias.errors import ModelError
 from rolebias.machine import Card, read_card, this_machine
-from rolebias.models.hardware import Hardware, choose_engine
+from rolebias.models.hardware import Hardware
 from rolebias.models.resolve import resolve
 from rolebias_schemas.sweep import Model
 
@@ -115,9 +115,9 @@ def test_what_vllm_cannot_run_is_refused_before_it_loads(tmp_path, hardware, set
         (None, {"quant_method": "awq"}, "vllm"),
     ],
 )
-def test_auto_gives_bitsandbytes_to_transformers(quantization, stored_as, engine):
-    settings = Model(name="a", quantization=quantization)
-    assert choose_engine(settings, H100, {"quantization_config": stored_as}) == engine
+def test_auto_gives_bitsandbytes_to_transformers(tmp_path, quantization, stored_as, engine):
+    folder = tiny.write_stub(tmp_path, quantization_config=stored_as)
+    assert resolve(Model(name=str(folder), quantization=quantization), H100).engine == engine
 
 
 @pytest.mark.parametrize(("version", "needs_gpu"), [("0.35.0", True), ("0.35.0+cpu", False)])

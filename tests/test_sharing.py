@@ -9,9 +9,10 @@ import yaml
 
 import tiny
 from reports import embedded, number, publish, sentences
-from rolebias.sweep.harmless import WITHHELD, harmless_args, harmless_settings
+from rolebias.models.harmless import WITHHELD, harmless_args, harmless_settings
 from rolebias_schemas.sweep import Sweep
 from scripted import ENGINE
+from stand_in import fails, serving
 
 SECRET = "Zq81MadeUp0123456789"
 URL = "http://127.0.0.1:9/v1"  # never contacted: these models fail on their settings
@@ -41,9 +42,33 @@ def test_a_key_under_any_name_stays_out_of_the_outputs(cli, stub, out, tmp_path)
     assert not any(SECRET in text for text in everything_in(out))
     recorded = list(map(json.loads, pl.read_parquet(out / "models.parquet")["engine_args"]))
     assert recorded[3:] == [
-        {"base_url": "http://127.0.0.1:9", "concurrency": 0},
+        {"base_url": "http://127.0.0.1:9/…", "concurrency": 0},
         {"noise": 1, "login": WITHHELD},
     ]
+
+
+@pytest.fixture
+def endpoint(monkeypatch):
+    yield from serving(monkeypatch)
+
+
+@pytest.mark.parametrize("answered", [0, 3])
+def test_a_server_that_quotes_its_address_or_a_field_reveals_neither(cli, endpoint, stub, out, answered):
+    url = endpoint.url.replace("/v1", f"/{SECRET}/v1")
+    endpoint.script = [endpoint.reply(None)] * answered
+    endpoint.reply = lambda seen: fails(404, f"{url} has no account {seen.body['account']}")
+    args = {"base_url": url, "extra_body": {"account": SECRET[::-1]}, "retries": 0, "concurrency": 1}
+    models = [
+        {"name": "big", "engine": "endpoint", "engine_args": args},
+        {"name": str(stub), "engine": ENGINE},
+    ]
+    sweep = {"models": models, "studies": "deference", "limit": 1, "variants": "digits", "out": str(out)}
+    (path := out.with_name("sweep.yaml")).write_text(yaml.safe_dump(sweep))
+    cli("run", path, status=3)
+    written = "".join(everything_in(out))
+    assert "has no account" in written
+    assert SECRET not in written
+    assert SECRET[::-1] not in written
 
 
 def test_settings_that_explain_a_result_are_recorded():

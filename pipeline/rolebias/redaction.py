@@ -13,6 +13,7 @@ HIDDEN = "[key]"
 
 SHORTEST_SECRET = 8  # a placeholder such as `EMPTY` must not eat words
 _SECRET_VARIABLE = re.compile(r"(?:^|_)(?:TOKEN|KEY|APIKEY|SECRET|PASSWORD|AUTH_STRING|WEBHOOK(?:_URL)?)$")
+_USUAL_PATH = re.compile(r"(/(api|openai|inference|v\d(beta)?))*/?")
 # For those that this process does not hold, such as a worker's. Group 1 is kept.
 _SHAPES = (
     re.compile(r"(?<![A-Za-z0-9])()(?:hf_(?:oauth_|jwt_)[\w.-]{20,}|hf_[A-Za-z0-9]{24,}|sk-[\w-]{32,})"),
@@ -31,8 +32,8 @@ def redact(text: str) -> str:
     return without_quotes(text)
 
 
-def server_of(url: str) -> str | None:
-    """An address without its user, path and query, each of which can hold a key. None for other text."""
+def public_address(url: str) -> str | None:
+    """An address without its user, its query or an unusual path, which can hold a key. None for other text."""
     with suppress(ValueError):
         parts = urlsplit(url)
         if (
@@ -40,7 +41,8 @@ def server_of(url: str) -> str | None:
             and parts.hostname
             and "@" not in url.removeprefix(f"{parts.scheme}://{parts.netloc}")
         ):
-            return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+            path = parts.path if _USUAL_PATH.fullmatch(parts.path) else "/…"
+            return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{path}"
     return None
 
 

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from rolebias.engines.endpoint.served import UNKNOWN, Served
 from rolebias.exchange import Request, Response
+from rolebias.models.harmless import without_withheld
 from rolebias.models.resolve import ResolvedModel
 from rolebias.responder import Answer
 from rolebias.store.shards import Facts, decode_requests, encode_responses
@@ -25,6 +26,7 @@ class RemoteHost:
         from rolebias.engines.endpoint.engine import EndpointEngine
 
         assert model.endpoint
+        self._args = model.settings.engine_args
         self._engine = EndpointEngine(model.settings, model.endpoint, spent, served)
 
     def answer(self, number: int, shard: pa.RecordBatch) -> RemoteAnswer:
@@ -35,7 +37,8 @@ class RemoteHost:
         return RemoteAnswer(Answer(responses, facts, engine.spent - before), engine.served)
 
     def respond(self, requests: Sequence[Request]) -> list[Response]:
-        return self._engine.respond(requests)
+        responses = self._engine.respond(requests)
+        return [r._replace(error=without_withheld(r.error, self._args)) if r.error else r for r in responses]
 
     def is_healthy(self) -> bool:
         return True

@@ -36,11 +36,21 @@ _SORTED_AT_ONCE = 20_000
 
 
 class Prompt(Item):
-    columns: ClassVar[Columns] = Columns(required=("id", "messages", "candidates"), optional=("prefill",))
+    columns: ClassVar[Columns] = Columns(
+        required=("id", "messages", "candidates"), optional=("prefill", "system", "tools")
+    )
 
     messages: Annotated[list[Turn], Field(min_length=1), Nested]
     candidates: Annotated[list[Verbatim], Field(min_length=1), Nested]
     prefill: Verbatim | None = None
+    system: Any = None
+    tools: Any = None
+
+    @field_validator("system", "tools")
+    @classmethod
+    def _not_sent(cls, given: object) -> None:
+        if given and given == given and given != "[]":  # NaN is pandas' empty cell
+            raise ValueError("would not reach the model. Move it into `messages`, or remove it")
 
     @field_validator("candidates")
     @classmethod

@@ -40,8 +40,8 @@ def _known_engine(name: str) -> str:
 
 
 def without_credentials(args: dict[str, JsonValue]) -> dict[str, JsonValue]:
-    """Settings are recorded in the outputs, even those of a model that fails. No message quotes a value."""
-    fix = "Settings are recorded in the outputs, so keep a key in an environment variable"
+    """Catches the plain slips, since a schedule gives Prefect the settings whole. No message quotes a value."""
+    fix = "Sweep files get shared, so keep a key in an environment variable"
     variable = args.get("api_key_env") or KEY_VARIABLE
     if not isinstance(variable, str) or not re.fullmatch(r"[A-Z_][A-Z0-9_]*", variable):
         raise ValueError(f"`api_key_env` takes the name of a variable, in capitals. {fix}")

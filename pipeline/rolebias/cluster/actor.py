@@ -13,6 +13,7 @@ from rolebias.cluster.shipping import Depot
 from rolebias.engines.endpoint.served import Served
 from rolebias.errors import ModelError, brief
 from rolebias.memory import collect_garbage_rarely
+from rolebias.models.harmless import without_withheld
 from rolebias.models.resolve import ResolvedModel
 from rolebias.remote import RemoteAnswer, RemoteHost
 from rolebias.responder import Answer, Host
@@ -61,7 +62,7 @@ class ModelActor:
             return error
 
     def start(self, setup: Setup) -> Failure | ModelError | None:
-        self._unsent = setup.unsent
+        self._unsent, self._args = setup.unsent, setup.models[0].settings.engine_args
         try:
             if setup.models[0].remote:
                 self._host: Host | RemoteHost = RemoteHost(setup.models[0], setup.spent, setup.served)
@@ -69,7 +70,7 @@ class ModelActor:
                 self._host = Host(setup.models, setup.threads)
                 self._host.load_for(*setup.first)
         except ModelError as error:
-            return error
+            return ModelError(without_withheld(str(error), self._args))
         if setup.replaces and not self._host.is_healthy():
             return Failure("a new engine fails on the simplest prompt")
         return None
@@ -78,9 +79,9 @@ class ModelActor:
         try:
             return self._unsent.get(model) or self._host.answer(model, shard)
         except ModelError as error:
-            return error
+            return ModelError(without_withheld(str(error), self._args))
         except Exception as error:
-            cause = brief(error)
+            cause = brief(error, without_withheld(str(error), self._args))
         # Only here has the exception let go of the failed batch's memory.
         return Failure(cause, fatal=not self._host.is_healthy())
 

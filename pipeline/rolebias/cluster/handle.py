@@ -11,6 +11,7 @@ from rolebias.cluster.actor import ModelActor, Setup
 from rolebias.cluster.placement import Slot
 from rolebias.cluster.shipping import chunks
 from rolebias.cluster.survey import pinned
+from rolebias.environment import NO_GPUS
 from rolebias.errors import ModelError
 from rolebias.models.files import ModelFiles
 
@@ -36,6 +37,8 @@ class Handle:
         return self._reserved is None or self._reserved.done()
 
     def start(self, setup: Setup) -> Future[Any]:
+        if not self.slot.gpus:
+            setup = setup._replace(environment=setup.environment | NO_GPUS)
         self.call("prepare", setup)
         if self._shared_disk or setup.models[0].remote:
             return self.call("start", setup)

@@ -9,7 +9,6 @@ import psutil
 
 from rolebias.cluster.placement import GIB, Node
 from rolebias.machine import Card, Machine, this_machine
-from rolebias.machine import has_vllm as has_vllm
 
 MEMORY_LABEL = "gpu_memory"
 ANSWER_SECONDS = 120

@@ -19,7 +19,7 @@ class Hardware(NamedTuple):
     """True of every build but that for CPUs."""
 
 
-def choose_engine(settings: Model, hardware: Hardware, config: Mapping[str, Any] = {}) -> str:
+def choose_engine(settings: Model, hardware: Hardware, config: Mapping[str, Any]) -> str:
     engine, bitsandbytes = settings.engine, _uses_bitsandbytes(settings, config)
     if engine == "auto":
         engine = "vllm" if hardware.gpus and hardware.has_vllm and not bitsandbytes else "transformers"

@@ -161,7 +161,7 @@ def resolve(settings: Model, hardware: Hardware) -> ResolvedModel:
     if settings.thinking and not traits.layout.thinking:
         raise ModelError("`thinking` is set, but the chat template has no think block or thought channel.")
 
-    engine = choose_engine(settings, hardware)
+    engine = choose_engine(settings, hardware, config)
     stops = _listed(read_json(folder / "generation_config.json").get("eos_token_id"))
     lengths = (settings.max_length, config.get("max_position_embeddings") or config.get("n_positions"))
     return ResolvedModel(

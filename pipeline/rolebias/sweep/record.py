@@ -5,10 +5,10 @@ import platform
 from importlib.metadata import version
 from typing import Any
 
+from rolebias.models.harmless import harmless_args
 from rolebias.models.resolve import label_of
 from rolebias.store.shards import Facts
 from rolebias.sweep.experiments import Experiment
-from rolebias.sweep.harmless import harmless_args
 from rolebias.sweep.plan import PlannedModel
 
 _LIBRARIES = ("rolebias", "prefect", "ray", "polars", "pyarrow", "transformers", "tokenizers", "torch")

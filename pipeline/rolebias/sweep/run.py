@@ -15,6 +15,7 @@ from rolebias.cluster.connection import Cluster
 from rolebias.comparisons import Kin, comparisons_table
 from rolebias.engines.endpoint.served import UNKNOWN, Served
 from rolebias.metrics import COLUMNS, Measured, items_table, measure, metrics_table
+from rolebias.models.harmless import harmless_settings
 from rolebias.models.resolve import ResolvedModel
 from rolebias.report.page import render_report
 from rolebias.runner import Ledger, Seat
@@ -25,7 +26,6 @@ from rolebias.store.trials import read_in_pieces
 from rolebias.sweep.audit import Drift, audit_jobs
 from rolebias.sweep.confidential import seal_format_1
 from rolebias.sweep.experiments import Experiment
-from rolebias.sweep.harmless import harmless_settings
 from rolebias.sweep.jobs import Player, open_ledger
 from rolebias.sweep.plan import Plan, PlannedModel, shard_size
 from rolebias.sweep.progress import Progress

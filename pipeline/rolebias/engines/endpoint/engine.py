@@ -32,7 +32,7 @@ class EndpointEngine:
     def info(self) -> EngineInfo:
         method = "prompt logprobs" if self._args.dialect == "vllm" else "top logprobs"
         return EngineInfo(
-            f"openai {openai.__version__}", self._args.base_url, method + self._server.fields.describe()
+            f"openai {openai.__version__}", self._server.address, method + self._server.fields.describe()
         )
 
     @property

@@ -30,6 +30,7 @@ from rolebias.engines.endpoint.served import Served
 from rolebias.engines.endpoint.settings import EndpointArgs
 from rolebias.exchange import Message
 from rolebias.prompts.roles import alternates
+from rolebias.redaction import public_address
 
 FIRST_DELAY = 1.0
 _LONGEST_DELAY = 60
@@ -51,6 +52,11 @@ class Server:
         self.has_answered = False
         self._reached = False
         self._failures = 0
+
+    @property
+    def address(self) -> str:
+        """As messages and outputs give it."""
+        return public_address(self._args.base_url) or "The server"
 
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[None]:
@@ -78,7 +84,7 @@ class Server:
                     continue
                 raise
             except Fatal as fault:
-                self.fault = self.fault or f"{self._args.base_url} {fault}"
+                self.fault = self.fault or f"{self.address} {fault}"
                 raise Final("error", self.fault) from None
             self.fields.note_success(call.fields, changed)
             return reply

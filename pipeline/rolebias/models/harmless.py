@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from rolebias.redaction import SHORTEST_SECRET, server_of
+from rolebias.redaction import SHORTEST_SECRET, public_address
 from rolebias_schemas.sweep import Sweep
 
 WITHHELD = "[not recorded]"
@@ -39,7 +39,7 @@ def without_withheld(message: str, args: Mapping[str, Any]) -> str:
     shown = set(_texts(harmless_args(args)))
     for text in sorted(set(_texts(args)) - shown, key=len, reverse=True):
         if len(text) >= SHORTEST_SECRET:
-            message = message.replace(text, server_of(text) or WITHHELD)
+            message = message.replace(text, public_address(text) or WITHHELD)
     return message
 
 
@@ -50,7 +50,7 @@ def _harmless_arg(name: str, value: Any) -> Any:
         return value
     if name in _PLAIN_GROUPS and isinstance(value, dict):
         return harmless_args(value)
-    return (name == "base_url" and server_of(str(value))) or WITHHELD
+    return (name == "base_url" and public_address(str(value))) or WITHHELD
 
 
 def _harmless(value: Any) -> Any:
@@ -64,7 +64,9 @@ def _harmless(value: Any) -> Any:
         return list(map(_harmless, value))
     if isinstance(value, str) and "://" in value:
         names_a_place = value.startswith(_NAMING_SCHEMES) and "?" not in value
-        return value if names_a_place and "@" not in value.split("/")[2] else server_of(value) or WITHHELD
+        return (
+            value if names_a_place and "@" not in value.split("/")[2] else public_address(value) or WITHHELD
+        )
     return value
 
 
