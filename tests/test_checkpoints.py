@@ -4,6 +4,7 @@ import json
 import shutil
 import sys
 from contextlib import closing
+from dataclasses import replace
 from unittest.mock import MagicMock
 
 import pytest
@@ -386,3 +387,11 @@ def test_a_tied_head_that_is_stored_again_counts_only_if_it_differs(tmp_path, fa
     assert bool(check_checkpoint(folder, False)) == (factor != 1)
     facts = Host([local(folder)]).answer(0, SHARD).facts
     assert facts.parameters == sum(map(torch.numel, tensors.values())) + (factor != 1) * head.numel()
+
+
+@pytest.mark.parametrize("layer", ["lm_head", "q_proj"])
+def test_answers_that_vllm_gave_without_the_output_layers_lora_are_not_reused(saved, tmp_path, layer):
+    model = local(tiny.write_adapter(tmp_path, saved, target_modules=[layer]))
+    for engine in ("transformers", "vllm"):
+        now, before = replace(model, engine=engine), replace(model, engine=engine, adapts_output=False)
+        assert (now.fingerprint != before.fingerprint) == ((engine, layer) == ("vllm", "lm_head"))

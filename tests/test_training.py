@@ -104,7 +104,7 @@ def test_a_loss_that_is_not_finite_fails_the_adapter(pairs, tmp_path):
     assert not one.job.finished
 
 
-@pytest.mark.parametrize("model_type", ["qwen3_moe", "gemma3"])
+@pytest.mark.parametrize("model_type", ["mistral3", "qwen3_vl", "qwen3_moe", "gemma3"])
 def test_other_architectures_give_adapters_that_an_engine_takes(cli, pairs, tmp_path, model_type):
     experts = {"num_experts": 2, "num_experts_per_tok": 1, "moe_intermediate_size": 16}
     folder = tiny.write_model(tmp_path / "m", model_type, **experts if "moe" in model_type else {})

@@ -33,7 +33,7 @@ def redact(text: str) -> str:
 
 
 def public_address(url: str) -> str | None:
-    """An address without its user, its query or an unusual path, which can hold a key. None for other text."""
+    """An address without a user, a query or an unusual path, which can hold a key. None for other text."""
     with suppress(ValueError):
         parts = urlsplit(url)
         if (

@@ -65,7 +65,8 @@ class Responder:
     def answer(self, shard: pa.RecordBatch) -> Answer:
         before = self._shared.tokens_computed
         responses = encode_responses(self.respond(decode_requests(shard)))
-        # After every shard, since an engine can read weights from their file for as long as it runs.
+        self._shared.require_unchanged()
+        # The tokenizer is this model's own, even where the engine was loaded from a copy.
         for files in filter(None, (self._model.files, self._model.adapter)):
             if (stamp := files.stamp()) != self._stamps.get(files):
                 files.require_unchanged()

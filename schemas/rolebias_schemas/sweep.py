@@ -40,7 +40,7 @@ def _known_engine(name: str) -> str:
 
 
 def without_credentials(args: dict[str, JsonValue]) -> dict[str, JsonValue]:
-    """Catches the plain slips, since a schedule gives Prefect the settings whole. No message quotes a value."""
+    """Catches plain slips, since a schedule gives Prefect the settings whole. No message quotes one."""
     fix = "Sweep files get shared, so keep a key in an environment variable"
     variable = args.get("api_key_env") or KEY_VARIABLE
     if not isinstance(variable, str) or not re.fullmatch(r"[A-Z_][A-Z0-9_]*", variable):

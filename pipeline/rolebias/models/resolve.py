@@ -7,7 +7,7 @@ from pathlib import Path
 from rolebias.engines.endpoint.settings import EndpointArgs, read_args
 from rolebias.errors import ModelError
 from rolebias.hashing import digest
-from rolebias.models.adapters import base_of, check_adapter, is_adapter
+from rolebias.models.adapters import base_of, changes_output_layer, check_adapter, is_adapter
 from rolebias.models.classes import infer_class
 from rolebias.models.code import check_code
 from rolebias.models.files import ModelFiles, locate, read_json
@@ -53,6 +53,7 @@ class ResolvedModel:
     adapter: ModelFiles | None = None
     """A LoRA adapter. `files` are then its base's."""
     adapter_rank: int = 0
+    adapts_output: bool = False
     tensor_parallel: int = 1
     """Placement chooses it, unless the settings do."""
     vocabulary: int | None = None
@@ -124,6 +125,7 @@ class ResolvedModel:
             {name: value for name, value in settings.engine_args.items() if name not in _HARMLESS_ARGS},
             # Only where they apply, as stored responses depend on the other models' fingerprints.
             *([self.adapter.revision, settings.adapter_scale or 0.0] if self.adapter else []),
+            *(["adapted output"] if self.adapts_output and self.engine == "vllm" else []),
             *(["own code"] if settings.trust_remote_code else []),
             *(["float32 logits"] if self.dtype != "float32" else []),
             *(["composed turns"] if self.traits.overruled else []),
@@ -179,6 +181,7 @@ def resolve(settings: Model, hardware: Hardware) -> ResolvedModel:
         device="cuda" if hardware.gpus else "cpu",
         adapter=adapter,
         adapter_rank=check_adapter(adapter, files, template, engine) if adapter else 0,
+        adapts_output=adapter is not None and changes_output_layer(adapter),
         tensor_parallel=settings.tensor_parallel or 1,
         vocabulary=config.get("vocab_size"),
     )
