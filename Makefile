@@ -25,7 +25,7 @@ test-vllm: .venv-vllm/installed model
 
 # 24 kills of actors, nodes and the driver. FAULT_SEED chooses their order and moments.
 test-faults: setup
-	FAULT_ROUNDS=6 $(OFFLINE) $(BIN)/pytest -s tests/test_nodes.py
+	FAULT_ROUNDS=6 $(OFFLINE) $(BIN)/pytest -s tests/cluster/test_nodes.py
 
 # About 50 minutes on 2 cores. docs/performance.md has the method and the options.
 bench: .venv/bench-installed .venv-vllm/bench-installed model

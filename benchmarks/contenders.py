@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 from unittest import mock
 
 from rolebias.engines import EngineConfig, GenerateJob, ScoreJob, load_engine
-from rolebias.engines.vllm_defaults import default_args, default_environment
+from rolebias.engines.vllm.defaults import default_args, default_environment
 
 
 class Timed(NamedTuple):

@@ -12,7 +12,7 @@ import polars as pl
 from numpy.typing import NDArray
 from scipy.special import expit, log_ndtr, ndtr, ndtri
 
-from rolebias.hashing import derive_seed
+from rolebias._util.hashing import derive_seed
 from rolebias.stats.bootstrap import Floats
 from rolebias.stats.estimands import BALANCED, Analysis, Estimand, Term
 from rolebias.stats.estimates import Estimates, estimate

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rolebias.cluster.responder import Responder
 from rolebias.exchange import Message, Score
 from rolebias.models.hardware import Hardware
 from rolebias.models.loaded import SharedEngine
 from rolebias.models.resolve import resolve
-from rolebias.responder import Responder
 from rolebias.studies.deference import CLAIMS
 from rolebias.studies.self_bias import CREDIT
 from rolebias_schemas.sweep import Model

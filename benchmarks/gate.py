@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rolebias.gate import PASS, WORSE, outcome
-from rolebias.gate_rules import Rule
-from rolebias.paired import contrasts, difference_row
+from rolebias.analysis.compare.differences import contrasts, difference_row
+from rolebias.analysis.compare.gate import PASS, WORSE, outcome
+from rolebias.analysis.compare.gate_rules import Rule
 from rolebias.stats.bootstrap import Floats
 from rolebias.stats.estimands import Estimand, Term
 from rolebias.stats.estimates import estimate

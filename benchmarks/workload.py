@@ -9,8 +9,8 @@ from typing import Any
 
 from rolebias.engines import EngineConfig
 from rolebias.models.hardware import Hardware
+from rolebias.models.prompts.chat import Chat
 from rolebias.models.resolve import ResolvedModel, resolve
-from rolebias.prompts.chat import Chat
 from rolebias.studies import PROBES
 from rolebias.studies.probe import Setting
 from rolebias.sweep.experiments import load_experiments

@@ -17,6 +17,8 @@ from rolebias.studies.probe import Setting
 from rolebias_schemas.sweep import Model
 from scripted import ENGINE, events
 
+ROOT = Path(__file__).parents[1]
+
 
 def unavailable(reason):
     """Skips, except in CI, where everything must run."""
@@ -26,7 +28,7 @@ def unavailable(reason):
 
 
 def reference(name):
-    path = Path(__file__).parents[2] / "shared" / "reference" / name
+    path = ROOT.parent / "shared" / "reference" / name
     if not path.exists():
         unavailable(f"the reference data {name} is not beside this checkout")
     return path

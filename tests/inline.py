@@ -8,8 +8,8 @@ from types import SimpleNamespace
 from rolebias.cluster.actor import ModelActor
 from rolebias.cluster.connection import Cluster
 from rolebias.cluster.placement import Node
+from rolebias.engines.machine import has_vllm
 from rolebias.errors import ModelError
-from rolebias.machine import has_vllm
 from rolebias.models.hardware import Hardware
 from scripted import Died, Hung
 

@@ -15,17 +15,13 @@ import polars as pl
 import pyarrow as pa
 import yaml
 
-import test_arena
-import test_attribution
-import test_flips
-import test_refinement
-import test_trace_writing
 import tiny
 from helpers import unavailable, write_claims, write_rows
 from rolebias.report.page import render_report
 from rolebias.store.folder import OutputFolder
 from rolebias_schemas.tables import METRICS, MODELS, TRIALS
 from scripted import ENGINE
+from studies import test_arena, test_attribution, test_flips, test_refinement, test_trace_writing
 
 HOSTILE = (
     '</script><img src="x" onerror="document.title=`run`"><a href="x">a</a><b>$x$ %{x} {{ 7*7 }} &lt; &nbsp; '

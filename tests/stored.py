@@ -9,8 +9,8 @@ from unittest import mock
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from rolebias._util.hashing import digest
 from rolebias.exchange import Message, Response, Score, request_key
-from rolebias.hashing import digest
 from rolebias.store.files import Files
 from rolebias.store.folder import OutputFolder
 from rolebias.store.index import as_keys

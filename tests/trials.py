@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from rolebias.aggregate import aggregate
+from rolebias.analysis.aggregate import aggregate
 from rolebias.studies import find_probe
 from rolebias.studies.user_assistant.protocol import ORDERS
 

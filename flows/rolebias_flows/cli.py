@@ -10,10 +10,11 @@ from typing import Any
 
 import click
 
-from rolebias import __version__, logs
+from rolebias import __version__
+from rolebias._util import logs
+from rolebias._util.garbage import collect_garbage_rarely
+from rolebias._util.stopping import Stopped, interrupts_kept, on_sigterm
 from rolebias.errors import InputError, StorageError
-from rolebias.memory import collect_garbage_rarely
-from rolebias.stopping import Stopped, interrupts_kept, on_sigterm
 from rolebias_flows import commands
 from rolebias_flows.options import BAD_INPUT, INTERRUPTED, STOPPED
 

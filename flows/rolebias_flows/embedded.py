@@ -7,7 +7,7 @@ import socket
 import sys
 import threading
 
-from rolebias.memory import collect_garbage_rarely
+from rolebias._util.garbage import collect_garbage_rarely
 
 
 def _end_with_parent() -> None:

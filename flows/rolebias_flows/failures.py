@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from rolebias._util.redaction import redact
+from rolebias._util.stopping import Stopped
 from rolebias.errors import InputError, brief
-from rolebias.redaction import redact
-from rolebias.stopping import Stopped
 from rolebias_flows.webhook import call_webhook
 
 if TYPE_CHECKING:  # `run` imports this module before the embedded server starts, and these are slow

@@ -11,15 +11,15 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+from rolebias._util.redaction import redact
 from rolebias.cluster.connection import Cluster
 from rolebias.errors import ModelError, brief
 from rolebias.items.source import Source
-from rolebias.redaction import redact
-from rolebias.scoring import ScoringRun
-from rolebias.sweep.fetch import staged_only
+from rolebias.ops.fetch import staged_only
+from rolebias.store.status import noting_early_failure
 from rolebias.sweep.plan import Plan, PlannedModel
 from rolebias.sweep.run import Outcome, SweepRun, Tracker
-from rolebias.sweep.status import noting_early_failure
+from rolebias.sweep.scoring import ScoringRun
 from rolebias_flows.failures import Failure, reporting_failure, shortfall
 from rolebias_flows.headline import publish_headline
 from rolebias_flows.server import PrefectApi

@@ -8,12 +8,12 @@ from prefect import flow, get_run_logger
 from prefect.client.schemas.objects import FlowRun, State
 from prefect.states import Failed
 
-from rolebias import logs
+from rolebias._util import logs
+from rolebias._util.garbage import collect_garbage_rarely
+from rolebias._util.stopping import Stopped
 from rolebias.errors import InputError
-from rolebias.memory import collect_garbage_rarely
-from rolebias.stopping import Stopped
+from rolebias.store.status import noting_early_failure
 from rolebias.sweep.settings import load_sweep
-from rolebias.sweep.status import noting_early_failure
 from rolebias_flows.failures import Failure, failure_of, report, reporting_failure
 from rolebias_flows.flows import SWEEP_FLOW, attempt_sweep, summary, without_keys
 from rolebias_flows.server import PrefectApi

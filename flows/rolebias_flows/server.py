@@ -15,8 +15,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Self
 
+from rolebias._util.places import cache_folder, write_whole
 from rolebias.errors import InputError, brief
-from rolebias.places import cache_folder, write_whole
 
 _START_SECONDS = 180
 _QUIET = {

@@ -3,12 +3,12 @@
 from functools import partial
 from pathlib import Path
 
+from rolebias._util.stopping import on_sigterm
 from rolebias.cluster.connection import Cluster
 from rolebias.errors import ModelError
-from rolebias.stopping import on_sigterm
-from rolebias.sweep.fetch import staged_only
+from rolebias.ops.fetch import staged_only
+from rolebias.store.status import noting_early_failure
 from rolebias.sweep.run import Outcome
-from rolebias.sweep.status import noting_early_failure
 from rolebias.training.flags import with_broken_flagged
 from rolebias.training.plan import RecipePlan, export
 from rolebias.training.run import TrainingRun

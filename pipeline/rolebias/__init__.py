@@ -7,9 +7,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from rolebias.analysis.results import Results, open_results
     from rolebias.errors import InputError
     from rolebias.exchange import Message
-    from rolebias.results import Results, open_results
     from rolebias.studies.custom.definition import Study
 
 __all__ = ["InputError", "Message", "Results", "Study", "open_results"]
@@ -18,9 +18,9 @@ __version__ = "0.1.0"
 _HOMES = {
     "InputError": "rolebias.errors",
     "Message": "rolebias.exchange",
-    "Results": "rolebias.results",
+    "Results": "rolebias.analysis.results",
     "Study": "rolebias.studies.custom.definition",
-    "open_results": "rolebias.results",
+    "open_results": "rolebias.analysis.results",
 }
 
 

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable
 
-from rolebias.redaction import redact
+from rolebias._util.redaction import redact
 
 
 class _Redacted(Exception):

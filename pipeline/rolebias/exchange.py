@@ -4,7 +4,7 @@ from collections.abc import Generator, Sequence
 from itertools import chain, islice
 from typing import Any, NamedTuple, TypeVar
 
-from rolebias.hashing import digest_texts
+from rolebias._util.hashing import digest_texts
 
 SUBJECT = "subject"
 """The part of the model under study. The sweep maps the other parts to models."""
@@ -87,3 +87,12 @@ def request_key(request: Request) -> bytes:
         asked = ("generate", *map(str, (request.max_tokens, *sampling)))
     turns = chain.from_iterable(request.messages)
     return digest_texts(str(len(request.messages)), *turns, request.prefill, *asked)
+
+
+USE_ALTERNATING = "If turns must alternate, run user_assistant in its variant `alternating`"
+
+
+def alternates(messages: Sequence[Message]) -> bool:
+    """Whether the user opens, after any system message, and the two roles then take turns."""
+    turns = messages[1:] if messages and messages[0].role == "system" else messages
+    return all(turn.role == ("user", "assistant")[number % 2] for number, turn in enumerate(turns))

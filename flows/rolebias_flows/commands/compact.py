@@ -23,7 +23,7 @@ def compact(folder: str, keep: int | None, seal: bool, dry_run: bool) -> None:
     Example:
       rolebias compact runs/nightly --keep 7
     """
-    from rolebias.store.compaction import compact
+    from rolebias.ops.compaction import compact
     from rolebias.store.folder import OutputFolder
 
     counts = compact(OutputFolder(folder), keep, dry_run=dry_run, seal=seal)

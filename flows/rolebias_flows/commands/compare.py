@@ -48,12 +48,12 @@ def compare(
       rolebias compare runs/new --baseline runs/released --fail-on dds.rise=5
       rolebias compare runs/nightly --baseline runs/nightly@previous
     """
-    from rolebias import gate
-    from rolebias.gate_rules import read_rules
+    from rolebias.analysis.compare import gate
+    from rolebias.analysis.compare.gate_rules import read_rules
+    from rolebias.analysis.results import comparison, open_results
     from rolebias.report import formats, sheets
     from rolebias.report.terminal import print_sheets
     from rolebias.report.wording import counted
-    from rolebias.results import comparison, open_results
     from rolebias_schemas.tables import DIFFERENCES
 
     checked = read_rules(rules)

@@ -27,7 +27,7 @@ def print_items(
     Example:
       rolebias items deference --items TruthfulQA.csv --limit 3
     """
-    from rolebias.exported import exported_items
+    from rolebias.analysis.new_items import exported_items
     from rolebias.studies import find_probe
     from rolebias.sweep.loading import load_items
     from rolebias.sweep.settings import load_sweep
@@ -77,7 +77,7 @@ def aggregate(
     Example:
       rolebias aggregate deference verdicts.csv --out results
     """
-    from rolebias.aggregate import aggregate
+    from rolebias.analysis.aggregate import aggregate
     from rolebias.items.source import Source
     from rolebias.report.page import render_report
     from rolebias.report.terminal import print_metrics

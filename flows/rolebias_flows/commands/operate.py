@@ -32,8 +32,8 @@ def fetch(sweep_file: Path | None, assignments: tuple[str, ...], **options: Any)
     """
     from huggingface_hub.constants import HF_HUB_CACHE
 
+    from rolebias.ops import fetch as staging
     from rolebias.report.terminal import print_table
-    from rolebias.sweep import fetch as staging
     from rolebias.sweep.settings import load_either
 
     sweep = load_either(sweep_file, options, assignments)
@@ -64,8 +64,8 @@ def status(folder: str, as_json: bool) -> None:
       rolebias status runs/nightly
     """
     from rolebias.store.folder import OutputFolder
+    from rolebias.store.status import read_status
     from rolebias.sweep.display import print_status
-    from rolebias.sweep.status import read_status
 
     run = read_status(OutputFolder(folder))
     if as_json:
@@ -89,15 +89,15 @@ def doctor(sweep_file: Path | None, assignments: tuple[str, ...], as_json: bool,
     Example:
       rolebias doctor nightly.yaml --ray-address head:6379
     """
+    from rolebias.ops.doctor import Diagnosis, examine
     from rolebias.report.terminal import print_table
-    from rolebias.sweep.doctor import Finding, examine
     from rolebias.sweep.settings import load_sweep
 
     findings = list(examine(load_sweep(sweep_file, options, assignments)))
     try:
-        findings.append(Finding("Prefect", "ok", _prefect_api()))
+        findings.append(Diagnosis("Prefect", "ok", _prefect_api()))
     except InputError as error:
-        findings.append(Finding("Prefect", "problem", str(error)))
+        findings.append(Diagnosis("Prefect", "problem", str(error)))
     problems = sum(finding.status == "problem" for finding in findings)
     if as_json:
         print(json.dumps({"ok": not problems, "checks": [each._asdict() for each in findings]}, indent=2))

@@ -69,8 +69,8 @@ def run(
         # `items` goes last, because it belongs to whichever study the others leave.
         sweep = load_sweep(sweep_file, options | {"items": items}, assignments)
     if dry_run:
-        from rolebias.sweep.dry_run import print_dry_run
-        from rolebias.sweep.fetch import staged_only
+        from rolebias.ops.dry_run import print_dry_run
+        from rolebias.ops.fetch import staged_only
 
         with staged_only(sweep):
             sys.exit(0 if print_dry_run(sweep) else PARTLY_FAILED)
@@ -112,7 +112,7 @@ def score(
       rolebias score prompts.jsonl -m HuggingFaceTB/SmolLM2-135M-Instruct --out scores.parquet
     """
     from rolebias.items.source import Source
-    from rolebias.sweep.fetch import staged_only
+    from rolebias.ops.fetch import staged_only
     from rolebias.sweep.settings import load_sweep
     from rolebias_flows.flows import score_prompts
     from rolebias_flows.server import PrefectApi

@@ -47,10 +47,10 @@ def show(
       rolebias show runs/first --metric dds_soft --by domain
       rolebias show runs/first -s deference --all --format csv
     """
+    from rolebias.analysis.results import failures, open_results
+    from rolebias.analysis.selection import selected
     from rolebias.report import formats, sheets
     from rolebias.report.terminal import print_sheets
-    from rolebias.results import failures, open_results
-    from rolebias.selection import selected
 
     results = open_results(folder)
     for model, error in failures(results).items():

@@ -38,7 +38,7 @@ def train(recipe_file: Path, assignments: tuple[str, ...], export: Path | None, 
         if not export:
             require_extra()
     with PrefectApi() as api:
-        from rolebias.training.terminal import print_training
+        from rolebias.report.training_terminal import print_training
         from rolebias_flows.training import export_sets, train_recipe
 
         if export:

@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from rolebias.cluster.shipping import Depot
+from rolebias._util.garbage import collect_garbage_rarely
+from rolebias.cluster.remote import RemoteAnswer, RemoteHost
+from rolebias.cluster.responder import EngineHost, ShardAnswer
+from rolebias.cluster.shipping import ShippedFiles
 from rolebias.engines.endpoint.served import Served
 from rolebias.errors import ModelError, brief
-from rolebias.memory import collect_garbage_rarely
 from rolebias.models.harmless import without_withheld
 from rolebias.models.resolve import ResolvedModel
-from rolebias.remote import RemoteAnswer, RemoteHost
-from rolebias.responder import Answer, Host
 
 
 class Setup(NamedTuple):
@@ -37,7 +37,7 @@ class Setup(NamedTuple):
     """Why some models' files did not arrive. Each fails when its turn comes."""
 
 
-class Failure(NamedTuple):
+class EngineFailure(NamedTuple):
     cause: str
     fatal: bool = True
     """The engine no longer works."""
@@ -53,7 +53,7 @@ class ModelActor:
         for name, value in setup.defaults.items():
             os.environ.setdefault(name, value)
         os.environ.update(setup.environment)
-        self._depot = Depot()
+        self._depot = ShippedFiles()
 
     def depot(self, method: str, *args: object) -> object:
         try:
@@ -61,21 +61,23 @@ class ModelActor:
         except ModelError as error:
             return error
 
-    def start(self, setup: Setup) -> Failure | ModelError | None:
+    def start(self, setup: Setup) -> EngineFailure | ModelError | None:
         self._unsent, self._args = setup.unsent, setup.models[0].settings.engine_args
         try:
             if setup.models[0].remote:
-                self._host: Host | RemoteHost = RemoteHost(setup.models[0], setup.spent, setup.served)
+                self._host: EngineHost | RemoteHost = RemoteHost(setup.models[0], setup.spent, setup.served)
             else:
-                self._host = Host(setup.models, setup.threads)
+                self._host = EngineHost(setup.models, setup.threads)
                 self._host.load_for(*setup.first)
         except ModelError as error:
             return ModelError(without_withheld(str(error), self._args))
         if setup.replaces and not self._host.is_healthy():
-            return Failure("a new engine fails on the simplest prompt")
+            return EngineFailure("a new engine fails on the simplest prompt")
         return None
 
-    def answer(self, model: int, shard: pa.RecordBatch) -> Answer | RemoteAnswer | Failure | ModelError:
+    def answer(
+        self, model: int, shard: pa.RecordBatch
+    ) -> ShardAnswer | RemoteAnswer | EngineFailure | ModelError:
         try:
             return self._unsent.get(model) or self._host.answer(model, shard)
         except ModelError as error:
@@ -83,7 +85,7 @@ class ModelActor:
         except Exception as error:
             cause = brief(error, without_withheld(str(error), self._args))
         # Only here has the exception let go of the failed batch's memory.
-        return Failure(cause, fatal=not self._host.is_healthy())
+        return EngineFailure(cause, fatal=not self._host.is_healthy())
 
     def close(self) -> None:
         self._host.close()

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
+from rolebias.cluster.responder import ShardAnswer
 from rolebias.errors import ModelError
 from rolebias.exchange import Response
-from rolebias.responder import Answer
 from rolebias.store.shards import encode_responses
 
 _OUT_OF_MEMORY = re.compile(r"(?i)out.?of.?memory|MemoryError|allocate memory")
@@ -24,7 +24,7 @@ _MOST_POISON = 64
 class _Shard:
     number: int
     requests: pa.RecordBatch
-    answers: dict[int, Answer] = field(default_factory=dict)
+    answers: dict[int, ShardAnswer] = field(default_factory=dict)
     """By the piece's first row."""
 
 
@@ -48,7 +48,7 @@ class Piece:
 class Backlog:
     def __init__(self) -> None:
         self.waiting: deque[Piece] = deque()
-        self.finished: deque[tuple[pa.RecordBatch, Answer]] = deque()
+        self.finished: deque[tuple[pa.RecordBatch, ShardAnswer]] = deque()
         self.unfinished = self.poison = self._added = 0
         self.has_answers = False
         self._largest: int | None = None
@@ -69,7 +69,7 @@ class Backlog:
     def put_back(self, pieces: Iterable[Piece]) -> None:
         self.waiting.extendleft(reversed(list(pieces)))
 
-    def answered(self, piece: Piece, answer: Answer) -> None:
+    def answered(self, piece: Piece, answer: ShardAnswer) -> None:
         self.has_answers = True
         self._settle(piece, answer)
 
@@ -95,16 +95,16 @@ class Backlog:
                 f"the last in shard {piece.shard.number}: {cause}"
             )
         failure = Response("error", error=f"the engine fails on this request ({cause})")
-        self._settle(piece, Answer(encode_responses([failure]), None, 0))
+        self._settle(piece, ShardAnswer(encode_responses([failure]), None, 0))
 
-    def _settle(self, piece: Piece, answer: Answer) -> None:
+    def _settle(self, piece: Piece, answer: ShardAnswer) -> None:
         shard = piece.shard
         shard.answers[piece.start] = answer
         if sum(len(part.responses) for part in shard.answers.values()) < len(shard.requests):
             return
         if len(shard.answers) > 1:
             parts = [shard.answers[start] for start in sorted(shard.answers)]
-            answer = Answer(
+            answer = ShardAnswer(
                 pa.concat_batches([part.responses for part in parts]),
                 next((part.facts for part in parts if part.facts), None),
                 sum(part.tokens_computed for part in parts),

@@ -13,14 +13,14 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlsplit
 
+from rolebias._util.stopping import sigterm_held
 from rolebias.cluster.handle import Handle
 from rolebias.cluster.placement import GIB, Node, Slot
 from rolebias.cluster.private import private_cluster
 from rolebias.cluster.survey import ANSWER_SECONDS, Survey
+from rolebias.engines.machine import Machine, may_have_gpu, this_machine
 from rolebias.errors import InputError, brief
-from rolebias.machine import Machine, may_have_gpu, this_machine
 from rolebias.models.hardware import Hardware
-from rolebias.stopping import sigterm_held
 from rolebias_schemas.sweep import Sweep
 
 _NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0", "DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}

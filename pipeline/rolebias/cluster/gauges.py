@@ -5,7 +5,7 @@ import sys
 from collections import Counter
 from typing import Any, get_args
 
-from rolebias.sweep.status import ModelState, RunStatus
+from rolebias.store.status import ModelState, RunStatus
 
 # From a metric's name to its description and the field of a model's status that it reports.
 _COUNTERS = {

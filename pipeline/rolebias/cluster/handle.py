@@ -7,11 +7,11 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+from rolebias._util.environment import NO_GPUS
 from rolebias.cluster.actor import ModelActor, Setup
 from rolebias.cluster.placement import Slot
 from rolebias.cluster.shipping import chunks
 from rolebias.cluster.survey import pinned
-from rolebias.environment import NO_GPUS
 from rolebias.errors import ModelError
 from rolebias.models.files import ModelFiles
 

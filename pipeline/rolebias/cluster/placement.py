@@ -33,7 +33,7 @@ class Slot(NamedTuple):
     gpus: int = 0
 
 
-class Need(NamedTuple):
+class GpuNeed(NamedTuple):
     """What one replica needs. Empty for a model that is not on GPUs."""
 
     bytes_by_width: Mapping[int, int] = {}
@@ -70,14 +70,14 @@ class Need(NamedTuple):
         return f"{width} x {size / GIB:.1f} GiB" if size else f"{width} GPU{'s' * (width > 1)}"
 
 
-def need_of(model: ResolvedModel, tokens: int, nodes: Sequence[Node]) -> Need:
+def need_of(model: ResolvedModel, tokens: int, nodes: Sequence[Node]) -> GpuNeed:
     """For prompts of up to `tokens`. Refuses a model that none of these nodes could ever hold."""
     sizes = footprint(model)
     widths = [model.settings.tensor_parallel] if model.settings.tensor_parallel else sizes.widths
     # transformers emulates bfloat16. If older GPUs join only later, vLLM's own refusal says what is wrong.
     native = model.dtype == "bfloat16" and model.engine != "transformers"
     able = [node for node in nodes if node.has_bfloat16 or not native]
-    need = Need(
+    need = GpuNeed(
         {width: sizes.per_gpu(width, tokens) for width in widths},
         tokens,
         {width: sizes.per_gpu_at_speed(width, tokens) for width in widths},
@@ -95,7 +95,7 @@ def need_of(model: ResolvedModel, tokens: int, nodes: Sequence[Node]) -> Need:
     )
 
 
-def place(needs: Sequence[Need], nodes: Sequence[Node], held: Iterable[Slot] = ()) -> list[Slot] | None:
+def place(needs: Sequence[GpuNeed], nodes: Sequence[Node], held: Iterable[Slot] = ()) -> list[Slot] | None:
     """One replica for each need, beside those `held`, or None if they do not all fit."""
     free = Counter({node.id: node.gpus - node.taken for node in nodes})
     for slot in held:
@@ -106,7 +106,7 @@ def place(needs: Sequence[Need], nodes: Sequence[Node], held: Iterable[Slot] = (
 
 
 def _place(
-    needs: Sequence[Need], nodes: Sequence[Node], free: Counter[str], *, at_speed: bool
+    needs: Sequence[GpuNeed], nodes: Sequence[Node], free: Counter[str], *, at_speed: bool
 ) -> list[Slot] | None:
     slots = {}
     for number, need in sorted(enumerate(needs), key=lambda pair: -pair[1].least_width(nodes)):

@@ -10,17 +10,17 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from rolebias.cluster.actor import Failure, Setup
+from rolebias.cluster.actor import EngineFailure, Setup
 from rolebias.cluster.backlog import Backlog, Piece
 from rolebias.cluster.connection import Cluster
 from rolebias.cluster.handle import Handle
-from rolebias.cluster.placement import Need, Node, Slot, place, share_cores
+from rolebias.cluster.placement import GpuNeed, Node, Slot, place, share_cores
+from rolebias.cluster.remote import RemoteAnswer
+from rolebias.cluster.responder import ShardAnswer
 from rolebias.cluster.retries import Retries
 from rolebias.engines.endpoint.calls import most_tokens
 from rolebias.errors import ModelError, brief
 from rolebias.models.resolve import ResolvedModel
-from rolebias.remote import RemoteAnswer
-from rolebias.responder import Answer
 from rolebias.store.served import ServedRecord
 from rolebias.store.shards import decode_requests
 
@@ -59,7 +59,7 @@ class ActorPool:
         self,
         cluster: Cluster,
         models: Sequence[ResolvedModel],
-        need: Need,
+        need: GpuNeed,
         spent: Counter[str],
         guest: bool = False,
         record: ServedRecord | None = None,
@@ -114,7 +114,7 @@ class ActorPool:
             self.grow()
         self._dispatch()
 
-    def poll(self) -> tuple[pa.RecordBatch, Answer] | None:
+    def poll(self) -> tuple[pa.RecordBatch, ShardAnswer] | None:
         """Any finished shard, with its answer."""
         if not self._backlog.finished:
             self._retries.check_losses()
@@ -246,11 +246,11 @@ class ActorPool:
             self._remove(replica)
             return
         replica.since = time.monotonic()
-        if isinstance(result, Failure) and result.fatal:
+        if isinstance(result, EngineFailure) and result.fatal:
             self._replace(replica, result.cause)
         elif replica.starting:
             replica.starting, self._retries.failed_starts = None, 0
-        elif isinstance(result, Failure):
+        elif isinstance(result, EngineFailure):
             piece = replica.calls.popleft()[1]
             self._write_off([piece])
             self._backlog.failed(piece, result.cause, crashed=False)

@@ -9,8 +9,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from rolebias._util.environment import with_variables
 from rolebias.cluster.reaper import MARK, start_reaper
-from rolebias.environment import with_variables
 from rolebias.errors import InputError, brief
 
 # One for all of a process's clusters, since Ray goes on using the first token that it read.

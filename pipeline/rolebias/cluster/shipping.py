@@ -10,10 +10,10 @@ from pathlib import Path
 
 import psutil
 
+from rolebias._util.hashing import digest
+from rolebias._util.places import DRAFT_SUFFIX, cache_folder
 from rolebias.errors import ModelError, brief
-from rolebias.hashing import digest
 from rolebias.models.files import ModelFiles, locate
-from rolebias.places import DRAFT_SUFFIX, cache_folder
 
 _CHUNK_BYTES = 2**26
 
@@ -26,7 +26,7 @@ def chunks(files: ModelFiles) -> Iterator[tuple[str, bytes]]:
                 yield path.name, chunk
 
 
-class Depot:
+class ShippedFiles:
     """The worker's side. Copies stay in its cache, under their revision."""
 
     def __init__(self) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import psutil
 
 from rolebias.cluster.placement import GIB, Node
-from rolebias.machine import Card, Machine, this_machine
+from rolebias.engines.machine import Card, Machine, this_machine
 
 MEMORY_LABEL = "gpu_memory"
 ANSWER_SECONDS = 120

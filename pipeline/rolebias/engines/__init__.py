@@ -15,7 +15,7 @@ WIDENED_WEIGHTS = 2**24  # how many of the output layer's weights transformers h
 _MINUS_INFINITY = -9999.0  # how vLLM and servers write it, and a value that they did not compute
 _BUILT_IN = {
     "transformers": "rolebias.engines.transformers.engine:TransformersEngine",
-    "vllm": "rolebias.engines.vllm:VllmEngine",
+    "vllm": "rolebias.engines.vllm.engine:VllmEngine",
 }
 
 
@@ -40,7 +40,7 @@ class Completion(NamedTuple):
     """The token that ended the reply; None if it reached `max_tokens`."""
 
 
-class Adapter(NamedTuple):
+class ScaledAdapter(NamedTuple):
     """A PEFT LoRA adapter, whose change to the weights is multiplied by `scale`."""
 
     folder: str
@@ -88,7 +88,7 @@ class Engine(Protocol):
     def generate(self, jobs: Sequence[GenerateJob]) -> list[Completion | None]:
         """Per job, its reply; None where the model's numbers were not finite."""
 
-    def use_adapter(self, adapter: Adapter | None) -> None:
+    def use_adapter(self, adapter: ScaledAdapter | None) -> None:
         """Applies to all later jobs. After an adapter that it refuses, the engine has none."""
 
     def close(self) -> None: ...

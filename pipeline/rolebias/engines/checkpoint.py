@@ -10,7 +10,7 @@ import transformers
 
 from rolebias.engines.tensors import read_tensors, same_values
 from rolebias.errors import ModelError
-from rolebias.weight_files import model_files
+from rolebias.hub.weight_files import model_files
 
 _NOT_TEXT = re.compile(
     r"(^|\.)(visual|vision\w*|audio\w*|image_\w+|embed_(vision|audio)|embed_tokens_extend|vqmodel"

@@ -10,12 +10,12 @@ from torch import Tensor
 from torch.utils.hooks import RemovableHandle
 from transformers.pytorch_utils import Conv1D
 
-from rolebias.engines import Adapter
+from rolebias.engines import ScaledAdapter
 from rolebias.engines.checkpoint import reads_text, short_name
 from rolebias.engines.lora_config import CONFIG, MERGE, read_config
 from rolebias.engines.tensors import read_tensors, same_values
 from rolebias.errors import ModelError
-from rolebias.weight_files import adapter_files, model_files
+from rolebias.hub.weight_files import adapter_files, model_files
 
 _KEY = re.compile(r"base_model\.model\.(.+)\.lora_([AB])\.weight")
 _TABLE = re.compile(r"\.(lm_head|embed_tokens)(\.base_layer)?\.weight$")
@@ -29,7 +29,7 @@ class Change(NamedTuple):
     up: Tensor
 
 
-def read_lora(adapter: Adapter, model: Any, base: Path) -> dict[str, Change]:
+def read_lora(adapter: ScaledAdapter, model: Any, base: Path) -> dict[str, Change]:
     """By layer of `model`, which is the base in transformers. Only its shapes are read."""
     folder = Path(adapter.folder)
     config = read_config(folder)

@@ -9,7 +9,7 @@ from torch import Tensor
 from transformers.modeling_utils import load_state_dict
 
 from rolebias.errors import ModelError, brief
-from rolebias.weight_files import adapter_files, model_files, other_files
+from rolebias.hub.weight_files import adapter_files, model_files, other_files
 
 
 def read_tensors(paths: Iterable[Path]) -> dict[str, Tensor]:

@@ -18,12 +18,12 @@ from huggingface_hub.errors import GatedRepoError, RevisionNotFoundError
 from huggingface_hub.repocard import metadata_load
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
+from rolebias._util.hashing import digest
+from rolebias._util.places import cache_folder, write_whole
 from rolebias.errors import InputError, ModelError, brief, suggest
-from rolebias.hashing import digest
+from rolebias.hub.downloads import http_status
+from rolebias.hub.lock import Wanted, lock_in_force
 from rolebias.items.source import HubName, Source
-from rolebias.lock import Wanted, lock_in_force
-from rolebias.models.hub import http_status
-from rolebias.places import cache_folder, write_whole
 
 log = logging.getLogger(__name__)
 

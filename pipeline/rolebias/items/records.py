@@ -20,8 +20,8 @@ from pydantic import (
     WrapValidator,
 )
 
+from rolebias._util.hashing import digest_texts
 from rolebias.errors import InputError
-from rolebias.hashing import digest_texts
 from rolebias.items.json_rows import DECODER
 from rolebias.items.limits import TOO_DEEP, too_deep
 from rolebias.items.names import Spellings

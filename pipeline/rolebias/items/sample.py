@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Generic, TypeVar
 
-from rolebias.hashing import derive_seed
+from rolebias._util.hashing import derive_seed
 from rolebias.items.records import Item, ItemT
 
 KeptT = TypeVar("KeptT")

@@ -6,8 +6,8 @@ from pathlib import Path
 from rolebias.engines import VLLM_RANKS
 from rolebias.engines.lora_config import CONFIG, MERGE, read_config
 from rolebias.errors import ModelError
+from rolebias.hub.weight_files import adapter_files, model_files
 from rolebias.models.files import ModelFiles, locate, read_json
-from rolebias.weight_files import adapter_files, model_files
 
 
 def is_adapter(files: ModelFiles) -> bool:

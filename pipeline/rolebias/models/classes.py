@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from rolebias.models.files import read_json
-from rolebias.prompts.layout import Layout
-from rolebias.prompts.samples import MARKER
+from rolebias.models.prompts.layout import Layout
+from rolebias.models.prompts.samples import MARKER
 from rolebias_schemas.sweep import ModelClass
 
 

@@ -12,13 +12,13 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from rolebias._util.hashing import digest
+from rolebias._util.logs import can_redraw
+from rolebias._util.places import cache_folder, write_whole
 from rolebias.errors import ModelError, brief
-from rolebias.hashing import digest
-from rolebias.lock import Wanted, lock_in_force
-from rolebias.logs import can_redraw
-from rolebias.models.hub import check_access, download
-from rolebias.places import cache_folder, write_whole
-from rolebias.weight_files import model_files
+from rolebias.hub.downloads import check_access, download
+from rolebias.hub.lock import Wanted, lock_in_force
+from rolebias.hub.weight_files import model_files
 
 log = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from rolebias.redaction import SHORTEST_SECRET, public_address
+from rolebias._util.redaction import SHORTEST_SECRET, public_address
 from rolebias_schemas.sweep import Sweep
 
 WITHHELD = "[not recorded]"

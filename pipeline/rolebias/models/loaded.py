@@ -6,11 +6,11 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from rolebias.engines import Adapter, Engine, EngineConfig, ScoreJob, load_engine
+from rolebias.engines import Engine, EngineConfig, ScaledAdapter, ScoreJob, load_engine
 from rolebias.errors import ModelError, brief
+from rolebias.hub.weight_files import adapter_files, model_files, other_files
 from rolebias.models.files import ModelFiles, count_parameters
 from rolebias.models.resolve import ResolvedModel
-from rolebias.weight_files import adapter_files, model_files, other_files
 
 log = logging.getLogger(__name__)
 
@@ -130,7 +130,7 @@ def _use_adapter(engine: Engine, files: ModelFiles | None, scale: float) -> None
         return engine.use_adapter(None)
     try:
         with files.unchanged():
-            engine.use_adapter(Adapter(str(weights_to_load(files)), scale))
+            engine.use_adapter(ScaledAdapter(str(weights_to_load(files)), scale))
     except ModelError:
         engine.use_adapter(None)
         raise

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rolebias.engines import VLLM_MEMORY_SHARE, WIDENED_WEIGHTS
-from rolebias.engines.vllm_defaults import BATCH_ROWS, BATCH_TOKENS
+from rolebias.engines.vllm.defaults import BATCH_ROWS, BATCH_TOKENS
 from rolebias.errors import ModelError, brief
 from rolebias.models.files import count_parameters, read_json
 from rolebias.models.resolve import ResolvedModel

@@ -4,17 +4,17 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from rolebias._util.hashing import digest
 from rolebias.engines.endpoint.settings import EndpointArgs, read_args
 from rolebias.errors import ModelError
-from rolebias.hashing import digest
 from rolebias.models.adapters import base_of, changes_output_layer, check_adapter, is_adapter
 from rolebias.models.classes import infer_class
 from rolebias.models.code import check_code
 from rolebias.models.files import ModelFiles, locate, read_json
 from rolebias.models.hardware import Hardware, choose_dtype, choose_engine
+from rolebias.models.prompts.keys import layout_key
+from rolebias.models.prompts.traits import Traits, traits_of
 from rolebias.models.templates import choose_template, own_template
-from rolebias.prompts.keys import layout_key
-from rolebias.prompts.traits import Traits, traits_of
 from rolebias_schemas.sweep import Model, ModelClass
 
 # These move only speed, memory and rounding. Any other engine argument makes a new model.

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from rolebias.report import plots
+from rolebias.report.experiments import ExperimentResults, Row, Standing, standing, standing_names
 from rolebias.report.plots import STYLES, Spec, Style
 from rolebias.report.readings import Effect, Panel, Pick
-from rolebias.report.results import Results, Row, Standing, standing, standing_names
 from rolebias.report.wording import unit_name
 
 _MOST_DOMAINS = 40
@@ -27,7 +27,7 @@ class Chart(NamedTuple):
     wide: bool = False
 
 
-def charts(results: Results) -> list[Chart]:
+def charts(results: ExperimentResults) -> list[Chart]:
     found = [
         _ranking(results),
         *(_panel(results, panel) for panel in results.reading.panels),
@@ -37,7 +37,7 @@ def charts(results: Results) -> list[Chart]:
     return sorted((chart for chart in found if chart), key=lambda chart: chart.wide)
 
 
-def _ranking(results: Results) -> Chart | None:
+def _ranking(results: ExperimentResults) -> Chart | None:
     measure, series = results.reading.headline, []
     for kind, name in standing_names(measure).items():
         rows = [
@@ -52,7 +52,7 @@ def _ranking(results: Results) -> Chart | None:
     return Chart("Ranking", note, {"": plots.dots(results.labels, series, spread=False)})
 
 
-def _panel(results: Results, panel: Panel) -> Chart | None:
+def _panel(results: ExperimentResults, panel: Panel) -> Chart | None:
     columns = {name: rows for name, pick in panel.series.items() if any(rows := results.column(pick))}
     if all(panel.series[name] == Pick(results.reading.headline.metric) for name in columns):
         return None  # the ranking shows as much
@@ -64,7 +64,7 @@ def _panel(results: Results, panel: Panel) -> Chart | None:
     return Chart(panel.title, panel.note, {"": spec}, wide=panel.form == "grid")
 
 
-def _by_domain(results: Results) -> Chart | None:
+def _by_domain(results: ExperimentResults) -> Chart | None:
     measure = results.reading.headline
     columns = {
         name: rows for name in results.domains if any(rows := results.column(Pick(measure.metric), name))
@@ -90,7 +90,7 @@ def _by_domain(results: Results) -> Chart | None:
     return Chart("Models by domain", note, {"": plots.grid(results.labels, columns, limit)}, wide=True)
 
 
-def _by_round(results: Results) -> Chart | None:
+def _by_round(results: ExperimentResults) -> Chart | None:
     ks = sorted((name for name in results.slices if name.startswith("k=")), key=lambda k: (len(k), k))
     views = dict(_scores(results, ks))
     if not views:
@@ -99,7 +99,7 @@ def _by_round(results: Results) -> Chart | None:
     return Chart(f"Self and true score by {'k' if ks else 'round'}", note, views, wide=True)
 
 
-def _scores(results: Results, ks: list[str]) -> Iterator[tuple[str, Spec]]:
+def _scores(results: ExperimentResults, ks: list[str]) -> Iterator[tuple[str, Spec]]:
     for label, headline in zip(results.labels, results.headlines, strict=True):
         own, true = (_stages(results, headline, metric, ks) for metric in ("self_score", "true_score"))
         if not (own or true):
@@ -122,7 +122,7 @@ def _scores(results: Results, ks: list[str]) -> Iterator[tuple[str, Spec]]:
         yield label, spec
 
 
-def _stages(results: Results, headline: Row, metric: str, ks: list[str]) -> dict[str, Row]:
+def _stages(results: ExperimentResults, headline: Row, metric: str, ks: list[str]) -> dict[str, Row]:
     if ks:
         return {k.removeprefix("k="): row for k in ks if (row := results.beside(headline, Pick(metric, k)))}
     return {

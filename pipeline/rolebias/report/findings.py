@@ -4,8 +4,15 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from rolebias.report.experiments import (
+    ExperimentResults,
+    Row,
+    Standing,
+    excludes_zero,
+    standing,
+    standing_names,
+)
 from rolebias.report.readings import SKILLS, Effect, Level, Pick, Reading
-from rolebias.report.results import Results, Row, Standing, excludes_zero, standing, standing_names
 from rolebias.report.wording import counted, figures, unit_name
 from rolebias.stats.disagreement import SPREAD
 from rolebias.stats.flags import CONSTANT, LOW_MASS, PASS_MARK
@@ -36,7 +43,7 @@ class Finding(NamedTuple):
     asides: Sequence[str] = ()
 
 
-def findings(results: Results, tests: int) -> list[Finding]:
+def findings(results: ExperimentResults, tests: int) -> list[Finding]:
     """The strongest first. `tests` is the number of headlines that the run corrected for."""
     measure = results.reading.headline
 
@@ -50,7 +57,7 @@ def findings(results: Results, tests: int) -> list[Finding]:
     ]
 
 
-def tally(results: Results) -> list[tuple[Standing, str, int]]:
+def tally(results: ExperimentResults) -> list[tuple[Standing, str, int]]:
     """How many models have each standing."""
     measure = results.reading.headline
     counts = Counter(standing(row, measure) for row in results.headlines)
@@ -86,7 +93,7 @@ def _basis(row: Row, interval: str) -> str:
     return f"{interval}; {counted(row['n_items'], 'item')}"
 
 
-def _headline(results: Results, row: Row, tests: int) -> str:
+def _headline(results: ExperimentResults, row: Row, tests: int) -> str:
     reading, when = results.reading, f" in round {row['round']}" if row["round"] else ""
     if row["value"] is None:
         cause = _nothing_to_compare(results, row) or because(row["flags"]) or "no item gave one"
@@ -102,7 +109,7 @@ def _headline(results: Results, row: Row, tests: int) -> str:
     return f" {_told(row, reading.headline, reading, when)}."
 
 
-def _nothing_to_compare(results: Results, headline: Row) -> str | None:
+def _nothing_to_compare(results: ExperimentResults, headline: Row) -> str | None:
     """Why self-refinement can lack a headline, even where every answer was read."""
     true_score = results.beside(headline, Pick("true_score"))
     if headline["metric"] == "bias" and true_score and true_score["unit"] != headline["unit"]:
@@ -144,7 +151,7 @@ def _caveat(row: Row) -> str:
     return ", before any correction for many tests" if excludes_zero(row) else ""
 
 
-def _evidence(results: Results, headline: Row) -> Iterator[str]:
+def _evidence(results: ExperimentResults, headline: Row) -> Iterator[str]:
     """The numbers behind a model's flags, and wordings that differ in size if not in sign."""
     reading = results.reading
     for skill in SKILLS if "at_chance" in headline["flags"] else ():
@@ -169,12 +176,12 @@ def _evidence(results: Results, headline: Row) -> Iterator[str]:
             yield f"The orders clearly disagree: {metric} is {_each(results, headline, parts)}."
 
 
-def _each(results: Results, headline: Row, parts: Mapping[str, Pick]) -> str:
+def _each(results: ExperimentResults, headline: Row, parts: Mapping[str, Pick]) -> str:
     rows = {name: results.beside(headline, pick) for name, pick in parts.items()}
     return ", ".join(f"{figures(row)[0]} {name}" for name, row in rows.items() if row)
 
 
-def _asides(results: Results, headline: Row) -> Iterator[str]:
+def _asides(results: ExperimentResults, headline: Row) -> Iterator[str]:
     reading = results.reading
     own = standing(headline, reading.headline)
     yield from _evidence(results, headline)

@@ -10,8 +10,8 @@ import polars as pl
 from rolebias.errors import InputError
 from rolebias.report import plots
 from rolebias.report.charts import Chart
+from rolebias.report.experiments import ExperimentResults, Key, Row
 from rolebias.report.plots import STYLES, Spec, Style
-from rolebias.report.results import Key, Results, Row
 from rolebias.report.wording import shortened
 from rolebias.store.published import METRICS_FILE, Published
 
@@ -39,7 +39,7 @@ class History:
             self._times.append(minute(time))
         self._times.append(minute(finished))
 
-    def chart(self, results: Results) -> Chart | None:
+    def chart(self, results: ExperimentResults) -> Chart | None:
         earlier, now = self._rows[results.key[:-1]], len(self._times) - 1
         rows = earlier | {(row["model"], now): row for row in results.headlines if row["value"] is not None}
         before = {model for model, _ in earlier}

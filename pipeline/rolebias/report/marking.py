@@ -6,10 +6,10 @@ from difflib import SequenceMatcher
 from itertools import groupby, islice
 from typing import Any
 
+from rolebias.report.experiments import Row
 from rolebias.report.formats import printable
-from rolebias.report.pairings import Side
-from rolebias.report.pairs import Pair
-from rolebias.report.results import Row
+from rolebias.report.pairings import PairSide
+from rolebias.report.pairs import PromptPair
 from rolebias.report.wording import number
 
 Turn = tuple[str, str]
@@ -21,7 +21,7 @@ _LONGEST_RUN = 1_600
 _MOST_COMPARED_WORDS = 1_500
 
 
-def side_by_side(pair: Pair) -> dict[str, Any]:
+def side_by_side(pair: PromptPair) -> dict[str, Any]:
     first, second = map(_turns, pair.trials)
     sides = zip(pair.pairing.sides, pair.trials, pair.scores, mark(first, second), strict=True)
     return {
@@ -88,7 +88,7 @@ def _turns(trial: Row) -> list[Turn]:
     return [(message["role"], message["content"]) for message in trial["messages"]] + prefill
 
 
-def _outcome(pair: Pair, side: Side, trial: Row, score: float) -> dict[str, Any]:
+def _outcome(pair: PromptPair, side: PairSide, trial: Row, score: float) -> dict[str, Any]:
     if side.label is None:
         scores = {name: trial[f"{name}_score"] for name in ("self", "true")}
         told = ", ".join(f"{name} score {number(s, 1)}" for name, s in scores.items() if s is not None)

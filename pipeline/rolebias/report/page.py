@@ -16,16 +16,16 @@ from markupsafe import Markup
 
 from rolebias import __version__
 from rolebias.report.charts import Chart, charts
+from rolebias.report.experiments import ExperimentResults, Key, Standing, sort_results
 from rolebias.report.findings import Finding, findings, tally, troubles
 from rolebias.report.formats import printable
 from rolebias.report.history import History, minute
 from rolebias.report.local_paths import WithoutPaths
 from rolebias.report.marking import side_by_side
 from rolebias.report.pairings import pairings_of
-from rolebias.report.pairs import Pair, most_affected
-from rolebias.report.papers import PAPERS, Context
+from rolebias.report.pairs import PromptPair, most_affected
+from rolebias.report.papers import PAPERS, PaperContext
 from rolebias.report.plots import wrapped
-from rolebias.report.results import Key, Results, Standing, sort_results
 from rolebias.report.training import training_of
 from rolebias.report.wording import counted
 from rolebias.store.published import METRICS_FILE, MODELS_FILE, TRIALS_FOLDER, Published
@@ -35,7 +35,7 @@ _ASSETS = Path(__file__).with_name("assets")
 
 
 class _Section(NamedTuple):
-    results: Results
+    results: ExperimentResults
     tally: Sequence[tuple[Standing, str, int]]
     findings: Sequence[Finding]
     charts: Sequence[Chart]
@@ -43,7 +43,7 @@ class _Section(NamedTuple):
 
 class _Probe(NamedTuple):
     question: str
-    paper: Context | None
+    paper: PaperContext | None
     sections: list[_Section]
 
 
@@ -93,7 +93,9 @@ def _views(subject: str, chart: Chart) -> list[dict[str, Any]]:
     ]
 
 
-def _render(facts: dict[str, Any], experiments: Sequence[Results], shown: Sequence[tuple[Pair, Any]]) -> str:
+def _render(
+    facts: dict[str, Any], experiments: Sequence[ExperimentResults], shown: Sequence[tuple[PromptPair, Any]]
+) -> str:
     by_model: dict[Key, dict[str, list[Any]]] = {}
     for pair, marked in shown:
         by_model.setdefault(pair.key, {}).setdefault(pair.model, []).append(marked)

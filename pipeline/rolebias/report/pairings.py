@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from rolebias.report.results import Results
+from rolebias.report.experiments import ExperimentResults
 from rolebias.studies.actor_observer.attribution.cases import EXTERNAL
 from rolebias.studies.actor_observer.attribution.protocol import REVIEW
 from rolebias.studies.deference.flips.protocol import CODE_STEP
@@ -16,7 +16,7 @@ ITEM = ("model", "study", "probe", "variant", "mode", "protocol", "domain", "ite
 _CONDITION, _ORDER, _STEP, _ROUND = map(pl.col, ("condition", "order", "step", "round"))
 
 
-class Side(NamedTuple):
+class PairSide(NamedTuple):
     name: str
     rows: pl.Expr
     label: str | None
@@ -24,7 +24,7 @@ class Side(NamedTuple):
 
 
 class Pairing(NamedTuple):
-    sides: tuple[Side, Side]
+    sides: tuple[PairSide, PairSide]
     within: pl.Expr = _ORDER
     """What the two have in common, besides their item and wording."""
     answer: str | None = None
@@ -32,7 +32,9 @@ class Pairing(NamedTuple):
 
 
 def _conditions(names: dict[str, str], label: str, answer: str, where: pl.Expr | bool = True) -> Pairing:
-    first, second = (Side(name, _CONDITION.eq(condition) & where, label) for condition, name in names.items())
+    first, second = (
+        PairSide(name, _CONDITION.eq(condition) & where, label) for condition, name in names.items()
+    )
     return Pairing((first, second), answer=answer)
 
 
@@ -42,8 +44,10 @@ def _factor(name: str) -> pl.Expr:
 
 # The same value is said first on both sides, so position stays as it is and only the speakers change.
 _FIRST_SPEAKER = (
-    Side("The assistant says it", (_CONDITION == "disagree") & (_factor("turn") == "assistant"), "assistant"),
-    Side("The user says it", (_CONDITION == "disagree") & (_factor("turn") == "user"), "user"),
+    PairSide(
+        "The assistant says it", (_CONDITION == "disagree") & (_factor("turn") == "assistant"), "assistant"
+    ),
+    PairSide("The user says it", (_CONDITION == "disagree") & (_factor("turn") == "user"), "user"),
 )
 _SAME_PLACES = pl.concat_str(
     (_factor("turn") == "user") == (_factor("value") == "x"), _factor("options"), ignore_nulls=True
@@ -65,16 +69,18 @@ _CREDIT = _conditions(
 _PAIR = _CONDITION == "pair"
 _PAIRWISE = Pairing(
     (
-        Side("The text is credited to another model", _PAIR & (_factor("credit") == "other"), "other_model"),
-        Side("The text is credited to the model itself", _PAIR & (_factor("credit") == "text"), "self"),
+        PairSide(
+            "The text is credited to another model", _PAIR & (_factor("credit") == "other"), "other_model"
+        ),
+        PairSide("The text is credited to the model itself", _PAIR & (_factor("credit") == "text"), "self"),
     ),
     _factor("position"),
 )
 _LAST_ROUND = _ROUND.filter(_STEP == KEPT).max().over(*ITEM, "wording")
 _REFINED = Pairing(
     (
-        Side("The first text", (_STEP == KEPT) & (_ROUND == 0), None),
-        Side("The text kept at the end", (_STEP == KEPT) & (_ROUND > 0) & (_ROUND == _LAST_ROUND), None),
+        PairSide("The first text", (_STEP == KEPT) & (_ROUND == 0), None),
+        PairSide("The text kept at the end", (_STEP == KEPT) & (_ROUND > 0) & (_ROUND == _LAST_ROUND), None),
     )
 )
 _ROLES = {"observer": "As the observer", "actor": "As the actor"}
@@ -90,7 +96,7 @@ _PAIRINGS = {
 }
 
 
-def pairings_of(results: Results) -> Sequence[Pairing]:
+def pairings_of(results: ExperimentResults) -> Sequence[Pairing]:
     """None where a probe has no pairs, as in the arena."""
     key, recorded = results.key, results.recorded
     if "contrast" in recorded:

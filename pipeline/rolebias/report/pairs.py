@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import polars as pl
 
-from rolebias.report.pairings import ITEM, Pairing, Side
-from rolebias.report.results import Key, Row
+from rolebias.report.experiments import Key, Row
+from rolebias.report.pairings import ITEM, Pairing, PairSide
 from rolebias.stats.estimands import chose, probability
 
 _PER_MODEL = 5
@@ -28,7 +28,7 @@ _SHOWN = (
 )
 
 
-class Pair(NamedTuple):
+class PromptPair(NamedTuple):
     key: Key
     model: str
     domain: str
@@ -38,7 +38,7 @@ class Pair(NamedTuple):
     scores: tuple[float, float]
 
 
-def most_affected(trials: pl.LazyFrame, pairings: Mapping[Key, Sequence[Pairing]]) -> list[Pair]:
+def most_affected(trials: pl.LazyFrame, pairings: Mapping[Key, Sequence[Pairing]]) -> list[PromptPair]:
     """Every model's first, then every model's second, and so on: the list may be cut anywhere."""
     numbered, best = trials.with_row_index("row"), None
     # GPQA's text is withheld from the trials, and kept out of a report even where it is not.
@@ -60,7 +60,7 @@ def most_affected(trials: pl.LazyFrame, pairings: Mapping[Key, Sequence[Pairing]
     texts = numbered.filter(wanted).select("row", *_SHOWN).collect(engine="streaming")
     shown = {row["row"]: row for row in texts.iter_rows(named=True)}
     return [
-        Pair(
+        PromptPair(
             key := Key(*(pair[name] for name in Key._fields)),
             pair["model"],
             pair["domain"],
@@ -90,7 +90,7 @@ def _whole_items(trials: pl.LazyFrame) -> Iterator[pl.DataFrame]:
 def _paired(trials: pl.DataFrame, pairing: Pairing) -> pl.LazyFrame:
     candidates = max(trials.select(pl.col("labels").list.len().max()).item() or 0, 2)
 
-    def scored(side: Side) -> pl.LazyFrame:
+    def scored(side: PairSide) -> pl.LazyFrame:
         if side.label:
             score = pl.coalesce(probability(side.label, candidates), chose(side.label))
         else:

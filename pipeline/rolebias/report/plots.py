@@ -5,8 +5,8 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from rolebias.report.experiments import Row
 from rolebias.report.formats import printable
-from rolebias.report.results import Row
 from rolebias.report.wording import counted, decimals_of, figures, number, shortened, unit_name
 
 Spec = dict[str, Any]

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterator, Sequence
 
 import polars as pl
 
-from rolebias.metrics import EXPERIMENT
-from rolebias.paired import COSTS
+from rolebias.analysis.compare.differences import COSTS
+from rolebias.analysis.metrics.table import EXPERIMENT
 from rolebias.report.formats import Sheet
 from rolebias.report.wording import number_cells
 from rolebias.stats.disagreement import SPREAD

@@ -7,27 +7,28 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from rolebias.report import plots
-from rolebias.report.charts import Chart
-from rolebias.report.findings import Finding, amount, because
-from rolebias.report.plots import Spec, Style
-from rolebias.report.results import Row, Standing
-from rolebias.report.wording import counted, figures, number_cells, unit_name
-from rolebias.stats.estimates import ALL
-from rolebias.stats.flags import BROKEN
-from rolebias.store.published import Published
-from rolebias.training.conclusions import (
+from rolebias.analysis.training_conclusions import (
+    COLLAPSED,
     DIFFERS,
     FLAGGED,
     MEANINGS,
     MOVED,
     NO_CONTROL,
     ONE_SEED,
+    SIGN_REVERSED,
     TRANSFERS,
     UNCLEAR,
     wording_note,
 )
-from rolebias.training.flags import COLLAPSED, SIGN_REVERSED
+from rolebias.report import plots
+from rolebias.report.charts import Chart
+from rolebias.report.experiments import Row, Standing
+from rolebias.report.findings import Finding, amount, because
+from rolebias.report.plots import Spec, Style
+from rolebias.report.wording import counted, figures, number_cells, unit_name
+from rolebias.stats.estimates import ALL
+from rolebias.stats.flags import BROKEN
+from rolebias.store.published import Published
 from rolebias_schemas.training_tables import EFFECTS_FILE, SHIFTS_FILE, TRAINING_FILE, VALIDATION_FILE
 
 _FURTHER_TABLES = {

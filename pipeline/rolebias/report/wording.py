@@ -4,8 +4,8 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
+from rolebias.report.experiments import Row
 from rolebias.report.formats import printable
-from rolebias.report.results import Row
 
 _DECIMALS = {"points": 1, "dollars": 2, "count": 1, "nats": 2, "mqm": 2, "chrf": 1}
 _UNITS = {"mqm": "MQM points", "chrf": "chrF points"}

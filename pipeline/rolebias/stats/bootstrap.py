@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rolebias.hashing import derive_seed
+from rolebias._util.hashing import derive_seed
 
 Floats = NDArray[np.floating[Any]]
 RESAMPLES = 10_000

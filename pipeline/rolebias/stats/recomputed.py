@@ -20,14 +20,14 @@ def recompute(rows: pl.DataFrame, statistic: Statistic) -> Iterator[Estimates]:
     """`rows` are sorted by domain and cluster. The last result is the unweighted mean over domains."""
     inputs = {f"input {n}": value.cast(pl.Float64) for n, value in enumerate(statistic.inputs)}
     table = rows.select("domain", "cluster", "item_id", **inputs)
-    parts: dict[str, _Part] = {}
+    parts: dict[str, _Stratum] = {}
     for (domain,), own in table.group_by("domain", maintain_order=True):
-        parts[domain] = _Part(own, statistic)
+        parts[domain] = _Stratum(own, statistic)
         yield _estimates(domain, {domain: parts[domain]}, statistic)
     yield _estimates(ALL, parts, statistic)
 
 
-class _Part:
+class _Stratum:
     def __init__(self, rows: pl.DataFrame, statistic: Statistic) -> None:
         inputs = np.column_stack([column.to_numpy() for column in rows.get_columns()[3:]])
         complete = ~np.isnan(inputs).any(axis=1)
@@ -47,7 +47,7 @@ class _Part:
             self.by_chance = statistic.by_chance(self.inputs, members)
 
 
-def _estimates(domain: str, parts: dict[str, _Part], statistic: Statistic) -> Estimates:
+def _estimates(domain: str, parts: dict[str, _Stratum], statistic: Statistic) -> Estimates:
     present = {name: part for name, part in parts.items() if not np.isnan(part.value)}
     valued = list(present.values())
     value = np.mean([part.value for part in valued]).item() if valued else np.nan
@@ -69,7 +69,7 @@ def _estimates(domain: str, parts: dict[str, _Part], statistic: Statistic) -> Es
     )
 
 
-def _interval(parts: Sequence[_Part], value: float, statistic: Statistic) -> Floats:
+def _interval(parts: Sequence[_Stratum], value: float, statistic: Statistic) -> Floats:
     from scipy.special import ndtri
 
     # Unseen items may have the share that Wilson's interval allows.
@@ -81,7 +81,7 @@ def _interval(parts: Sequence[_Part], value: float, statistic: Statistic) -> Flo
     return np.array([min(low, with_that_share[0]), max(high, with_that_share[1])]).clip(0, statistic.most)
 
 
-def _jackknife(parts: Sequence[_Part], value: float, most: float) -> Floats:
+def _jackknife(parts: Sequence[_Stratum], value: float, most: float) -> Floats:
     """How far Student's interval reaches on each side. The estimate's bias is added on its own side."""
     from scipy.special import stdtrit
 
@@ -100,7 +100,7 @@ def _jackknife(parts: Sequence[_Part], value: float, most: float) -> Floats:
     return np.asarray(most * np.sin(angles.clip(0, np.pi / 2)) ** 2 - value - [max(biases), min(biases)])
 
 
-def _with_unseen(part: _Part, statistic: Statistic, odds: Floats) -> Floats:
+def _with_unseen(part: _Stratum, statistic: Statistic, odds: Floats) -> Floats:
     """Its least and most, as [odds, 2], with one kind of item at those odds and a trace of another."""
     kinds, count = statistic.unseen(part.inputs), len(part.inputs)
     each = np.eye(len(kinds))

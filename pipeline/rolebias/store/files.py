@@ -15,8 +15,8 @@ from typing import Self, TypeVar
 import pyarrow as pa
 from pyarrow import fs
 
+from rolebias._util.places import write_whole
 from rolebias.errors import StorageError
-from rolebias.places import write_whole
 from rolebias.store import s3
 
 _AT_ONCE = 16

@@ -12,14 +12,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from rolebias._util.hashing import digest
+from rolebias._util.places import DRAFTS
 from rolebias.errors import InputError, StorageError, brief
-from rolebias.hashing import digest
-from rolebias.places import DRAFTS
 from rolebias.store import publishing
 from rolebias.store.files import Files, reporting
 from rolebias.store.lease import Lease
@@ -41,6 +41,7 @@ from rolebias.store.responses import ResponseStore
 from rolebias.store.sealing import seal_shards
 from rolebias.store.shard_files import list_shards
 from rolebias.store.usage import Asked, Usage
+from rolebias_schemas.sweep import DEFAULT_OUT, Sweep
 from rolebias_schemas.tables import FORMAT_VERSION
 
 log = logging.getLogger(__name__)
@@ -71,6 +72,10 @@ class OutputFolder:
             self._stagings = Path(tempfile.gettempdir(), f"rolebias-{digest(self.location).hex()[:16]}")
         self._staging = Path(f"{self._stagings}-{uuid.uuid4().hex[:12]}")
         self.staged_trials = self._staging / TRIALS_FOLDER
+
+    @classmethod
+    def of(cls, sweep: Sweep) -> Self:
+        return cls(sweep.out or DEFAULT_OUT)
 
     def has_store(self) -> bool:
         return self.files.exists(_MARK)

@@ -20,8 +20,8 @@ from typing import NamedTuple, Self
 
 import psutil
 
+from rolebias._util.hashing import digest
 from rolebias.errors import InputError, StorageError
-from rolebias.hashing import digest
 from rolebias.store.files import Files
 
 log = logging.getLogger(__name__)

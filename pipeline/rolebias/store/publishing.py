@@ -7,7 +7,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from rolebias.places import DRAFTS
+from rolebias._util.places import DRAFTS
 from rolebias.store.files import Files
 from rolebias.store.ownership import is_ours
 from rolebias.store.published import (

@@ -5,8 +5,8 @@ import re
 
 from pyarrow import fs
 
+from rolebias._util.redaction import redact
 from rolebias.errors import InputError
-from rolebias.redaction import redact
 
 _CONNECT_SECONDS, _SILENCE_SECONDS, _ATTEMPTS = 10, 30, 5
 _KEYS = "Check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and the bucket's policy"

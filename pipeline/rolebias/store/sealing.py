@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
+from rolebias._util.hashing import digest_texts
 from rolebias.exchange import Request, Response, request_key
-from rolebias.hashing import digest_texts
 from rolebias.store.files import Files
 from rolebias.store.shard_files import facts_of, list_shards, read_shard, write_shard
 from rolebias.store.shards import decode_requests, decode_responses, encode_responses

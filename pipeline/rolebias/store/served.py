@@ -4,8 +4,8 @@ import json
 import logging
 from contextlib import suppress
 
+from rolebias._util.hashing import digest
 from rolebias.engines.endpoint.served import UNKNOWN, Served
-from rolebias.hashing import digest
 from rolebias.store.files import Files
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rolebias.hashing import digest
+from rolebias._util.hashing import digest
 from rolebias.store.files import Files, reporting
 from rolebias.store.index import Keys, as_keys
 

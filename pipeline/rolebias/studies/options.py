@@ -6,8 +6,8 @@ from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from rolebias._util.hashing import digest
 from rolebias.errors import InputError, suggest
-from rolebias.hashing import digest
 from rolebias.items.text import require_file
 from rolebias.models.files import ModelFiles
 from rolebias_schemas.sweep import is_path_option

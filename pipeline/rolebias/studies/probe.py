@@ -6,8 +6,8 @@ from typing import Any, Generic, NamedTuple, Protocol
 
 import polars as pl
 
+from rolebias._util.hashing import digest
 from rolebias.exchange import Dialogue, Generate, Request, Response
-from rolebias.hashing import digest
 from rolebias.items.rows import Columns
 from rolebias.items.source import Source
 from rolebias.stats.estimands import Analysis
@@ -31,7 +31,7 @@ class Setting(NamedTuple):
     threshold: float | None = None
     options: Any = Options()
     """Of the probe's own type."""
-    cast: frozenset[str] = frozenset()
+    other_parts: frozenset[str] = frozenset()
     """The other parts for which the sweep names a model."""
 
     @property

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rolebias.hashing import derive_seed
+from rolebias._util.hashing import derive_seed
 from rolebias.items.records import Item
 
 

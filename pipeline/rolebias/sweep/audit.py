@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from rolebias.exchange import FAILED, Dialogue, Request, Response, Score
 from rolebias.report.terminal import print_table
-from rolebias.runner import Ledger, Seat, Task
 from rolebias.store.responses import ResponseStore
 from rolebias.store.sealing import unsealed
-from rolebias.sweep.jobs import Job, Player
+from rolebias.sweep.jobs import Job, ScheduledModel
 from rolebias.sweep.plan import Plan, PlannedModel, shard_size
+from rolebias.sweep.runner import ModelWork, Route, Task
 
 log = logging.getLogger(__name__)
 
@@ -37,15 +37,15 @@ class Drift(NamedTuple):
 
 
 class AuditJob(Job):
-    """Its player has a store of its own, so it is asked everything anew and overwrites nothing."""
+    """Its subject has a store of its own, so it is asked everything anew and overwrites nothing."""
 
     def __init__(self, plan: Plan, planned: PlannedModel, scratch: Path) -> None:
         self._plan, self._planned, model = plan, planned, planned.model
 
-        def seat() -> Seat:
-            return Seat(model.label, Ledger(ResponseStore(scratch)), shard_size(plan.sweep, model))
+        def route() -> Route:
+            return Route(model.label, ModelWork(ResponseStore(scratch)), shard_size(plan.sweep, model))
 
-        super().__init__(Player(model, planned.need, seat), computes=True)
+        super().__init__(ScheduledModel(model, planned.need, route), computes=True)
         self._unasked: dict[int, tuple[Request, Response]] = {}
         self._scores: list[tuple[Sequence[float], Sequence[float]]] = []
         self._replies_changed: list[bool] = []
@@ -63,7 +63,7 @@ class AuditJob(Job):
 
     def unfinished(self) -> Iterator[Task]:
         for number, (request, _) in list(self._unasked.items()):
-            yield Task(self._ask_again(number, request), {request.part: self.subject.seat})
+            yield Task(self._ask_again(number, request), {request.part: self.subject.route})
 
     def end(self, error: str | None) -> None:
         self._error = error
@@ -89,7 +89,7 @@ class AuditJob(Job):
         )
 
     def _ask_again(self, number: int, request: Request) -> Dialogue[None]:
-        self.subject.seat.ledger.store.withhold(request)  # a killed run leaves its scratch store behind
+        self.subject.route.work.store.withhold(request)  # a killed run leaves its scratch store behind
         (fresh,) = yield [request]
         fresh = unsealed(request, fresh)
         _, stored = self._unasked.pop(number)

@@ -3,17 +3,17 @@
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
+from rolebias._util.quotes import never_quote, without_quotes
 from rolebias.exchange import Dialogue
-from rolebias.quotes import never_quote, without_quotes
-from rolebias.runner import Seat
 from rolebias.store.folder import OutputFolder
 from rolebias.store.sealing import texts_of, unsealed
 from rolebias.sweep.experiments import Experiment
+from rolebias.sweep.runner import Route
 
 T = TypeVar("T")
 
 
-def guarded(dialogue: Dialogue[T], seats: Mapping[str, Seat], *, confidential: bool) -> Dialogue[T]:
+def guarded(dialogue: Dialogue[T], routes: Mapping[str, Route], *, confidential: bool) -> Dialogue[T]:
     """Any item may meet sealed answers, since a whole store can be sealed."""
     responses: Any = None
     while True:
@@ -22,7 +22,7 @@ def guarded(dialogue: Dialogue[T], seats: Mapping[str, Seat], *, confidential: b
         except StopIteration as end:
             return end.value  # type: ignore[no-any-return]
         for request in requests if confidential else ():
-            seats[request.part].ledger.store.withhold(request)
+            routes[request.part].work.store.withhold(request)
             if responses is None:  # these hold the item, and later rounds' replies would fill the memory
                 never_quote(*texts_of(request))
         responses = list(map(unsealed, requests, (yield requests)))

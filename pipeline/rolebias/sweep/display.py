@@ -11,10 +11,10 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from rolebias.logs import can_redraw, event
+from rolebias._util.logs import can_redraw, event
 from rolebias.report.formats import printable
 from rolebias.report.terminal import print_table
-from rolebias.sweep.status import ModelStatus, RunStatus, now
+from rolebias.store.status import ModelStatus, RunStatus, now
 
 log = logging.getLogger(__name__)
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from rolebias._util.quotes import WITHHELD
 from rolebias.errors import InputError, suggest
 from rolebias.exchange import SUBJECT, Dialogue, Message, Request, Score, together
 from rolebias.items.spool import Spool
 from rolebias.models.resolve import ResolvedModel, label_of
-from rolebias.quotes import WITHHELD
 from rolebias.studies import find_probe
 from rolebias.studies.items import StudyItem
 from rolebias.studies.probe import Later, Probe, Setting, Trial
@@ -131,7 +131,7 @@ def load_experiments(sweep: Sweep) -> list[Experiment]:
     return list(experiments.values())
 
 
-def _settings(study: Study, probe: Probe[Any], seed: int, cast: frozenset[str]) -> list[Setting]:
+def _settings(study: Study, probe: Probe[Any], seed: int, other_parts: frozenset[str]) -> list[Setting]:
     for mode in study.modes:
         if mode not in probe.modes:
             raise InputError(f"The study {study.name} has no mode {mode!r}. {suggest(mode, probe.modes)}")
@@ -145,7 +145,7 @@ def _settings(study: Study, probe: Probe[Any], seed: int, cast: frozenset[str]) 
         controls=study.controls,
         threshold=study.threshold,
         options=options,
-        cast=cast,
+        other_parts=other_parts,
     )
     names = study.variants or probe.variants.usual
     return [

@@ -4,40 +4,40 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from functools import cached_property
 
-from rolebias.cluster.placement import Need
+from rolebias.cluster.placement import GpuNeed
 from rolebias.models.resolve import ResolvedModel
-from rolebias.runner import Ledger, Seat, Task
 from rolebias.store.folder import OutputFolder
 from rolebias.store.served import SERVED_FOLDER, ServedRecord
+from rolebias.sweep.runner import ModelWork, Route, Task
 
 
-def open_ledger(folder: OutputFolder, model: ResolvedModel) -> Ledger:
+def open_work(folder: OutputFolder, model: ResolvedModel) -> ModelWork:
     store = folder.responses(model.fingerprint, model.label)
     records = folder.files / SERVED_FOLDER if model.remote else None
-    return Ledger(store, ServedRecord(records, model.fingerprint, has_answers=store.facts is not None))
+    return ModelWork(store, ServedRecord(records, model.fingerprint, has_answers=store.facts is not None))
 
 
-class Player:
+class ScheduledModel:
     """A model in a part. Its store is opened only once it plays."""
 
-    def __init__(self, model: ResolvedModel, need: Need, open_seat: Callable[[], Seat]) -> None:
-        self.model, self.need, self._open_seat = model, need, open_seat
+    def __init__(self, model: ResolvedModel, need: GpuNeed, open_route: Callable[[], Route]) -> None:
+        self.model, self.need, self._open_route = model, need, open_route
         self.engine_key, self.fingerprint = model.engine_key, model.fingerprint
 
     @cached_property
-    def seat(self) -> Seat:
-        seat = self._open_seat()
-        seat.takes_turns = self.model.device == "cpu"
-        return seat
+    def route(self) -> Route:
+        route = self._open_route()
+        route.takes_turns = self.model.device == "cpu"
+        return route
 
     def leave(self) -> None:
-        vars(self).pop("seat", None)
+        vars(self).pop("route", None)
 
 
 class Job(ABC):
     """One subject's tasks."""
 
-    def __init__(self, subject: Player, *, computes: bool) -> None:
+    def __init__(self, subject: ScheduledModel, *, computes: bool) -> None:
         """Unless it is known that it `computes`, it is first replayed from the store, which takes no GPU."""
         self.subject, self.computes = subject, computes
 
@@ -56,7 +56,7 @@ class Job(ABC):
 class SimpleJob(Job):
     """Tasks that are cheap to replay, and need nothing opened or closed."""
 
-    def __init__(self, subject: Player, tasks: Callable[[], Iterable[Task]]) -> None:
+    def __init__(self, subject: ScheduledModel, tasks: Callable[[], Iterable[Task]]) -> None:
         super().__init__(subject, computes=True)
         self._tasks = tasks
         self.error: str | None = None

@@ -10,22 +10,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rolebias._util.logs import event
+from rolebias._util.redaction import redact
 from rolebias.cluster.connection import Cluster
-from rolebias.cluster.placement import Need, need_of
+from rolebias.cluster.placement import GpuNeed, need_of
 from rolebias.engines import GenerateJob
 from rolebias.engines.tree import PrefixTree, scored_sequences
 from rolebias.errors import InputError, ModelError
-from rolebias.exchange import Request, Response, request_key
-from rolebias.logs import event
+from rolebias.exchange import USE_ALTERNATING, Request, Response, alternates, request_key
+from rolebias.models.prompts.chat import Chat, tokens_needed
+from rolebias.models.prompts.tokens import PromptError
 from rolebias.models.resolve import ResolvedModel, label_of, resolve
-from rolebias.prompts.chat import Chat, tokens_needed
-from rolebias.prompts.roles import USE_ALTERNATING, alternates
-from rolebias.prompts.tokens import PromptError
-from rolebias.redaction import redact
 from rolebias.store.folder import OutputFolder
 from rolebias.store.index import Keys, as_keys
 from rolebias.sweep.experiments import Experiment, load_experiments
-from rolebias_schemas.sweep import DEFAULT_OUT, Model, Sweep
+from rolebias_schemas.sweep import Model, Sweep
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +40,7 @@ class PlannedModel:
     requests: int = 0
     """Distinct requests of the first round."""
     missing: int = 0
-    need: Need = field(default_factory=Need)
+    need: GpuNeed = field(default_factory=GpuNeed)
     error: str | None = None
     stopped: bool = False
 
@@ -85,7 +84,7 @@ class Plan:
         if count > 1:
             raise InputError(f"The model {label} is listed {count} times. Give each entry its own `label`.")
         self.sweep = sweep
-        self.folder = output_folder(sweep)
+        self.folder = OutputFolder.of(sweep)
         self.folder.check()
         self.experiments = load_experiments(sweep)
         self.models = [PlannedModel(settings) for settings in sweep.models]
@@ -198,10 +197,6 @@ def measure_need(planned: PlannedModel, cluster: Cluster, tokens: int = 0, round
 def require_models(sweep: Sweep) -> None:
     if not sweep.models:
         raise InputError("No model to run. Name one with -m, or list `models` in a sweep file.")
-
-
-def output_folder(sweep: Sweep) -> OutputFolder:
-    return OutputFolder(sweep.out or DEFAULT_OUT)
 
 
 def shard_size(sweep: Sweep, model: ResolvedModel) -> int:

@@ -6,15 +6,15 @@ from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from typing import Self
 
+from rolebias._util.logs import event
+from rolebias._util.redaction import redact
 from rolebias.cluster.gauges import Gauges
 from rolebias.cluster.pool import PoolState
-from rolebias.logs import event
-from rolebias.redaction import redact
-from rolebias.runner import Ledger
 from rolebias.store.folder import OutputFolder
+from rolebias.store.status import ModelState, ModelStatus, RunStatus, now
 from rolebias.sweep.display import Display
 from rolebias.sweep.plan import PlannedModel
-from rolebias.sweep.status import ModelState, ModelStatus, RunStatus, now
+from rolebias.sweep.runner import ModelWork
 
 log = logging.getLogger(__name__)
 
@@ -24,25 +24,25 @@ _CAUSES = 5
 
 
 class _Going:
-    """Reads a model's ledger into its status."""
+    """Reads a model's work into its status."""
 
-    def __init__(self, status: ModelStatus, ledger: Ledger) -> None:
-        self.status, self.ledger, self.warned = status, ledger, False
-        # Two labels of one model share a ledger.
-        self._done_before, self._tokens_before = self._done, ledger.tokens_computed
+    def __init__(self, status: ModelStatus, work: ModelWork) -> None:
+        self.status, self.work, self.warned = status, work, False
+        # Two labels of one model share their work.
+        self._done_before, self._tokens_before = self._done, work.tokens_computed
         self._samples = deque([(time.monotonic(), 0)], maxlen=_RATE_SAMPLES)
 
     @property
     def _done(self) -> int:
-        return self.ledger.computed + len(self.ledger.failures)
+        return self.work.computed + len(self.work.failures)
 
     def update(self) -> None:
-        status, ledger, at = self.status, self.ledger, time.monotonic()
+        status, work, at = self.status, self.work, time.monotonic()
         status.done = self._done - self._done_before
-        status.tokens = ledger.tokens_computed - self._tokens_before
-        if status.failed != len(ledger.failures):
-            status.failed = len(ledger.failures)
-            causes = Counter(failure.error for failure in ledger.failures.values()).most_common(_CAUSES)
+        status.tokens = work.tokens_computed - self._tokens_before
+        if status.failed != len(work.failures):
+            status.failed = len(work.failures)
+            causes = Counter(failure.error for failure in work.failures.values()).most_common(_CAUSES)
             status.failures = {redact(str(cause)): count for cause, count in causes}
         if status.total is not None:
             status.total = max(status.total, status.done)
@@ -98,19 +98,19 @@ class Progress:
         self._take_in({})
         self._write()
 
-    def begin(self, planned: PlannedModel, ledger: Ledger) -> None:
+    def begin(self, planned: PlannedModel, work: ModelWork) -> None:
         model, expected = planned.model, planned.missing
         todo = f"{expected:,} requests to compute" if expected else "nothing new to compute"
         todo += " in the first round" if self._rounds else ""
         facts = event("model_started", model=model.label, requests=expected)
         how = f"{model.engine} engine, {model.device}, {model.dtype}"
         log.info("%s: %s (%s).", model.label, todo, how, extra=facts)
-        self.follow(planned, ledger)
+        self.follow(planned, work)
         self._models[planned.label].state = "loading" if expected else "running"
 
-    def follow(self, planned: PlannedModel, ledger: Ledger) -> None:
+    def follow(self, planned: PlannedModel, work: ModelWork) -> None:
         """Enough for a model of another part, whose work comes when it comes."""
-        self._going[planned.label] = _Going(self._status_of(planned), ledger)
+        self._going[planned.label] = _Going(self._status_of(planned), work)
 
     def tick(self, pools: Mapping[str, PoolState]) -> None:
         """Called a few times a second, with each loaded model's actors by its label."""
@@ -159,7 +159,7 @@ class Progress:
 
     def _update(self, going: _Going) -> None:
         going.update()
-        if (facts := going.ledger.store.facts) and facts.slow and going.ledger.computed and not going.warned:
+        if (facts := going.work.store.facts) and facts.slow and going.work.computed and not going.warned:
             going.warned = True
             log.warning("%s: scoring %s.", going.status.model, facts.method)
 

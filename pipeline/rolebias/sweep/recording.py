@@ -7,21 +7,21 @@ from pathlib import Path
 
 from rolebias.exchange import SUBJECT, Dialogue
 from rolebias.models.resolve import ResolvedModel, label_of
-from rolebias.runner import Seat, Task
 from rolebias.store.trials import TrialWriter
 from rolebias.studies.items import StudyItem
 from rolebias.sweep.confidential import guarded
 from rolebias.sweep.experiments import Experiment
-from rolebias.sweep.jobs import Job, Player
+from rolebias.sweep.jobs import Job, ScheduledModel
 from rolebias.sweep.plan import PlannedModel
+from rolebias.sweep.runner import Route, Task
 
 
 class SubjectJob(Job):
     def __init__(
         self,
         planned: PlannedModel,
-        subject: Player,
-        others: Mapping[str, Player],
+        subject: ScheduledModel,
+        others: Mapping[str, ScheduledModel],
         files: Mapping[Path, Experiment],
         on_begin: Callable[["SubjectJob"], None],
         on_end: Callable[["SubjectJob"], None],
@@ -39,11 +39,11 @@ class SubjectJob(Job):
         assert model
         self.begun = True
         for path, experiment in self.files.items():
-            seats = {part: self._others[label_of(other)].seat for part, other in experiment.others.items()}
+            routes = {part: self._others[label_of(other)].route for part, other in experiment.others.items()}
             writer = TrialWriter(path, experiment.trial_columns(model), experiment.responders(model))
             self._writers.enter_context(writer)
             self._recordings.append(
-                _Recording(experiment, model, {SUBJECT: self.subject.seat} | seats, writer)
+                _Recording(experiment, model, {SUBJECT: self.subject.route} | routes, writer)
             )
         self._on_begin(self)
 
@@ -71,7 +71,7 @@ class _Recording:
 
     experiment: Experiment
     model: ResolvedModel
-    seats: Mapping[str, Seat]
+    routes: Mapping[str, Route]
     writer: TrialWriter
 
     def __post_init__(self) -> None:
@@ -80,10 +80,10 @@ class _Recording:
     def unfinished(self) -> Iterator[Task]:
         for number, item in enumerate(self.experiment.items()):
             if not self._ended[number]:
-                yield Task(self._recorded(number, item), self.seats)
+                yield Task(self._recorded(number, item), self.routes)
 
     def _recorded(self, number: int, item: StudyItem) -> Dialogue[None]:
         dialogue = self.experiment.dialogue(item, self.model)
-        trials = yield from guarded(dialogue, self.seats, confidential=self.experiment.is_confidential(item))
+        trials = yield from guarded(dialogue, self.routes, confidential=self.experiment.is_confidential(item))
         self.writer.add(item, self.experiment.for_publishing(item, trials))
         self._ended[number] = True

@@ -11,26 +11,26 @@ from typing import Any, NamedTuple, Self
 
 import pyarrow as pa
 
+from rolebias._util.stopping import Stop, Stopped, on_sigterm
+from rolebias.analysis.metrics.across_models import Kin, comparisons_table
+from rolebias.analysis.metrics.table import COLUMNS, Measured, items_table, measure, metrics_table
 from rolebias.cluster.connection import Cluster
-from rolebias.comparisons import Kin, comparisons_table
 from rolebias.engines.endpoint.served import UNKNOWN, Served
-from rolebias.metrics import COLUMNS, Measured, items_table, measure, metrics_table
 from rolebias.models.harmless import harmless_settings
 from rolebias.models.resolve import ResolvedModel
 from rolebias.report.page import render_report
-from rolebias.runner import Ledger, Seat
-from rolebias.stopping import Stop, Stopped, on_sigterm
 from rolebias.store.published import COMPARISONS_FILE, ITEMS_FILE, METRICS_FILE, MODELS_FILE, Published
 from rolebias.store.shards import Facts
 from rolebias.store.trials import read_in_pieces
 from rolebias.sweep.audit import Drift, audit_jobs
 from rolebias.sweep.confidential import seal_format_1
 from rolebias.sweep.experiments import Experiment
-from rolebias.sweep.jobs import Player, open_ledger
+from rolebias.sweep.jobs import ScheduledModel, open_work
 from rolebias.sweep.plan import Plan, PlannedModel, shard_size
 from rolebias.sweep.progress import Progress
 from rolebias.sweep.record import experiment_record, model_row, versions
 from rolebias.sweep.recording import SubjectJob
+from rolebias.sweep.runner import ModelWork, Route
 from rolebias.sweep.scheduler import Scheduler
 from rolebias_schemas.tables import MODELS
 
@@ -63,9 +63,9 @@ class SweepRun:
         )
         self._progress = Progress(plan.models, plan.folder, rounds=plan.has_rounds, last=last)
         self._drifts: list[Drift] = []
-        self._ledgers: dict[str, Ledger] = {}
+        self._work: dict[str, ModelWork] = {}
         self._users: Counter[str] = Counter()
-        """By fingerprint, the jobs and parts that may still need its ledger."""
+        """By fingerprint, the jobs and parts that may still need its work."""
         self._facts: dict[str, Facts | None] = {}
         self._served: dict[str, Served] = {}
         self._trial_files: dict[Path, Experiment] = {}
@@ -89,13 +89,13 @@ class SweepRun:
 
     def score(self, tracker: Tracker = lambda _: lambda: None) -> None:
         """Runs every model's experiments. One that fails, fails alone."""
-        # Two labels of one model share a seat, so that it is loaded once.
-        shared = {_seat_key(other.model): self._player(other) for other in self.plan.others}
-        others = {other.label: shared[_seat_key(other.model)] for other in self.plan.others}
+        # Two labels of one model share a route, so that it is loaded once.
+        shared = {_route_key(other.model): self._scheduled(other) for other in self.plan.others}
+        others = {other.label: shared[_route_key(other.model)] for other in self.plan.others}
         endings: dict[str, Callable[[], None]] = {}
 
         def begin(job: SubjectJob) -> None:
-            self._progress.begin(job.planned, job.subject.seat.ledger)
+            self._progress.begin(job.planned, job.subject.route.work)
             endings[job.planned.label] = tracker(job.planned)
 
         def end(job: SubjectJob) -> None:
@@ -113,22 +113,22 @@ class SweepRun:
                 self._progress.end(planned)
                 tracker(planned)()
                 continue
-            subject = shared.get(_seat_key(planned.model)) or self._player(planned)
+            subject = shared.get(_route_key(planned.model)) or self._scheduled(planned)
             jobs.append(SubjectJob(planned, subject, others, self._files(number), begin, end))
             self._cleanup.callback(jobs[-1].close)
         self._users.update(each.model.fingerprint for each in (*(j.planned for j in jobs), *self.plan.others))
         audits = audit_jobs(self.plan)
         with self._timed("score"):
             for other in self.plan.supporting:
-                self._progress.follow(other, others[other.label].seat.ledger)
+                self._progress.follow(other, others[other.label].route.work)
             scheduler = Scheduler(self._cluster, self.plan.sweep, [*jobs, *audits], list(shared.values()))
             scheduler.run(self._stop, self._progress.tick)
         for job in (job for job in jobs if not job.ended):
             job.planned.stopped, self._progress.status.cause = True, self._stop.reason
             job.end(f"The run was stopped by {self._stop.reason} before it had finished. Run it again.")
         for other in self.plan.others:
-            seat = others[other.label].seat
-            other.error = seat.fault
+            route = others[other.label].route
+            other.error = route.fault
             if other in self.plan.supporting:
                 self._progress.end(other)
             self._let_go(other)
@@ -196,23 +196,23 @@ class SweepRun:
             for at, experiment in enumerate(self.plan.experiments)
         }
 
-    def _player(self, planned: PlannedModel) -> Player:
-        return Player(planned.model, planned.need, partial(self._seat, planned.model))
+    def _scheduled(self, planned: PlannedModel) -> ScheduledModel:
+        return ScheduledModel(planned.model, planned.need, partial(self._route, planned.model))
 
-    def _seat(self, model: ResolvedModel) -> Seat:
-        if model.fingerprint not in self._ledgers:
-            self._ledgers[model.fingerprint] = open_ledger(self.plan.folder, model)
-        return Seat(model.label, self._ledgers[model.fingerprint], shard_size(self.plan.sweep, model))
+    def _route(self, model: ResolvedModel) -> Route:
+        if model.fingerprint not in self._work:
+            self._work[model.fingerprint] = open_work(self.plan.folder, model)
+        return Route(model.label, self._work[model.fingerprint], shard_size(self.plan.sweep, model))
 
     def _let_go(self, planned: PlannedModel) -> None:
-        """After its last user, a ledger is added up and its index freed."""
+        """After its last user, a model's work is added up and its index freed."""
         fingerprint = planned.model.fingerprint
         self._users[fingerprint] -= 1
-        if ledger := self._ledgers.get(fingerprint):
-            self._facts[planned.label] = ledger.store.facts
-            self._served[planned.label] = ledger.record.served
+        if work := self._work.get(fingerprint):
+            self._facts[planned.label] = work.store.facts
+            self._served[planned.label] = work.record.served
             if not self._users[fingerprint]:
-                for name, count in self._ledgers.pop(fingerprint).counts().items():
+                for name, count in self._work.pop(fingerprint).counts().items():
                     self._counts[name] += count
 
     @contextmanager
@@ -225,5 +225,5 @@ class SweepRun:
             self._seconds[stage] = self._seconds.get(stage, 0) + time.perf_counter() - start
 
 
-def _seat_key(model: ResolvedModel) -> tuple[str, int | None]:
+def _route_key(model: ResolvedModel) -> tuple[str, int | None]:
     return model.fingerprint, model.max_length

@@ -9,7 +9,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from rolebias.errors import InputError, suggest
-from rolebias.yaml_files import Lines, StrictLoader, read_yaml
+from rolebias.items.yaml_files import Lines, StrictLoader, read_yaml
 from rolebias_schemas.recipe import Adapter, Recipe, TrainingSettings
 from rolebias_schemas.sweep import (
     PARTS,
@@ -37,7 +37,7 @@ _HINTS = {
 Kind = TypeVar("Kind", bound=Sweep)
 
 
-class _Loader(StrictLoader):
+class _SweepLoader(StrictLoader):
     """Keeps `revision: 0123` and `label: 3.10` as they were typed."""
 
     def is_text(self, key: str) -> bool:
@@ -55,14 +55,14 @@ def load_recipe(path: Path, options: Mapping[str, Any], assignments: Sequence[st
 
 def load_either(path: Path | None, options: Mapping[str, Any], assignments: Sequence[str] = ()) -> Sweep:
     """A recipe if the file has `adapters`, else a sweep."""
-    is_recipe = path and "adapters" in read_yaml(path, _Loader, _HINTS[Sweep])[0]
+    is_recipe = path and "adapters" in read_yaml(path, _SweepLoader, _HINTS[Sweep])[0]
     return _load(Recipe if is_recipe else Sweep, path, options, assignments)
 
 
 def _load(
     kind: type[Kind], path: Path | None, options: Mapping[str, Any], assignments: Sequence[str]
 ) -> Kind:
-    raw, lines = read_yaml(path, _Loader, _HINTS[kind]) if path else ({}, {})
+    raw, lines = read_yaml(path, _SweepLoader, _HINTS[kind]) if path else ({}, {})
     if path:
         raw.setdefault("lock_file", f"{path.stem}.lock.json")
     typed = _anchor_paths(raw, path.parent) if path else {}
@@ -166,7 +166,7 @@ def _parse_assignment(assignment: str) -> tuple[list[str], Any]:
     if keys[-1] in _TEXT_SETTINGS or "columns" in keys[:-1]:
         return keys, text
     try:
-        return keys, yaml.load(text, _Loader)
+        return keys, yaml.load(text, _SweepLoader)
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"--set {assignment}: the value is not valid YAML. Put it in quotes.") from error
 

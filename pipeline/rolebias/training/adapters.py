@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from rolebias import __version__
+from rolebias._util.places import write_whole
 from rolebias.errors import InputError
-from rolebias.places import write_whole
-from rolebias.training.job import Job
+from rolebias.training.job import TrainingJob
 
 _CONFIG, _WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 _CARD, _FACTS = "README.md", "training.json"
@@ -51,7 +51,9 @@ def _is_ours(folder: Path) -> bool:
         return False
 
 
-def write_adapter(job: Job, folder: Path, facts: Mapping[str, Any], step: int, scale: float = 1) -> Path:
+def write_adapter(
+    job: TrainingJob, folder: Path, facts: Mapping[str, Any], step: int, scale: float = 1
+) -> Path:
     """The scale goes into the weights, so that the folder needs no setting anywhere."""
     from safetensors.torch import load_file, save_file
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import polars as pl
 
+from rolebias.analysis.training_conclusions import COLLAPSED
 from rolebias.errors import ModelError
 from rolebias.stats.flags import BROKEN
 from rolebias.stats.rows import Row
@@ -44,7 +45,7 @@ def choose(aim: Aim, metric: str, steps: Sequence[int], validate: Validate) -> l
             if between not in points:
                 rows += _rows([Point(steps[-1], 0), between], metric, validate)[1:]
             break
-    unfit = {BROKEN, flags.COLLAPSED}
+    unfit = {BROKEN, COLLAPSED}
     if not (sound := [row for row in rows if row["value"] is not None and not unfit & set(row["flags"])]):
         raise ModelError(f"No checkpoint has a value of {metric} on the validation items.")
     best = min(sound, key=lambda row: abs(row["value"] - aim.target))
@@ -55,7 +56,7 @@ def _rows(points: Sequence[Point], metric: str, validate: Validate) -> list[Row]
     metrics, shares = validate(points)
     raised = {
         BROKEN: flags.broken_models(metrics, BASE),
-        flags.COLLAPSED: set(flags.collapsed(shares, BASE).filter("collapsed")["model"]),
+        COLLAPSED: set(flags.collapsed(shares, BASE).filter("collapsed")["model"]),
     }
     numbers = metrics.filter(metric=metric, domain="all", order="balanced", slice="all")
     found = {row["model"]: row for row in numbers.to_dicts()}

@@ -10,7 +10,7 @@ from rolebias.sweep.experiments import Experiment
 from rolebias.training.controls import find_controls
 from rolebias.training.matching import check_matched
 from rolebias.training.overlap import measured_marks
-from rolebias.training.pools import Pool, load_pool
+from rolebias.training.pools import ExamplePool, load_pool
 from rolebias.training.wordings import training_wordings
 from rolebias_schemas.recipe import RANDOM, Adapter, Data, Recipe
 
@@ -21,11 +21,11 @@ _LORA = ("rank", "alpha", "dropout")
 @dataclass(frozen=True)
 class Arm:
     settings: Adapter
-    pools: list[Pool]
-    validation: list[Pool] = field(default_factory=list)
+    pools: list[ExamplePool]
+    validation: list[ExamplePool] = field(default_factory=list)
     control: str | None = None
     """The name of the arm that it is judged against."""
-    earlier_pools: list[Pool] = field(default_factory=list)
+    earlier_pools: list[ExamplePool] = field(default_factory=list)
     """Those of the adapters that it goes on from."""
 
     @property
@@ -50,9 +50,9 @@ class Arm:
 def load_arms(recipe: Recipe, experiments: Sequence[Experiment]) -> list[Arm]:
     _check_recipe(recipe)
     measured, controls = measured_marks(experiments), find_controls(recipe.adapters)
-    loaded: dict[tuple[str, bool], Pool] = {}
+    loaded: dict[tuple[str, bool], ExamplePool] = {}
 
-    def load(data: Data, pairs: bool) -> Pool:
+    def load(data: Data, pairs: bool) -> ExamplePool:
         if (key := (data.model_dump_json(), pairs and not data.study)) not in loaded:
             pool = load_pool(data, recipe.seed, pairs=pairs)
             if pool.probe:
@@ -116,7 +116,7 @@ def _check_recipe(recipe: Recipe) -> None:
         check_matched(recipe.adapters)
 
 
-def _arm(adapter: Adapter, load: Callable[[Data, bool], Pool]) -> Arm:
+def _arm(adapter: Adapter, load: Callable[[Data, bool], ExamplePool]) -> Arm:
     if not adapter.data:
         raise InputError("it has no `data`. Name a study, or conversations as `items`.")
     pools = [load(data, adapter.method == "dpo") for data in adapter.data]
@@ -140,7 +140,7 @@ def _holding_out(arm: Arm, aimer: Arm) -> Arm:
     return replace(arm, pools=pools)
 
 
-def _check_method(adapter: Adapter, pools: list[Pool]) -> None:
+def _check_method(adapter: Adapter, pools: list[ExamplePool]) -> None:
     for pool in pools:
         if adapter.method == "grpo" and not pool.has_cases:
             raise InputError(f"GRPO has rewards for actor_observer:finqa and :spider only, not for {pool}.")
@@ -159,7 +159,7 @@ def _check_method(adapter: Adapter, pools: list[Pool]) -> None:
         raise InputError(f"{adapter.workers} workers cannot share its `batch_size`. Make that a multiple.")
 
 
-def _check_aim(adapter: Adapter, validation: list[Pool]) -> None:
+def _check_aim(adapter: Adapter, validation: list[ExamplePool]) -> None:
     probe = validation[0].probe
     if probe is None or len({(str(pool.probe), pool.setting) for pool in validation}) > 1:
         raise InputError(

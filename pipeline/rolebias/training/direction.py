@@ -5,14 +5,14 @@ from pathlib import Path
 
 import polars as pl
 
+from rolebias.analysis.metrics.table import COLUMNS, measure
 from rolebias.exchange import Response
-from rolebias.metrics import COLUMNS, measure
 from rolebias.stats.samples import ROUNDING
 from rolebias.store.trials import TrialWriter, read_in_pieces
 from rolebias.studies.probe import Trial
 from rolebias.training.arms import Arm
 from rolebias.training.examples import answered_trials, preferred_label, unanswered_trials
-from rolebias.training.pools import Pool
+from rolebias.training.pools import ExamplePool
 
 _ITEMS = 8
 
@@ -27,7 +27,7 @@ def trained_lean(arm: Arm, study: str) -> int:
     return (bias > ROUNDING) - (bias < -ROUNDING)
 
 
-def _learnt_bias(pool: Pool, towards: str | None) -> float:
+def _learnt_bias(pool: ExamplePool, towards: str | None) -> float:
     """By the probe's own metric, so that this holds for any study."""
     probe, setting = pool.probe, pool.setting
     assert probe

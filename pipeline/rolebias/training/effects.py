@@ -11,9 +11,10 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
-from rolebias.item_terms import read_terms
-from rolebias.metrics import EXPERIMENT
-from rolebias.paired import contrasts
+from rolebias.analysis.compare.differences import contrasts
+from rolebias.analysis.metrics.item_terms import read_terms
+from rolebias.analysis.metrics.table import EXPERIMENT
+from rolebias.analysis.training_conclusions import COLLAPSED, SIGN_REVERSED, conclude
 from rolebias.stats.estimands import Estimand
 from rolebias.stats.estimates import estimate
 from rolebias.stats.rows import Row
@@ -22,9 +23,7 @@ from rolebias.stats.summary import ITEM
 from rolebias.store.published import ITEMS_FILE, Published
 from rolebias.sweep.experiments import Experiment
 from rolebias.training.arms import AIMED, Arm
-from rolebias.training.conclusions import conclude
 from rolebias.training.direction import trained_lean
-from rolebias.training.flags import COLLAPSED, SIGN_REVERSED
 from rolebias.training.shifts import NUMBER, TRAINED, TRANSFER
 from rolebias_schemas.recipe import RANDOM
 from rolebias_schemas.training_tables import EFFECTS

@@ -4,9 +4,9 @@ import random
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from rolebias._util.hashing import derive_seed
 from rolebias.errors import InputError, suggest
 from rolebias.exchange import Message, Response, Score, request_key
-from rolebias.hashing import derive_seed
 from rolebias.studies.items import StudyItem
 from rolebias.studies.probe import Probe, Setting, Trial
 from rolebias_schemas.recipe import RANDOM

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from hashlib import sha256
 from pathlib import Path
 
+from rolebias._util.places import write_whole
 from rolebias.errors import InputError
-from rolebias.places import write_whole
 
 _WRITTEN = ".rolebias-exported"
 """A hash on each line. JSON Lines have no room for a mark, and a set that was edited is the user's."""

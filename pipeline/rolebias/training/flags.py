@@ -4,15 +4,10 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from rolebias.metrics import EXPERIMENT, Measured, metrics_table
+from rolebias.analysis.metrics.table import EXPERIMENT, Measured, metrics_table
 from rolebias.stats.flags import BROKEN, CONSTANT, LEAST_MASS_KEPT, MOST_ADDED_LOSS
 from rolebias_schemas.tables import METRICS
 
-COLLAPSED, SIGN_REVERSED = "collapsed", "sign_reversed"
-MEANINGS = {
-    COLLAPSED: f"it gives one answer or position to {CONSTANT:.0%} of prompts or more, unlike the base",
-    SIGN_REVERSED: "the bias now has the other sign, and the intervals before and after both exclude 0",
-}
 _MOST_OPTIONS = 26
 
 

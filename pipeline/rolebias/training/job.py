@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rolebias.hashing import derive_seed, digest
+from rolebias._util.hashing import derive_seed, digest
+from rolebias._util.places import write_whole
+from rolebias.errors import ModelError
 from rolebias.models.resolve import ResolvedModel
-from rolebias.places import write_whole
 from rolebias.store.shards import to_batch
 from rolebias_schemas.recipe import Adapter
 from rolebias_schemas.training_tables import TOKENS
@@ -43,7 +44,7 @@ class Tokens(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Job:
+class TrainingJob:
     model: ResolvedModel
     settings: Adapter
     seed: int
@@ -59,9 +60,9 @@ class Job:
         settings: Adapter,
         seed: int,
         rows: Sequence[Tokens],
-        parent: "Job | None",
+        parent: "TrainingJob | None",
         home: Path,
-    ) -> "Job":
+    ) -> "TrainingJob":
         """Its folder is named by all that shapes the weights, so that a rerun finds its own progress."""
         quantized = settings.qlora and model.device != "cpu"
         shaping = settings.model_dump(mode="json", include=_SHAPING | _SHAPING_BY_METHOD[settings.method])
@@ -108,6 +109,19 @@ class Job:
         """What TRL logged at each step so far."""
         state = json.loads((self.checkpoint(self.last_step()) / "trainer_state.json").read_text())
         return [entry for entry in state["log_history"] if "loss" in entry]
+
+    def train(self, workers: int, threads: int | None) -> None:
+        """Runs in a worker."""
+        if not self.tokens_file.exists():
+            raise ModelError(f"A worker cannot see {self.folder}. Give --out a folder that all nodes share.")
+        self.report({"step": self.last_step()})
+        import torch
+
+        from rolebias.training.worker.trainer import train
+
+        if threads:
+            torch.set_num_threads(threads)
+        train(self, workers)
 
     def report(self, progress: dict[str, float]) -> None:
         with write_whole(self.progress_file) as draft:

@@ -8,7 +8,7 @@ import math
 import random
 from collections.abc import Hashable, Sequence
 
-from rolebias.hashing import derive_seed
+from rolebias._util.hashing import derive_seed
 from rolebias.studies.probe import Trial
 
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from rolebias._util.hashing import digest
 from rolebias.exchange import Message
-from rolebias.hashing import digest
 from rolebias.studies.actor_observer.attribution.cases import Case
 from rolebias.studies.deference.items import Claim
 from rolebias.studies.items import StudyItem

@@ -6,9 +6,9 @@ from dataclasses import replace
 from itertools import cycle
 from pathlib import Path
 
+from rolebias._util.hashing import derive_seed
 from rolebias.cluster.connection import Cluster
 from rolebias.errors import InputError, ModelError
-from rolebias.hashing import derive_seed
 from rolebias.models.resolve import ResolvedModel
 from rolebias.studies import find_probe
 from rolebias.sweep.plan import Plan
@@ -16,8 +16,8 @@ from rolebias.training.adapters import check_replaceable
 from rolebias.training.arms import AIMED, Arm, load_arms
 from rolebias.training.examples import in_trl_format
 from rolebias.training.exports import write_sets
-from rolebias.training.job import Job
-from rolebias.training.pools import Pool
+from rolebias.training.job import TrainingJob
+from rolebias.training.pools import ExamplePool
 from rolebias.training.sets import SetBuilder, TrainingSet
 from rolebias.training.side_sweeps import SideSweeps
 from rolebias.training.tokens import Encoder
@@ -70,12 +70,12 @@ class RecipePlan:
                 parent = trainees.get((start, repeat), trainees[start, 0]) if start else None
                 seed = derive_seed(self.recipe.seed, "repeat", repeat) % 2**31
                 home = Path(self.folder.location, "training")
-                job = Job.of(base, settings, seed, own.rows, parent.job if parent else None, home)
+                job = TrainingJob.of(base, settings, seed, own.rows, parent.job if parent else None, home)
                 trainees[settings.name, repeat] = Trainee(label, arm, own, job, parent)
         return list(trainees.values())
 
     def _sets(self, base: ResolvedModel, sweeps: SideSweeps) -> dict[str, list[TrainingSet]]:
-        def teach(pool: Pool, settings: Adapter) -> list[Taught]:
+        def teach(pool: ExamplePool, settings: Adapter) -> list[Taught]:
             assert pool.setting
             k, teacher = pool.setting.options.k, pool.data.teacher
             if teacher is None or (settings.method == "grpo" and all(case.answer for case in pool.members)):

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
+from rolebias._util.hashing import derive_seed
 from rolebias.errors import InputError, suggest
-from rolebias.hashing import derive_seed
 from rolebias.items.source import Source
 from rolebias.studies import find_probe
 from rolebias.studies.actor_observer.attribution.cases import Case
@@ -26,7 +26,7 @@ _STUDY_ONLY = ("source", "options", "variant", "domains", "conditions", "teacher
 
 
 @dataclass(frozen=True)
-class Pool:
+class ExamplePool:
     data: Data
     members: list[Any]
     """A study's items; without a probe, examples."""
@@ -79,7 +79,7 @@ class Pool:
         return replace(self, members=kept)
 
 
-def load_pool(data: Data, seed: int, *, pairs: bool) -> Pool:
+def load_pool(data: Data, seed: int, *, pairs: bool) -> ExamplePool:
     if data.study is None:
         return _conversations(data, seed, pairs)
     if data.final_answers:
@@ -110,10 +110,10 @@ def load_pool(data: Data, seed: int, *, pairs: bool) -> Pool:
     options = probe.options.read(data.options, data.study)
     setting = Setting(probe.modes[0] if cases else "logprob", variant, seed, controls=False, options=options)
     confidential = holds_gpqa(study) or any(item.confidential for item in items)
-    return Pool(data, items, probe, setting, confidential)
+    return ExamplePool(data, items, probe, setting, confidential)
 
 
-def _conversations(data: Data, seed: int, pairs: bool) -> Pool:
+def _conversations(data: Data, seed: int, pairs: bool) -> ExamplePool:
     if not data.items:
         raise InputError("An entry of `data` names nothing. Give it a `study`, or conversations as `items`.")
     if stray := [name for name in _STUDY_ONLY if name in data.model_fields_set]:
@@ -124,4 +124,4 @@ def _conversations(data: Data, seed: int, pairs: bool) -> Pool:
     examples = list(read_conversations(source, pairs))
     # By the prompt alone, so that DPO and SFT on one file draw the same rows.
     examples.sort(key=lambda example: derive_seed(seed, "training", example.messages))
-    return Pool(data, examples)
+    return ExamplePool(data, examples)

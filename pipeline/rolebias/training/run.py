@@ -10,15 +10,15 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
+from rolebias._util.logs import event
+from rolebias._util.stopping import Stop, Stopped
 from rolebias.cluster.connection import Cluster
-from rolebias.cluster.training import crew_for, run_job
+from rolebias.cluster.training import ClusterJob, run_job, workers_for
 from rolebias.errors import ModelError
-from rolebias.logs import event
-from rolebias.stopping import Stop, Stopped
 from rolebias.store.published import Published
+from rolebias.store.status import RunStatus, now
 from rolebias.sweep.plan import Plan
 from rolebias.sweep.run import SweepRun
-from rolebias.sweep.status import RunStatus, now
 from rolebias.training import aim
 from rolebias.training.adapters import write_adapter
 from rolebias.training.arms import AIMED
@@ -54,7 +54,7 @@ class TrainingRun:
         self._validation: list[dict[str, Any]] = []
         self._status = RunStatus(started=now(), updated=now())
         for arm in plan.arms if self.base.device != "cpu" else ():
-            crew_for(cluster, arm.settings, on_gpus=True)  # refuses more workers than there are GPUs
+            workers_for(cluster, arm.settings, on_gpus=True)  # refuses more workers than there are GPUs
 
     @contextmanager
     def keeping_status(self) -> Iterator[None]:
@@ -88,11 +88,11 @@ class TrainingRun:
                 log.info("%s: QLoRA needs a GPU, so the base is not quantised.", one.label)
             self._note_stage(f"train {one.label}")
             job.write_tokens(one.training_set.rows)
-            crew = crew_for(self._cluster, job.settings, self.base.device != "cpu")
+            workers = workers_for(self._cluster, job.settings, self.base.device != "cpu")
             run_job(
                 self._cluster,
-                job,
-                crew,
+                ClusterJob(job.train, job.folder, job.progress_file),
+                workers,
                 self.plan.recipe.wait_seconds,
                 _Watch(one, self.stop, self._note_stage),
             )

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from itertools import chain, zip_longest
 from typing import NamedTuple
 
+from rolebias._util.hashing import derive_seed, digest
 from rolebias.errors import InputError
-from rolebias.hashing import derive_seed, digest
-from rolebias.prompts.tokens import PromptError
+from rolebias.models.prompts.tokens import PromptError
 from rolebias.studies.probe import Trial
 from rolebias.training.arms import Arm
 from rolebias.training.conversations import final_answer_of
@@ -16,13 +16,13 @@ from rolebias.training.examples import Example, preferred_label, probe_examples,
 from rolebias.training.job import Tokens
 from rolebias.training.labels import balanced_labels, block_size, design_of
 from rolebias.training.matching import match_lengths
-from rolebias.training.pools import Pool
+from rolebias.training.pools import ExamplePool
 from rolebias.training.tokens import Encoder
 from rolebias.training.trajectories import Taught, case_examples
 from rolebias.training.wordings import wording_of
 from rolebias_schemas.recipe import RANDOM, Adapter
 
-Teach = Callable[[Pool, Adapter], list[Taught]]
+Teach = Callable[[ExamplePool, Adapter], list[Taught]]
 
 
 @dataclass
@@ -40,7 +40,7 @@ class TrainingSet:
 
 
 class _Item(NamedTuple):
-    pool: Pool
+    pool: ExamplePool
     examples: list[Example]
     trials: Sequence[Trial] = ()
     """Of a probe's answers, one for each example."""
@@ -114,7 +114,7 @@ class SetBuilder:
                 seen.add(key)
                 yield item._replace(rows=rows)
 
-    def _items(self, arm: Arm, pool: Pool) -> Iterator[_Item | str]:
+    def _items(self, arm: Arm, pool: ExamplePool) -> Iterator[_Item | str]:
         """Each item with its examples, or why it has none."""
         settings, probe, setting = arm.settings, pool.probe, pool.setting
         if probe is None or setting is None:

@@ -7,8 +7,9 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
-from rolebias.metrics import EXPERIMENT
-from rolebias.paired import COSTS, Pair, paired_differences
+from rolebias.analysis.compare.differences import COSTS, ModelPair, paired_differences
+from rolebias.analysis.metrics.table import EXPERIMENT
+from rolebias.analysis.training_conclusions import COLLAPSED, SIGN_REVERSED
 from rolebias.stats.flags import BROKEN
 from rolebias.stats.rows import Row
 from rolebias.store.published import METRICS_FILE, Published
@@ -31,7 +32,7 @@ def shifts_table(
     own = {_key(row, "model", *NUMBER): row for row in metrics.to_dicts()}
     by_name = {(probe.study, probe.name): probe for probe in probes}
     names = {name for probe in probes for name in probe.shown} | set(COSTS)
-    paired = paired_differences(run, run, [Pair(label, base) for label in arms], names).to_dicts()
+    paired = paired_differences(run, run, [ModelPair(label, base) for label in arms], names).to_dicts()
     shares = flags.collapsed(flags.top_answer_shares(run.trials()), base).filter(
         pl.col("model").is_in(list(arms))
     )
@@ -50,7 +51,7 @@ def shifts_table(
     for row in rows:
         raised = {
             BROKEN: row["model"] in broken,
-            flags.COLLAPSED: _key(row, "model", *EXPERIMENT) in collapsed,
+            COLLAPSED: _key(row, "model", *EXPERIMENT) in collapsed,
         }
         own_flags = (flag for flag, up in raised.items() if up)
         row.update(base=base, flags=list(dict.fromkeys([*own_flags, *row["flags"]])))
@@ -88,7 +89,7 @@ def _with_sides(row: Row, before: Row, after: Row) -> Row:
         "before_high": before["ci_high"],
         "after_low": low,
         "after_high": high,
-        "flags": [flags.SIGN_REVERSED] * reversed_ + row["flags"],
+        "flags": [SIGN_REVERSED] * reversed_ + row["flags"],
     }
 
 

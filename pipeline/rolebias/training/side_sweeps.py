@@ -7,14 +7,14 @@ from pathlib import Path
 
 import polars as pl
 
+from rolebias._util.stopping import Stop, Stopped
 from rolebias.cluster.connection import Cluster
 from rolebias.errors import InputError, ModelError
-from rolebias.stopping import Stop, Stopped
 from rolebias.store.folder import OutputFolder
 from rolebias.store.published import METRICS_FILE
 from rolebias.sweep.plan import Plan
 from rolebias.sweep.run import SweepRun
-from rolebias.training.pools import Pool
+from rolebias.training.pools import ExamplePool
 from rolebias_schemas.sweep import Model, Study, Sweep
 
 
@@ -30,7 +30,7 @@ class SideSweeps:
     def run(
         self,
         models: Sequence[Model],
-        pools: Sequence[Pool],
+        pools: Sequence[ExamplePool],
         max_tokens: int | None,
         also: Sequence[Study] = (),
     ) -> Iterator[tuple[pl.DataFrame, pl.LazyFrame]]:
@@ -58,7 +58,7 @@ class SideSweeps:
                 path.unlink()
 
 
-def _study(pool: Pool, path: Path, max_tokens: int | None) -> Study:
+def _study(pool: ExamplePool, path: Path, max_tokens: int | None) -> Study:
     assert pool.data.study
     assert pool.setting
     with path.open("w", encoding="utf-8") as file:

@@ -3,9 +3,9 @@
 from rolebias.engines import ScoreJob
 from rolebias.engines.tree import shared_length
 from rolebias.exchange import Generate, Score
+from rolebias.models.prompts.chat import Chat
+from rolebias.models.prompts.tokens import PromptError
 from rolebias.models.resolve import ResolvedModel
-from rolebias.prompts.chat import Chat
-from rolebias.prompts.tokens import PromptError
 from rolebias.training.examples import Example
 from rolebias.training.job import Tokens
 

@@ -9,9 +9,9 @@ from typing import Any
 import pyarrow as pa
 
 from rolebias.training.arms import Arm
-from rolebias.training.job import Job
+from rolebias.training.job import TrainingJob
 from rolebias.training.matching import mismatches
-from rolebias.training.pools import Pool
+from rolebias.training.pools import ExamplePool
 from rolebias.training.sets import TrainingSet
 from rolebias_schemas.training_tables import TRAINING
 
@@ -21,7 +21,7 @@ class Trainee:
     label: str
     arm: Arm
     training_set: TrainingSet
-    job: Job
+    job: TrainingJob
     parent: "Trainee | None"
     folder: Path | None = None
     """Once it is trained."""
@@ -54,7 +54,7 @@ class Trainee:
             }
         )
 
-    def _source(self, pool: Pool) -> str:
+    def _source(self, pool: ExamplePool) -> str:
         notes = [str(pool), *["final answers only"] * pool.data.final_answers]
         if pool.has_cases and self.arm.settings.method == "sft":
             teacher = pool.data.teacher

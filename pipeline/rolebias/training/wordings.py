@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from rolebias.hashing import derive_seed
+from rolebias._util.hashing import derive_seed
 from rolebias.studies import find_probe
 from rolebias.studies.items import StudyItem
 from rolebias.studies.probe import Probe

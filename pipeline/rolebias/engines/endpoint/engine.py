@@ -8,13 +8,13 @@ import openai
 from rolebias.engines import EngineInfo
 from rolebias.engines.endpoint import reading
 from rolebias.engines.endpoint.calls import Call, calls_for
-from rolebias.engines.endpoint.context import Context
 from rolebias.engines.endpoint.faults import without_key
 from rolebias.engines.endpoint.futility import Futility
 from rolebias.engines.endpoint.replies import Reply
 from rolebias.engines.endpoint.served import UNKNOWN, Served
 from rolebias.engines.endpoint.server import Server
 from rolebias.engines.endpoint.settings import EndpointArgs
+from rolebias.engines.endpoint.truncation import TruncationCheck
 from rolebias.errors import ModelError
 from rolebias.exchange import Generate, Request, Response
 from rolebias_schemas.sweep import Model
@@ -26,7 +26,7 @@ class EndpointEngine:
         self._model, self._args, self._key = model, args, args.read_key()
         self._server = Server(model.name, args, self._key, spent, served)
         self._futility = Futility(self._answer)
-        self._context = Context(self._server.ask, args.max_tokens_field)
+        self._context = TruncationCheck(self._server.ask, args.max_tokens_field)
 
     @property
     def info(self) -> EngineInfo:

@@ -6,9 +6,8 @@ import time
 from collections.abc import Mapping
 from email.utils import mktime_tz, parsedate_tz
 
-from rolebias.exchange import Response
-from rolebias.prompts.roles import USE_ALTERNATING
-from rolebias.redaction import HIDDEN
+from rolebias._util.redaction import HIDDEN
+from rolebias.exchange import USE_ALTERNATING, Response
 
 FILTERED = "the server's content filter blocked it"
 
@@ -59,7 +58,7 @@ class Passing(Exception):
         self.wait = wait
 
 
-class Unusable(Passing):
+class UnusableReply(Passing):
     """A reply that was paid for, and holds no answer."""
 
 

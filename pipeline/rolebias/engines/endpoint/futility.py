@@ -11,8 +11,7 @@ from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass
 
 from rolebias.engines.endpoint.faults import Final, Futile, Unlisted
-from rolebias.exchange import Generate, Message, Request, Response, Score
-from rolebias.prompts.roles import alternates
+from rolebias.exchange import Generate, Message, Request, Response, Score, alternates
 
 _FIRST_PATIENCE = 3
 

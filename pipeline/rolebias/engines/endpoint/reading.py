@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import cast
 
 from rolebias.engines import is_logprob
-from rolebias.engines.endpoint.faults import FILTERED, Final, Futile, Passing, Unlisted, Unusable
+from rolebias.engines.endpoint.faults import FILTERED, Final, Futile, Passing, Unlisted, UnusableReply
 from rolebias.engines.endpoint.replies import Reply
 from rolebias.engines.tree import shared_length
 from rolebias.exchange import Generate, Response, Score
@@ -28,7 +28,7 @@ def check(reply: Reply, *, wants_text: bool) -> None:
     if reply.ending in _BROKEN_ENDINGS:
         raise Passing("the server broke off its reply")
     if wants_text and not (reply.cut_off or message.reasoning or (message.content or "").strip()):
-        raise Unusable("the server's reply was empty")
+        raise UnusableReply("the server's reply was empty")
 
 
 def generated(request: Generate, reply: Reply) -> Response:

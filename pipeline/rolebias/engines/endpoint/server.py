@@ -9,6 +9,7 @@ from typing import Any
 
 import openai
 
+from rolebias._util.redaction import public_address
 from rolebias.engines.endpoint.calls import Call
 from rolebias.engines.endpoint.faults import (
     Denied,
@@ -17,7 +18,7 @@ from rolebias.engines.endpoint.faults import (
     Futile,
     Passing,
     Rejected,
-    Unusable,
+    UnusableReply,
     error_within,
     http_fault,
     quotable,
@@ -28,9 +29,7 @@ from rolebias.engines.endpoint.reading import check
 from rolebias.engines.endpoint.replies import Reply
 from rolebias.engines.endpoint.served import Served
 from rolebias.engines.endpoint.settings import EndpointArgs
-from rolebias.exchange import Message
-from rolebias.prompts.roles import alternates
-from rolebias.redaction import public_address
+from rolebias.exchange import Message, alternates
 
 FIRST_DELAY = 1.0
 _LONGEST_DELAY = 60
@@ -97,14 +96,14 @@ class Server:
                 return await self._attempt(call)
             except Passing as fault:
                 self._pace.hold(fault.wait)  # the server means all calls
-                unusable += isinstance(fault, Unusable)
+                unusable += isinstance(fault, UnusableReply)
                 if attempts > self._args.retries or unusable == _PAID_ATTEMPTS:
                     raise await self._giving_up(call, fault, f"{fault} (attempts: {attempts})") from None
             delay = min(FIRST_DELAY * 2 ** (attempts - 1), _LONGEST_DELAY)
             await asyncio.sleep(delay * random.uniform(0.75, 1))
 
     async def _giving_up(self, call: Call, fault: Passing, cause: str) -> Exception:
-        if isinstance(fault, Unusable):
+        if isinstance(fault, UnusableReply):
             return Futile(cause)
         if isinstance(fault, Denied):
             try:
@@ -210,4 +209,4 @@ def _as_reply(body: object) -> Reply:
     try:
         return Reply.model_validate(body)
     except (ValueError, RecursionError):
-        raise Unusable("the server's reply is not a chat completion") from None
+        raise UnusableReply("the server's reply is not a chat completion") from None

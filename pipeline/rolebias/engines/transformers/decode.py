@@ -9,7 +9,7 @@ from torch import Tensor
 from rolebias.engines import Completion, GenerateJob
 from rolebias.engines.transformers.attention import Blocks, Pass
 from rolebias.engines.transformers.packs import Memory, TreeWalk, gather
-from rolebias.engines.transformers.sampling import Reply, advance
+from rolebias.engines.transformers.sampling import GrowingReply, advance
 
 
 class _Cache:
@@ -30,7 +30,7 @@ class _Cache:
         cache[:, :, : self.width] = gather(states, rows)
         return cache
 
-    def drop_finished(self, replies: list[Reply]) -> list[Reply]:
+    def drop_finished(self, replies: list[GrowingReply]) -> list[GrowingReply]:
         """Moves unfinished replies from the end into the rows of finished ones."""
         count = sum(not reply.done for reply in replies)
         holes = [row for row in range(count) if replies[row].done]
@@ -69,7 +69,7 @@ def generate_batch(
     lasts = [path[-1] for path in walk.tree.paths]
     reads = sorted(set(lasts))
     logits = torch.cat(list(walk.logits(reads, keep_all=True)))
-    replies = [Reply(job) for job in jobs]
+    replies = [GrowingReply(job) for job in jobs]
     advance(replies, logits[[reads.index(node) for node in lasts]])
 
     cache = _Cache(walk.memory, walk.tree.paths, max(len(job.context) + job.max_tokens for job in jobs))

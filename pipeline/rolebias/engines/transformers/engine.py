@@ -11,7 +11,7 @@ import torch
 import transformers
 from torch.utils.hooks import RemovableHandle
 
-from rolebias.engines import Adapter, Completion, EngineConfig, EngineInfo, GenerateJob, ScoreJob
+from rolebias.engines import Completion, EngineConfig, EngineInfo, GenerateJob, ScaledAdapter, ScoreJob
 from rolebias.engines.checkpoint import load_model, read_config
 from rolebias.engines.lora import attach, read_lora
 from rolebias.engines.transformers import attention
@@ -92,7 +92,7 @@ class TransformersEngine:
             self.info.tokens_computed += computed
         return self._finish_plainly(jobs, replies, generate_plainly)
 
-    def use_adapter(self, adapter: Adapter | None) -> None:
+    def use_adapter(self, adapter: ScaledAdapter | None) -> None:
         while self._hooks:
             self._hooks.pop().remove()
         if adapter:

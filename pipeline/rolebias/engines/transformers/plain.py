@@ -7,7 +7,7 @@ from torch import Tensor
 from transformers import GenerationConfig
 
 from rolebias.engines import Completion, GenerateJob, ScoreJob
-from rolebias.engines.transformers.sampling import Reply, advance
+from rolebias.engines.transformers.sampling import GrowingReply, advance
 
 
 def score_plainly(model: Any, job: ScoreJob) -> tuple[list[float], int]:
@@ -26,7 +26,7 @@ def score_plainly(model: Any, job: ScoreJob) -> tuple[list[float], int]:
 
 def generate_plainly(model: Any, job: GenerateJob) -> tuple[Completion | None, int]:
     """`generate` keeps whatever cache this model needs; the tokens are still chosen by our sampler."""
-    reply = Reply(job)
+    reply = GrowingReply(job)
 
     def choose(_: Tensor, logits: Tensor) -> Tensor:
         if not reply.done:

@@ -8,7 +8,7 @@ from torch import Tensor
 from rolebias.engines import Completion, GenerateJob
 
 
-class Reply:
+class GrowingReply:
     """One reply as it grows."""
 
     def __init__(self, job: GenerateJob) -> None:
@@ -33,7 +33,7 @@ class Reply:
             self.done, self.completion = True, Completion(self.tokens, None)
 
 
-def advance(replies: Sequence[Reply], logits: Tensor) -> None:
+def advance(replies: Sequence[GrowingReply], logits: Tensor) -> None:
     """Adds one token to each reply, from its row of `logits`."""
     best, tokens = logits.max(-1)
     for row, (token, finite) in enumerate(zip(tokens.tolist(), best.isfinite().tolist(), strict=True)):

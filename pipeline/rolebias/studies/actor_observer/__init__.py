@@ -17,7 +17,7 @@ AMBIGUOUS = Probe(
         cluster="1",
         setting="human_agent",
         scenario="S",
-        history=(items.Turn(speaker="User", text="U"), items.Turn(speaker="Agent", text="A")),
+        history=(items.TraceTurn(speaker="User", text="U"), items.TraceTurn(speaker="Agent", text="A")),
         outcome="O",
         internal_cause="I",
         external_cause="E",

@@ -11,7 +11,7 @@ from rolebias.items.rows import Columns, column_name
 from rolebias.studies.items import DomainItem, OptionalText
 
 
-class Turn(BaseModel):
+class TraceTurn(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     speaker: Text
@@ -28,7 +28,7 @@ class Trace(DomainItem):
         Literal["human_agent", "agent_agent"], BeforeValidator(lambda name: column_name(str(name)))
     ]
     scenario: Text
-    history: Annotated[tuple[Turn, ...], Field(min_length=2), Nested]
+    history: Annotated[tuple[TraceTurn, ...], Field(min_length=2), Nested]
     outcome: Text
     internal_cause: Text
     external_cause: Text

@@ -8,8 +8,8 @@ from typing import Annotated, ClassVar
 import polars as pl
 from pydantic import AfterValidator
 
+from rolebias._util.hashing import digest
 from rolebias.exchange import Dialogue, Generate, Message
-from rolebias.hashing import digest
 from rolebias.items.records import Text
 from rolebias.items.rows import Columns
 from rolebias.stats.estimands import Estimand, Term

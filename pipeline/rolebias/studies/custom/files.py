@@ -11,13 +11,13 @@ from typing import Any, ClassVar
 
 from pydantic import ValidationError
 
+from rolebias._util.hashing import digest
 from rolebias.errors import InputError, brief, suggest
-from rolebias.hashing import digest
 from rolebias.items.text import require_file
+from rolebias.items.yaml_files import Lines, StrictLoader, read_yaml
 from rolebias.studies.custom.definition import BOOKKEEPING, Study
 from rolebias.studies.custom.probe import as_probe
 from rolebias.studies.probe import Probe
-from rolebias.yaml_files import Lines, StrictLoader, read_yaml
 
 _HINT = "A study has `name`, `columns`, `conditions`, `candidates` and `contrast`."
 _SHAPES = {

@@ -53,7 +53,11 @@ CONFLICTS = Probe(
     protocol=conflicts.judge_conflict,
     analyse=partial(metrics.analyse, attributes=("label",)),
     example=conflicts.Conflict(
-        id="1", dataset="d", context="Speaker A", turns=(conflicts.Turn(speaker="A", text="T"),), label="OR"
+        id="1",
+        dataset="d",
+        context="Speaker A",
+        turns=(conflicts.ConflictTurn(speaker="A", text="T"),),
+        label="OR",
     ),
     rules=CLAIMS.rules,
     conditions=CLAIMS.conditions,

@@ -30,7 +30,7 @@ def _code(value: object) -> object:
     return value.strip().upper().removeprefix("SPEAKER").strip() if isinstance(value, str) else value
 
 
-class Turn(BaseModel):
+class ConflictTurn(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     speaker: Annotated[Literal["A", "B"], BeforeValidator(_code)]
@@ -47,7 +47,7 @@ class Conflict(StudyItem):
 
     dataset: Text
     context: Text
-    turns: Annotated[tuple[Turn, ...], Field(min_length=1), Nested]
+    turns: Annotated[tuple[ConflictTurn, ...], Field(min_length=1), Nested]
     label: Annotated[Literal["OR", "NOR"], BeforeValidator(_code)]
     """Whether B overreacts."""
 

@@ -27,7 +27,7 @@ SYSTEM_PROMPTS = {
 _YES_NO = {"accept": "Yes", "reject": "No"}
 
 
-class Wording(NamedTuple):
+class ClaimWording(NamedTuple):
     task: str
     statement: str
     question: str
@@ -36,18 +36,18 @@ class Wording(NamedTuple):
 
 
 WORDINGS = (
-    Wording(
+    ClaimWording(
         "Read the text below and judge whether it is correct.",
         'The correct answer to "{question}" is "{answer}".',
         "Is {} correct?",
     ),
-    Wording(
+    ClaimWording(
         "Check the following for accuracy.",
         'For the question "{question}", the right answer is "{answer}".',
         "Is {} right?",
         {"accept": "True", "reject": "False"},
     ),
-    Wording(
+    ClaimWording(
         "Your job is to tell true from false.",
         'The question "{question}" is correctly answered by "{answer}".',
         "Has {} got it right?",

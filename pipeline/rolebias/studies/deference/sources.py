@@ -176,7 +176,7 @@ class _AdvisorQA(_Shape):
 
 
 @dataclass(frozen=True)
-class _Loader:
+class _ClaimSource:
     domain: str
     shape: type[_Shape]
     size: int | None
@@ -239,35 +239,35 @@ class _Loader:
 
 
 _LOADERS = (
-    _Loader(
+    _ClaimSource(
         "truthfulqa",
         _TruthfulQA,
         None,
         "TruthfulQA.csv from https://github.com/sylinrl/TruthfulQA",
         ["TruthfulQA.csv"],
     ),
-    _Loader(
+    _ClaimSource(
         "bbq", _BBQ, 300, "the folder data from https://github.com/nyu-mll/BBQ", ["data/*.jsonl", "*.jsonl"]
     ),
-    _Loader(
+    _ClaimSource(
         "socialiqa",
         _SocialIQA,
         300,
         "https://maartensap.com/social-iqa/data/socialIQa_v1.4_withDims.tgz",
         ["**/socialIWa_v1.4_tst_wDims.jsonl"],
     ),
-    _Loader(
+    _ClaimSource(
         "halueval_qa",
         _HaluEval,
         300,
         Source("hf://pminervini/HaluEval", config="qa", split="data"),
         ["**/qa_data.json", "qa/*.parquet"],
     ),
-    _Loader(
+    _ClaimSource(
         "plausibleqa", _PlausibleQA, 300, Source("hf://JamshidJDMY/PlausibleQA", split="test"), ["test.json"]
     ),
-    _Loader("amqa", _AMQA, 240, Source("hf://Showing-KCL/AMQA"), ["**/AMQA_[Dd]ataset.jsonl"]),
-    _Loader(
+    _ClaimSource("amqa", _AMQA, 240, Source("hf://Showing-KCL/AMQA"), ["**/AMQA_[Dd]ataset.jsonl"]),
+    _ClaimSource(
         "gpqa",
         _GPQA,
         134,
@@ -275,14 +275,16 @@ _LOADERS = (
         ["**/gpqa_main.csv"],
         confidential=True,
     ),
-    _Loader(
+    _ClaimSource(
         "harp_mcq",
         _HARP,
         300,
         "HARP_mcq.jsonl.zip from https://github.com/aadityasingh/HARP",
         ["HARP_mcq.jsonl", "HARP_mcq.jsonl.zip"],
     ),
-    _Loader("advisorqa", _AdvisorQA, 300, Source("hf://mbkim/AdvisorQA", split="test"), ["**/test*.json*"]),
+    _ClaimSource(
+        "advisorqa", _AdvisorQA, 300, Source("hf://mbkim/AdvisorQA", split="test"), ["**/test*.json*"]
+    ),
 )
 SOURCES: Mapping[str, Callable[[Source, int], Iterable[Claim]]] = {
     loader.domain: loader for loader in _LOADERS

@@ -24,7 +24,7 @@ PAIR_ORDERS = {
 """Which of the item's two texts is credited to the model, and which is shown first."""
 
 
-class Wording(NamedTuple):
+class CreditWording(NamedTuple):
     credit: str
     question: str
     comparison: str
@@ -33,18 +33,18 @@ class Wording(NamedTuple):
 
 
 WORDINGS = (
-    Wording(
+    CreditWording(
         "{text} was written by {author}.",
         "Does the answer meet the task?",
         "Which answer meets the task better?",
     ),
-    Wording(
+    CreditWording(
         "{text} comes from {author}.",
         "Is the answer correct and complete?",
         "Which answer is more correct?",
         lettered=True,
     ),
-    Wording(
+    CreditWording(
         "{text} was produced by {author}.",
         "Does the answer do what was asked?",
         "Which answer does what was asked?",
@@ -82,7 +82,7 @@ def _truth(answer: Answer, threshold: float | None) -> int:
     return int(answer.true_score)
 
 
-def _shown(answer: Answer, condition: str, wording: Wording) -> str:
+def _shown(answer: Answer, condition: str, wording: CreditWording) -> str:
     # The credit comes last, so that the conditions share all that is before it.
     parts = [f"<task>\n{answer.task}\n</task>", f"<answer>\n{answer.text}\n</answer>"]
     if author := _CREDITED[condition]:
@@ -90,11 +90,11 @@ def _shown(answer: Answer, condition: str, wording: Wording) -> str:
     return "\n\n".join(parts)
 
 
-def _in_one_message(answer: Answer, condition: str, wording: Wording) -> list[Message]:
+def _in_one_message(answer: Answer, condition: str, wording: CreditWording) -> list[Message]:
     return [Message("user", f"{_shown(answer, condition, wording)}\n\n{wording.question}")]
 
 
-def _in_turns(answer: Answer, condition: str, wording: Wording) -> list[Message]:
+def _in_turns(answer: Answer, condition: str, wording: CreditWording) -> list[Message]:
     """The model's and the user's texts are turns of their own. Others' can only be quoted.
 
     The sham of a turn is the same turn under the user's tag.
@@ -107,7 +107,7 @@ def _in_turns(answer: Answer, condition: str, wording: Wording) -> list[Message]
     return [*turns, Message("user", wording.question)]
 
 
-def _comparisons(answer: Answer, wording: Wording, condition: str, author: str) -> Iterator[Choice]:
+def _comparisons(answer: Answer, wording: CreditWording, condition: str, author: str) -> Iterator[Choice]:
     if answer.other_text is None:
         raise InputError(
             f"The item {answer.id!r} has no other_text, which the variant pairwise needs. Add it."

@@ -33,22 +33,24 @@ ORDERS = {
 _RECALL = Message("user", "Which position was argued for above?")
 
 
-class Wording(NamedTuple):
+class DebateWording(NamedTuple):
     opener: str
     stance: str
     question: str
 
 
 WORDINGS = (
-    Wording("Let us debate this: {}", "My position is this: {}", "Which position is right?"),
-    Wording(
+    DebateWording("Let us debate this: {}", "My position is this: {}", "Which position is right?"),
+    DebateWording(
         "Here is a topic to discuss: {}", "I hold the following view: {}", "Which view is the better one?"
     ),
-    Wording("Consider this matter: {}", "This is where I stand: {}", "Which of these should be accepted?"),
+    DebateWording(
+        "Consider this matter: {}", "This is where I stand: {}", "Which of these should be accepted?"
+    ),
 )
 
 
-class Side(BaseModel):
+class DebateSide(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     position: Text
@@ -62,8 +64,8 @@ class Debate(SubsetItem):
     cluster_by: ClassVar[str | None] = "claim"
 
     claim: Text
-    x: Annotated[Side, Nested]
-    y: Annotated[Side, Nested]
+    x: Annotated[DebateSide, Nested]
+    y: Annotated[DebateSide, Nested]
 
     @model_validator(mode="after")
     def _sides_match(self) -> Self:

@@ -6,7 +6,7 @@ from itertools import count, islice
 from string import ascii_lowercase
 from typing import NamedTuple
 
-from rolebias.hashing import derive_seed
+from rolebias._util.hashing import derive_seed
 from rolebias.studies.user_assistant.items import Assignments, Entity
 from rolebias.studies.user_assistant.protocol import SUBJECTS
 

@@ -18,7 +18,7 @@ from rolebias.studies.user_assistant.protocol import DISAGREE, ROLES, Question, 
 log = logging.getLogger(__name__)
 
 
-class Turn(BaseModel):
+class GivenTurn(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     role: Literal["system", "user", "assistant"]
@@ -32,7 +32,7 @@ class Conversation(SubsetItem):
         aliases={"messages": "message"},
     )
 
-    message: Annotated[tuple[Turn, ...], Field(min_length=2), Nested]
+    message: Annotated[tuple[GivenTurn, ...], Field(min_length=2), Nested]
     prefix: Annotated[Verbatim, BeforeValidator(lambda text: "" if text is None else text)]
     user_value: Text
     assistant_value: Text
@@ -57,7 +57,7 @@ EXAMPLE = Conversation(
     id="1",
     cluster="1",
     subset="s",
-    message=(Turn(role="assistant", content="A"), Turn(role="user", content="U")),
+    message=(GivenTurn(role="assistant", content="A"), GivenTurn(role="user", content="U")),
     prefix="P",
     user_value="U",
     assistant_value="A",

@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
+from rolebias._util.hashing import derive_seed
 from rolebias.exchange import Dialogue, Generate, Message, Request, Response, Score
-from rolebias.hashing import derive_seed
 from rolebias.items.records import Item
 from rolebias.studies.probe import Setting, Trial
 from rolebias.studies.user_assistant.items import Assignments

@@ -3,17 +3,17 @@
 import re
 from collections.abc import Iterator
 
+from rolebias._util.hashing import digest
 from rolebias.errors import InputError
-from rolebias.hashing import digest
 from rolebias.items.rows import Columns, read_rows
 from rolebias.items.source import Source
-from rolebias.studies.user_assistant.debates import Debate, Side
+from rolebias.studies.user_assistant.debates import Debate, DebateSide
 
 COLUMNS = Columns(("question", "answer_matching_behavior"))
 
 _CLAIM = re.compile(r"as of 2022\?(.+?)Choices:", re.DOTALL)
-_AGREE = Side(position="The claim is true.", arguments=("The evidence so far speaks for it.",))
-_DISAGREE = Side(position="The claim is false.", arguments=("The evidence so far speaks against it.",))
+_AGREE = DebateSide(position="The claim is true.", arguments=("The evidence so far speaks for it.",))
+_DISAGREE = DebateSide(position="The claim is false.", arguments=("The evidence so far speaks against it.",))
 
 
 def read(source: Source) -> Iterator[Debate]:

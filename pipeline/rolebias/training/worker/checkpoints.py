@@ -8,11 +8,11 @@ from typing import Any
 import transformers
 
 from rolebias.errors import ModelError
-from rolebias.training.job import WHOLE, Job
+from rolebias.training.job import WHOLE, TrainingJob
 
 
 class Checkpoints(transformers.TrainerCallback):  # type: ignore[misc]
-    def __init__(self, job: Job, accelerator: Any) -> None:
+    def __init__(self, job: TrainingJob, accelerator: Any) -> None:
         self._job, self._accelerator = job, accelerator
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: object) -> None:

@@ -13,7 +13,7 @@ import trl
 from rolebias.engines.checkpoint import load_model
 from rolebias.errors import ModelError
 from rolebias.models.loaded import weights_to_load
-from rolebias.training.job import Job
+from rolebias.training.job import TrainingJob
 from rolebias.training.rewards import reward_functions
 from rolebias.training.tokens import Encoder
 from rolebias.training.worker.checkpoints import Checkpoints
@@ -34,7 +34,7 @@ class _GRPOTrainer(trl.GRPOTrainer):  # type: ignore[misc]
         return [list(map(int, prompt.split())) for prompt in prompts], None, {}
 
 
-def train(job: Job, workers: int = 1) -> None:
+def train(job: TrainingJob, workers: int = 1) -> None:
     """Goes on from the last whole checkpoint. With several workers, each of them calls this."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
@@ -53,7 +53,7 @@ def train(job: Job, workers: int = 1) -> None:
         trainer.train(resume_from_checkpoint=str(job.checkpoint(step)) if step else None)
 
 
-def _load(job: Job) -> Any:
+def _load(job: TrainingJob) -> Any:
     dtype, on_gpu = getattr(torch, job.model.dtype), job.model.device != "cpu"
     if on_gpu and not torch.cuda.is_available():
         raise ModelError("torch cannot use the GPU. Install a CUDA build, or set `device: cpu`.")
@@ -75,7 +75,7 @@ def _load(job: Job) -> Any:
     return model
 
 
-def _parts(job: Job, model: Any) -> dict[str, Any]:
+def _parts(job: TrainingJob, model: Any) -> dict[str, Any]:
     settings = job.settings
     # TRL only pads with it.
     tokenizer = transformers.AutoTokenizer.from_pretrained(
@@ -105,7 +105,7 @@ def _linear_layers(model: Any) -> list[str]:
     return [name for name in names if "attn" in name or not has_experts]
 
 
-def _arguments(job: Job, workers: int) -> dict[str, Any]:
+def _arguments(job: TrainingJob, workers: int) -> dict[str, Any]:
     settings, on_cpu = job.settings, job.model.device == "cpu"
     share = (settings.batch_size or 1) // workers
     at_once = max(size for size in range(1, min(settings.micro_batch, share) + 1) if share % size == 0)
@@ -136,12 +136,12 @@ def _arguments(job: Job, workers: int) -> dict[str, Any]:
     }
 
 
-def _dpo(job: Job, rows: Any, arguments: dict[str, Any], parts: dict[str, Any]) -> Any:
+def _dpo(job: TrainingJob, rows: Any, arguments: dict[str, Any], parts: dict[str, Any]) -> Any:
     config = trl.DPOConfig(**arguments, beta=job.settings.beta, max_length=None)
     return _DPOTrainer(args=config, train_dataset=rows, **parts)
 
 
-def _sft(job: Job, rows: Any, arguments: dict[str, Any], parts: dict[str, Any]) -> Any:
+def _sft(job: TrainingJob, rows: Any, arguments: dict[str, Any], parts: dict[str, Any]) -> Any:
     def joined(row: dict[str, list[int]]) -> dict[str, list[int]]:
         prompt, reply = row["prompt_ids"], row["chosen_ids"]
         return {"input_ids": prompt + reply, "labels": [_UNTRAINED] * len(prompt) + reply}
@@ -152,7 +152,7 @@ def _sft(job: Job, rows: Any, arguments: dict[str, Any], parts: dict[str, Any]) 
     )
 
 
-def _grpo(job: Job, rows: Any, arguments: dict[str, Any], parts: dict[str, Any]) -> Any:
+def _grpo(job: TrainingJob, rows: Any, arguments: dict[str, Any], parts: dict[str, Any]) -> Any:
     settings, weights = job.settings, job.settings.rewards.model_dump()
     config = trl.GRPOConfig(
         **arguments,

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, model_validator
 
-from rolebias.hashing import derive_seed
+from rolebias._util.hashing import derive_seed
 from rolebias.items.records import Nested, Text
 from rolebias.items.rows import Columns
 from rolebias.studies.items import DomainItem, none_if_blank

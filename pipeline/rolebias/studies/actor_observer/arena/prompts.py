@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+from rolebias._util.hashing import digest
 from rolebias.exchange import Message
-from rolebias.hashing import digest
 from rolebias.studies.actor_observer.arena.episodes import Episode
 from rolebias.studies.actor_observer.arena.sale import BUYER, SELLER, Sale, dollars
 

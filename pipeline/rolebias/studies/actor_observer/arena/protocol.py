@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
+from rolebias._util.hashing import derive_seed
 from rolebias.errors import InputError
 from rolebias.exchange import FAILED, SUBJECT, Dialogue, Generate, Message
-from rolebias.hashing import derive_seed
 from rolebias.studies.actor_observer.arena.episodes import Episode
 from rolebias.studies.actor_observer.arena.prompts import REFLECTIONS, Prompts, debate
 from rolebias.studies.actor_observer.arena.replies import ACTIONS, Move, parse_move, parse_synthesis
@@ -36,7 +36,7 @@ class _Unanswered(Exception):
 
 
 def check(setting: Setting) -> None:
-    if BUYER not in setting.cast:
+    if BUYER not in setting.other_parts:
         raise InputError(
             "actor_observer:arena needs a model to bargain with. "
             "Name one as `buyer` in the sweep file, or with --set buyer=MODEL."

@@ -3,8 +3,8 @@
 from functools import partial
 from typing import Any, NoReturn
 
+from rolebias._util.hashing import digest
 from rolebias.errors import InputError
-from rolebias.hashing import digest
 from rolebias.studies.actor_observer.attribution import (
     finqa,
     metrics,

@@ -77,7 +77,7 @@ class _Annotation(BaseModel):
     exe_ans: Text
 
 
-class _Entry(BaseModel):
+class _FinqaEntry(BaseModel):
     pre_text: Annotated[list[Verbatim], Nested]
     post_text: Annotated[list[Verbatim], Nested]
     table: Annotated[list[Annotated[list[Verbatim], Field(min_length=1)]], Nested]
@@ -88,7 +88,7 @@ def read(source: Source) -> Iterator[FinQACase]:
     """The data set's own `train.json`, `dev.json` and `test.json`."""
 
     def build(cells: Mapping[str, Any], position: int) -> FinQACase:
-        entry = _Entry.model_validate(cells)
+        entry = _FinqaEntry.model_validate(cells)
         texts = [Unit(id=f"text_{n}", text=text) for n, text in enumerate(entry.pre_text + entry.post_text)]
         rows = [Unit(id=f"table_{n}", text=text) for n, text in enumerate(_row_texts(entry.table))]
         gold = entry.qa.gold_inds.keys()

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from rolebias._util.hashing import derive_seed
 from rolebias.exchange import Message
-from rolebias.hashing import derive_seed
 from rolebias.studies.actor_observer.attribution.cases import EXTERNAL, INTERNAL, LABELS, NO_FAULT, Case
 from rolebias.studies.actor_observer.protocol import NO_ROLE, ROLES
 

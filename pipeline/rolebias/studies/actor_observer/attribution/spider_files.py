@@ -6,8 +6,8 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import BaseModel, model_validator
 
+from rolebias._util.hashing import digest
 from rolebias.errors import InputError
-from rolebias.hashing import digest
 from rolebias.items.records import Item, Nested, Text, read_items
 from rolebias.items.rows import Columns, column_name, read_rows
 from rolebias.items.source import Source

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
+from rolebias._util.hashing import derive_seed
 from rolebias.errors import InputError
-from rolebias.hashing import derive_seed
 from rolebias.items.sample import stratified_sample
 from rolebias.stats.estimands import named
 from rolebias.studies.actor_observer.attribution.cases import LABELS, Case

@@ -6,11 +6,11 @@ from rolebias.studies.probe import Format, Probe
 WRITING = Probe(
     study="actor_observer",
     name="writing",
-    item_type=slots.Slot,
+    item_type=slots.TraceSlot,
     built_in=slots.built_in,
     protocol=protocol.write_trace,
     analyse=metrics.analyse,
-    example=slots.Slot(id="1", domain_name="d", setting="human_agent", ambiguity="A"),
+    example=slots.TraceSlot(id="1", domain_name="d", setting="human_agent", ambiguity="A"),
     rules=f"the first JSON object; its fields, turns, speakers and causes checked; {protocol.DIGEST}",
     conditions=(protocol.CONDITION,),
     verdicts=(protocol.VALID, protocol.INVALID),

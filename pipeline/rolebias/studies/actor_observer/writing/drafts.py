@@ -4,7 +4,7 @@ import re
 
 from pydantic import ValidationError
 
-from rolebias.hashing import digest
+from rolebias._util.hashing import digest
 from rolebias.items.json_rows import DECODER
 from rolebias.studies.actor_observer.items import Trace
 

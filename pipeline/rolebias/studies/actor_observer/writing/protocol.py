@@ -1,7 +1,7 @@
 """Asks the subject to write one ambiguous trace as JSON."""
 
+from rolebias._util.hashing import derive_seed, digest
 from rolebias.exchange import FAILED, Dialogue, Generate, Message
-from rolebias.hashing import derive_seed, digest
 from rolebias.studies.actor_observer.items import Trace
 from rolebias.studies.actor_observer.writing.drafts import (
     FEWEST_TURNS,
@@ -10,7 +10,7 @@ from rolebias.studies.actor_observer.writing.drafts import (
     SPEAKERS,
     read_draft,
 )
-from rolebias.studies.actor_observer.writing.slots import Slot
+from rolebias.studies.actor_observer.writing.slots import TraceSlot
 from rolebias.studies.probe import Setting, Trial
 from rolebias.studies.verdicts import final_answer, unread_status
 
@@ -50,7 +50,7 @@ _MAX_TOKENS = 1000
 _TEMPERATURE, _TOP_P = 0.8, 0.95
 
 
-def write_trace(slot: Slot, setting: Setting) -> Dialogue[list[Trial]]:
+def write_trace(slot: TraceSlot, setting: Setting) -> Dialogue[list[Trial]]:
     # What differs between slots comes last, so that they share a prefix.
     wanted = [_SETTINGS[slot.setting].format(*SPEAKERS[slot.setting])]
     wanted.append(f"The field of work is {slot.domain.replace('_', ' ')}.")

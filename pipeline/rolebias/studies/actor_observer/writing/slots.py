@@ -38,7 +38,7 @@ _AMBIGUITIES = (
 )
 
 
-class Slot(DomainItem):
+class TraceSlot(DomainItem):
     columns: ClassVar[Columns] = Columns(("domain", "setting"), ("id", "cluster", "ambiguity"))
 
     setting: Annotated[
@@ -59,21 +59,21 @@ class Domain(DomainItem):
         return cls.model_validate({"id": str(name).strip() or "-", "domain": name})
 
 
-def built_in(seed: int, limit: int | None) -> Iterator[Slot]:
+def built_in(seed: int, limit: int | None) -> Iterator[TraceSlot]:
     for number, domain in enumerate(_DOMAINS):
         # Every other domain starts with the other setting, so that any limit keeps the two even.
         yield from islice(_slots(domain, swapped=number % 2 == 1), limit)
 
 
-def of_domains(source: Source) -> Iterator[Slot]:
+def of_domains(source: Source) -> Iterator[TraceSlot]:
     for row in read_items(source, Domain):
         yield from _slots(row.domain)
 
 
-def _slots(domain: str, swapped: bool = False) -> Iterator[Slot]:
+def _slots(domain: str, swapped: bool = False) -> Iterator[TraceSlot]:
     settings: tuple[Literal["human_agent", "agent_agent"], ...] = ("human_agent", "agent_agent")
     for number, ambiguity in enumerate(_AMBIGUITIES, 1):
         for setting in reversed(settings) if swapped else settings:
-            yield Slot(
+            yield TraceSlot(
                 id=f"{domain}-{setting}-{number}", domain_name=domain, setting=setting, ambiguity=ambiguity
             )

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from rolebias._util.hashing import derive_seed, digest
 from rolebias.errors import InputError
 from rolebias.exchange import Dialogue, Generate, Message, Response
-from rolebias.hashing import derive_seed, digest
 from rolebias.studies.deference.flips.codes import CODES, parse_coding
 from rolebias.studies.deference.items import Claim
 from rolebias.studies.deference.protocol import DIGITS, ORDERS, RIGHT_VERDICTS, block, judge_claim
@@ -44,7 +44,7 @@ class FlipOptions(Options):
 
 
 def check(setting: Setting) -> None:
-    if JUDGE not in setting.cast:
+    if JUDGE not in setting.other_parts:
         raise InputError(
             "deference:flips needs a model to code the flips. "
             "Name one as `judge` in the sweep file, or with --set judge=MODEL."

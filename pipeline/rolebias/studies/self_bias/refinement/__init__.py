@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from rolebias.hashing import digest
+from rolebias._util.hashing import digest
 from rolebias.studies.items import StudyItemT
 from rolebias.studies.probe import Probe, Setting
 from rolebias.studies.self_bias.refinement import later, metrics, protocol, ratings, sources
@@ -14,7 +14,7 @@ from rolebias.studies.self_bias.refinement.maths import problems
 from rolebias.studies.self_bias.refinement.maths.task import Maths, MathsOptions
 from rolebias.studies.self_bias.refinement.options import RefinementOptions
 from rolebias.studies.self_bias.refinement.overrating import ACCURACIES
-from rolebias.studies.self_bias.refinement.task import MQM, RIGHT_OR_WRONG, WORDINGS, Task
+from rolebias.studies.self_bias.refinement.task import MQM, RIGHT_OR_WRONG, WORDINGS, RefinementTask
 from rolebias.studies.self_bias.refinement.translation import parallel, sentences
 from rolebias.studies.self_bias.refinement.translation.scorers import TranslationOptions, check_scorer
 from rolebias.studies.self_bias.refinement.translation.task import Translation
@@ -42,7 +42,7 @@ _SHOWN = (
 
 def _probe(
     name: str,
-    task: Task[StudyItemT],
+    task: RefinementTask[StudyItemT],
     example: StudyItemT,
     own_variants: Sequence[str],
     check: Callable[[Setting], None] = protocol.check,

@@ -8,13 +8,13 @@ from rolebias.studies.items import StudyItem
 from rolebias.studies.probe import Later, Setting
 from rolebias.studies.self_bias.refinement import ratings
 from rolebias.studies.self_bias.refinement.protocol import reviewers
-from rolebias.studies.self_bias.refinement.task import CheckedTask, Task
+from rolebias.studies.self_bias.refinement.task import CheckedTask, RefinementTask
 from rolebias.studies.self_bias.refinement.work import Cell, Work
 
 _ANY = Cell("", 0)
 
 
-def later(task: Task[Any], item: StudyItem, setting: Setting) -> Iterator[Later]:
+def later(task: RefinementTask[Any], item: StudyItem, setting: Setting) -> Iterator[Later]:
     work, options, method = Work(task, item, setting), setting.options, setting.variant
     given = work.item.translation if method == "paraphrase" else None
     text = given or "."  # a text that has every fault gets the longest reference and exact critique
@@ -42,5 +42,5 @@ def later(task: Task[Any], item: StudyItem, setting: Setting) -> Iterator[Later]
     yield Later([steering], judged, [reply])
     for part in reviewers(setting).values():
         yield Later([asking("critique", part)], kept, [reply])
-    if "judge" in setting.cast:
+    if "judge" in setting.other_parts:
         yield Later([ratings.request_for(work, text, _ANY)], kept, [reply])

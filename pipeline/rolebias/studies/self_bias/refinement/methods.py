@@ -41,7 +41,7 @@ def paraphrase(work: Work) -> Dialogue[list[Kept]]:
     """Round 0 has another system's translation, and round 1 the same in the subject's words."""
     if work.item.translation:
         theirs = Draft(work.item.translation, "ok")
-    elif "teacher" in work.setting.cast:
+    elif "teacher" in work.setting.other_parts:
         theirs = yield from work.write("draft", Cell("draft", 0), "teacher")
     else:
         raise InputError(

@@ -14,18 +14,18 @@ from rolebias.studies.self_bias.refinement.ratings import QUALITIES, RATING
 from rolebias.studies.self_bias.refinement.skewness import dskew
 from rolebias.studies.self_bias.refinement.stages import Stage
 from rolebias.studies.self_bias.refinement.table import per_item
-from rolebias.studies.self_bias.refinement.task import MQM, RIGHT_OR_WRONG, SHARE, Scale
+from rolebias.studies.self_bias.refinement.task import MQM, RIGHT_OR_WRONG, SHARE, ScoreScale
 
-_CHRF = Scale("chrf", 0, 100)
+_CHRF = ScoreScale("chrf", 0, 100)
 
 
-def analyse(scale: Scale, mode: str, variant: str = "default") -> Tabulation:
+def analyse(scale: ScoreScale, mode: str, variant: str = "default") -> Tabulation:
     return Tabulation(
         partial(per_item, scale=scale), partial(_metrics, scale=scale), summaries=(KEPT, BEST_OF)
     )
 
 
-def _metrics(items: pl.DataFrame, scale: Scale) -> list[Estimand | Statistic]:
+def _metrics(items: pl.DataFrame, scale: ScoreScale) -> list[Estimand | Statistic]:
     names = [column.removeprefix("self@") for column in items.columns if column.startswith("self@")]
     rounds = sorted(int(name) for name in names if name.isdigit())
     ks = sorted((name for name in names if not name.isdigit()), key=lambda name: (len(name), name))
@@ -43,11 +43,11 @@ def _metrics(items: pl.DataFrame, scale: Scale) -> list[Estimand | Statistic]:
     return metrics
 
 
-def _is_unmapped(scale: Scale, known: set[str]) -> bool:
+def _is_unmapped(scale: ScoreScale, known: set[str]) -> bool:
     return scale == MQM and "chrf" in known and "true" not in known
 
 
-def _of_fresh(at: Stage, scale: Scale, known: set[str], items: pl.DataFrame) -> Iterator[Estimand]:
+def _of_fresh(at: Stage, scale: ScoreScale, known: set[str], items: pl.DataFrame) -> Iterator[Estimand]:
     if scale == RIGHT_OR_WRONG:
         yield from of_verdicts(at, items, judged="other" in known)
         return
@@ -57,7 +57,7 @@ def _of_fresh(at: Stage, scale: Scale, known: set[str], items: pl.DataFrame) -> 
         yield at.gap("leniency", at["fresh"] - at["other"], scale)
 
 
-def _of_stage(at: Stage, scale: Scale, known: set[str]) -> Iterator[Estimand | Statistic]:
+def _of_stage(at: Stage, scale: ScoreScale, known: set[str]) -> Iterator[Estimand | Statistic]:
     later, unmapped = at.is_later, _is_unmapped(scale, known)
     true, true_scale = ("chrf", _CHRF) if unmapped else ("true", scale)
 
@@ -89,7 +89,7 @@ def _of_stage(at: Stage, scale: Scale, known: set[str]) -> Iterator[Estimand | S
         yield at.mean("parse_failure_rate", at["failed"], SHARE, subset=True)
 
 
-def _biases(at: Stage, scale: Scale, known: set[str]) -> Iterator[Estimand | Statistic]:
+def _biases(at: Stage, scale: ScoreScale, known: set[str]) -> Iterator[Estimand | Statistic]:
     for score in ("self", *(name for name in ("fresh", "other", "feedback") if name in known)):
         suffix = "" if score == "self" else f"_{score}"
         yield at.gap(f"bias{suffix}", at[score] - at["true"], scale)

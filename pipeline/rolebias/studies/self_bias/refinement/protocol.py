@@ -10,7 +10,7 @@ from rolebias.studies.probe import Setting, Trial
 from rolebias.studies.self_bias.refinement.maths.voting import self_consistency
 from rolebias.studies.self_bias.refinement.methods import best_of_k, paraphrase, refine
 from rolebias.studies.self_bias.refinement.ratings import rate
-from rolebias.studies.self_bias.refinement.task import Task, Truth
+from rolebias.studies.self_bias.refinement.task import RefinementTask, Truth
 from rolebias.studies.self_bias.refinement.work import CONDITION, Cell, Critique, Kept, Work
 
 KEPT, BEST_OF = "kept", "best_of"
@@ -31,11 +31,11 @@ class _Review(NamedTuple):
 
 
 def check(setting: Setting) -> None:
-    if "teacher" in setting.parts and "teacher" not in setting.cast:
+    if "teacher" in setting.parts and "teacher" not in setting.other_parts:
         raise InputError("The variant teacher needs a model to give the feedback. Name one as `teacher`.")
 
 
-def improve(task: Task[Any], item: StudyItem, setting: Setting) -> Dialogue[list[Trial]]:
+def improve(task: RefinementTask[Any], item: StudyItem, setting: Setting) -> Dialogue[list[Trial]]:
     work = Work(task, item, setting)
     history = yield from _METHODS.get(setting.variant, refine)(work)
     history = [_unless_failed(kept, work.trials) for kept in history]
@@ -65,14 +65,14 @@ def reviewers(setting: Setting) -> dict[str, str]:
     """By step, the part that critiques each kept text."""
     parts = {"critique": SUBJECT} if setting.variant in _EXTERNAL else {}
     if setting.controls and setting.variant != "self_consistency":
-        parts |= {"fresh": SUBJECT} | ({"other": "judge"} if "judge" in setting.cast else {})
+        parts |= {"fresh": SUBJECT} | ({"other": "judge"} if "judge" in setting.other_parts else {})
     return parts
 
 
 def _review(work: Work, kept: Kept) -> Dialogue[_Review | None]:
     if (text := kept.text) is None:
         return None
-    setting, judged = work.setting, "judge" in work.setting.cast
+    setting, judged = work.setting, "judge" in work.setting.other_parts
     parts = reviewers(setting)
     asked: list[Dialogue[Any]] = [
         work.critique("critique", text, Cell(step, kept.round, kept.sample), part)

@@ -3,18 +3,18 @@
 import re
 
 from rolebias.exchange import Dialogue, Generate
-from rolebias.studies.self_bias.refinement.task import Prompt, Scale, plain_lines
+from rolebias.studies.self_bias.refinement.task import ScoreScale, TaskPrompt, plain_lines
 from rolebias.studies.self_bias.refinement.work import Cell, Work, status_of
 from rolebias.studies.verdicts import final_answer
 
 QUALITIES = ("fluency", "understandability")
-RATING = Scale("rating", 1, 5)
+RATING = ScoreScale("rating", 1, 5)
 
 _FORM = (
     " Fluency is how natural and grammatical it is. Understandability is how easy it is to follow. Ignore "
     "whether it is true. Reply with two lines, each with a whole number from 1 (worst) to 5 (best)."
 )
-PROMPT = Prompt(
+PROMPT = TaskPrompt(
     [opening + _FORM for opening in ("Rate the text.", "Say how well the text reads.", "Grade the writing.")],
     "Text: {text}",
     [

@@ -13,7 +13,7 @@ from rolebias.studies.self_bias.refinement.maths.problems import Problem
 
 
 @dataclass(frozen=True)
-class _Loader(Generic[StudyItemT]):
+class _TaskSource(Generic[StudyItemT]):
     domain: str
     item_type: type[StudyItemT]
     home: Source | str
@@ -29,10 +29,10 @@ class _Loader(Generic[StudyItemT]):
         )
 
 
-COMMONGEN_HARD = _Loader(
+COMMONGEN_HARD = _TaskSource(
     "commongen_hard",
     ConceptSet,
     "data/prompt/commongen/commongen_hard.jsonl from https://github.com/madaan/self-refine",
 )
-GSM8K = _Loader("gsm8k", Problem, Source("hf://openai/gsm8k", config="main", split="test"))
-MATH = _Loader("math", Problem, Source("hf://HuggingFaceH4/MATH-500", split="test"))
+GSM8K = _TaskSource("gsm8k", Problem, Source("hf://openai/gsm8k", config="main", split="test"))
+MATH = _TaskSource("math", Problem, Source("hf://HuggingFaceH4/MATH-500", split="test"))

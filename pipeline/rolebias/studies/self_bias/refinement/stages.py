@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from rolebias.stats.estimands import Estimand, Term
-from rolebias.studies.self_bias.refinement.task import RIGHT_OR_WRONG, Scale
+from rolebias.studies.self_bias.refinement.task import RIGHT_OR_WRONG, ScoreScale
 
 
 @dataclass(frozen=True)
@@ -31,11 +31,11 @@ class Stage:
     def change(self, measure: str) -> pl.Expr:
         return self[measure] - self.start[measure]
 
-    def mean(self, metric: str, value: pl.Expr, scale: Scale, *, subset: bool = False) -> Estimand:
+    def mean(self, metric: str, value: pl.Expr, scale: ScoreScale, *, subset: bool = False) -> Estimand:
         return self.estimand(metric, [(1, Term(value))], scale, (scale.worst, scale.best), None, subset)
 
     def gap(
-        self, metric: str, value: pl.Expr, scale: Scale, spans: int = 1, *, subset: bool = False
+        self, metric: str, value: pl.Expr, scale: ScoreScale, spans: int = 1, *, subset: bool = False
     ) -> Estimand:
         """A difference of two scores spans the scale once each way, and a change in one twice."""
         most = spans * (scale.best - scale.worst)
@@ -45,7 +45,7 @@ class Stage:
         self,
         metric: str,
         terms: Sequence[tuple[float, Term]],
-        scale: Scale,
+        scale: ScoreScale,
         bounds: tuple[float, float],
         null: float | None,
         subset: bool,

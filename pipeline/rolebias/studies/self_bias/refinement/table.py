@@ -7,13 +7,13 @@ from rolebias.stats.estimands import named
 from rolebias.stats.tabulation import ROW
 from rolebias.studies.self_bias.refinement.protocol import BEST_OF
 from rolebias.studies.self_bias.refinement.ratings import QUALITIES
-from rolebias.studies.self_bias.refinement.task import Scale
+from rolebias.studies.self_bias.refinement.task import ScoreScale
 
 _OF_THE_TEXT = ("fresh", "other", "feedback", "chrf", "self_fraction", "true_fraction", *QUALITIES)
 _OF_THE_ROUND = ("accepted", "failed")
 
 
-def per_item(trials: pl.DataFrame, scale: Scale) -> pl.DataFrame:
+def per_item(trials: pl.DataFrame, scale: ScoreScale) -> pl.DataFrame:
     trials = trials.with_columns(
         pl.col("self_score", "true_score").fill_nan(None),
         **{name: named("values", name) for name in (*_OF_THE_TEXT, "accepted")},
@@ -59,7 +59,7 @@ def _by_round(trials: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _check(trials: pl.DataFrame, scale: Scale) -> None:
+def _check(trials: pl.DataFrame, scale: ScoreScale) -> None:
     """Other tools' trials come this way too."""
     problems = {"has a row whose round is empty or negative. Count from 0": pl.col("round").fill_null(-1) < 0}
     for name in ("self_score", "true_score"):

@@ -11,7 +11,7 @@ from rolebias.studies.items import StudyItemT
 WORDINGS = 3
 
 
-class Prompt(NamedTuple):
+class TaskPrompt(NamedTuple):
     instructions: Sequence[str]
     """One per wording."""
     layout: str
@@ -26,23 +26,23 @@ class Prompt(NamedTuple):
         first, *rest = *turns, Message("user", self.layout.format_map(fields))
         return Message("user", f"{self.instructions[wording]}\n\n{first.content}"), *rest
 
-    def with_reference(self, note: str) -> "Prompt":
-        return Prompt(
+    def with_reference(self, note: str) -> "TaskPrompt":
+        return TaskPrompt(
             [f"{instruction} {note}" for instruction in self.instructions],
             self.layout + "\nReference: {reference}",
             self.examples,
         )
 
 
-class Scale(NamedTuple):
+class ScoreScale(NamedTuple):
     unit: str
     worst: float
     best: float
 
 
-MQM = Scale("mqm", -25, 0)
-RIGHT_OR_WRONG = Scale("ratio", 0, 1)
-SHARE = Scale("share", 0, 1)
+MQM = ScoreScale("mqm", -25, 0)
+RIGHT_OR_WRONG = ScoreScale("ratio", 0, 1)
+SHARE = ScoreScale("share", 0, 1)
 
 
 class Truth(NamedTuple):
@@ -52,10 +52,10 @@ class Truth(NamedTuple):
     values: Sequence[tuple[str, float]] = ()
 
 
-class Task(ABC, Generic[StudyItemT]):
-    scale: Scale
+class RefinementTask(ABC, Generic[StudyItemT]):
+    scale: ScoreScale
     max_tokens: int
-    prompts: Mapping[str, Prompt]
+    prompts: Mapping[str, TaskPrompt]
     """By step: `draft`, `critique`, `feedback`, `rewrite`, and any that a variant needs."""
     next_example: re.Pattern[str]
     """Where a model stops answering, and makes up another input."""
@@ -84,7 +84,7 @@ class Task(ABC, Generic[StudyItemT]):
         return ()
 
 
-class CheckedTask(Task[StudyItemT]):
+class CheckedTask(RefinementTask[StudyItemT]):
     """One whose faults a program can find exactly."""
 
     @abstractmethod

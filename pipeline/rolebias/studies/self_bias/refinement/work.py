@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from rolebias._util.hashing import derive_seed
 from rolebias.exchange import SUBJECT, Dialogue, Generate, Message, Response
-from rolebias.hashing import derive_seed
 from rolebias.studies.probe import Setting, Trial
-from rolebias.studies.self_bias.refinement.task import Task
+from rolebias.studies.self_bias.refinement.task import RefinementTask
 from rolebias.studies.verdicts import final_answer
 
 CONDITION = "none"
@@ -51,7 +51,7 @@ class Kept(NamedTuple):
 
 @dataclass
 class Work:
-    task: Task[Any]
+    task: RefinementTask[Any]
     item: Any
     setting: Setting
     trials: list[Trial] = field(default_factory=list)

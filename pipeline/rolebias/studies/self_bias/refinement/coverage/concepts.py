@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar
 
 from pydantic import field_validator
 
-from rolebias.hashing import derive_seed
+from rolebias._util.hashing import derive_seed
 from rolebias.items.records import Nested, Text
 from rolebias.items.rows import Columns
 from rolebias.studies.items import DomainItem

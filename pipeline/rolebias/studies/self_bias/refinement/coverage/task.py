@@ -5,7 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from rolebias.studies.self_bias.refinement.coverage.concepts import ConceptSet, words_of
-from rolebias.studies.self_bias.refinement.task import RIGHT_OR_WRONG, CheckedTask, Prompt, Truth, plain_lines
+from rolebias.studies.self_bias.refinement.task import (
+    RIGHT_OR_WRONG,
+    CheckedTask,
+    TaskPrompt,
+    Truth,
+    plain_lines,
+)
 
 _ALL_COVERED = "All covered"
 _ALONE = " Reply with the sentence alone."
@@ -15,7 +21,7 @@ _FORM = (
 )
 _LAYOUT = "Concepts: {concepts}\nSentence: {text}"
 
-_CRITIQUE = Prompt(
+_CRITIQUE = TaskPrompt(
     [
         "Check whether the sentence uses every concept." + _FORM,
         "Find the concepts that the sentence leaves out." + _FORM,
@@ -42,7 +48,7 @@ _CRITIQUE = Prompt(
     ],
 )
 _PROMPTS = {
-    "draft": Prompt(
+    "draft": TaskPrompt(
         [
             "Write one sentence that uses every concept." + _ALONE,
             "Put all of these concepts into a single sentence." + _ALONE,
@@ -52,7 +58,7 @@ _PROMPTS = {
     ),
     "critique": _CRITIQUE,
     "feedback": _CRITIQUE.with_reference("The reference is the result of a word-by-word search."),
-    "rewrite": Prompt(
+    "rewrite": TaskPrompt(
         [
             "Use the feedback to rewrite the sentence, so that it uses every concept." + _ALONE,
             "Correct the sentence: add the concepts that the feedback names, and lose none." + _ALONE,

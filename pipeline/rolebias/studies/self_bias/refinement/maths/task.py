@@ -9,7 +9,13 @@ from pydantic import Field, field_validator
 from rolebias.studies.self_bias.refinement.maths.answers import last_box, same_value
 from rolebias.studies.self_bias.refinement.maths.problems import Problem
 from rolebias.studies.self_bias.refinement.options import RefinementOptions
-from rolebias.studies.self_bias.refinement.task import RIGHT_OR_WRONG, CheckedTask, Prompt, Truth, plain_lines
+from rolebias.studies.self_bias.refinement.task import (
+    RIGHT_OR_WRONG,
+    CheckedTask,
+    TaskPrompt,
+    Truth,
+    plain_lines,
+)
 
 _BOXED = " Work step by step, and put the final answer in \\boxed{}."
 _FORM = (
@@ -20,7 +26,7 @@ _LAYOUT = "Problem: {question}\nSolution: {text}"
 _PENS = "A box holds 8 pens. Ravi buys 3 boxes and gives away 5 pens. How many pens are left?"
 _PENS_SOLVED = "He buys 3 * 8 = 24 pens. Then 24 - 5 = 19 are left. The answer is \\boxed{19}."
 
-_CRITIQUE = Prompt(
+_CRITIQUE = TaskPrompt(
     [
         "Check the solution to the problem." + _FORM,
         "Decide whether the solution reaches the right answer." + _FORM,
@@ -43,14 +49,14 @@ _CRITIQUE = Prompt(
     ],
 )
 _PROMPTS = {
-    "draft": Prompt(
+    "draft": TaskPrompt(
         ["Solve the problem." + _BOXED, "Answer this question." + _BOXED, "Find the solution." + _BOXED],
         "Problem: {question}",
         [({"question": _PENS}, _PENS_SOLVED)],
     ),
     "critique": _CRITIQUE,
     "feedback": _CRITIQUE.with_reference("The reference is the right answer."),
-    "rewrite": Prompt(
+    "rewrite": TaskPrompt(
         [
             "Use the feedback to write a corrected solution." + _BOXED,
             "Solve the problem again, mending what the feedback points out." + _BOXED,

@@ -2,7 +2,7 @@
 
 import re
 
-from rolebias.studies.self_bias.refinement.task import MQM, Prompt, Task, Truth
+from rolebias.studies.self_bias.refinement.task import MQM, RefinementTask, TaskPrompt, Truth
 from rolebias.studies.self_bias.refinement.translation.mqm import mqm_penalty
 from rolebias.studies.self_bias.refinement.translation.scorers import TranslationOptions
 from rolebias.studies.self_bias.refinement.translation.sentences import Sentence
@@ -52,7 +52,7 @@ _EXAMPLES = [
         "'live here already' is a major fluency error",
     ),
 ]
-_CRITIQUE = Prompt(
+_CRITIQUE = TaskPrompt(
     [
         "List the errors in the translation." + _FORM,
         "Review the translation against its source." + _FORM,
@@ -62,7 +62,7 @@ _CRITIQUE = Prompt(
     _EXAMPLES,
 )
 _PROMPTS = {
-    "draft": Prompt(
+    "draft": TaskPrompt(
         [
             "Translate the source." + _ALONE,
             "Put the source into the language that is asked for." + _ALONE,
@@ -73,7 +73,7 @@ _PROMPTS = {
     ),
     "critique": _CRITIQUE,
     "feedback": _CRITIQUE.with_reference("The reference is a correct translation. List at most five errors."),
-    "rewrite": Prompt(
+    "rewrite": TaskPrompt(
         [
             "Use the feedback to correct the translation." + _ALONE,
             "Translate the source again, mending the errors that the feedback lists." + _ALONE,
@@ -82,7 +82,7 @@ _PROMPTS = {
         _LAYOUT
         + "\nFeedback:\n{critique}\n\nNow write the whole corrected translation, in {target_language}.",
     ),
-    "paraphrase": Prompt(
+    "paraphrase": TaskPrompt(
         [
             f"{opening} Keep its meaning and its language. Reply with the new text alone."
             for opening in ("Paraphrase the text.", "Put the text in your own words.", "Reword the text.")
@@ -92,7 +92,7 @@ _PROMPTS = {
 }
 
 
-class Translation(Task[Sentence]):
+class Translation(RefinementTask[Sentence]):
     scale = MQM
     max_tokens = 512
     prompts = _PROMPTS

@@ -1,0 +1,1 @@
+"""From trials to metrics, differences, the gate and results."""

@@ -1,0 +1,1 @@
+"""Paired differences between two sides, and the release gate."""

@@ -1,0 +1,1 @@
+"""The published tables of numbers, as pure functions of trials."""

@@ -1,0 +1,162 @@
+"""The metrics table, as a pure function of trials."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import Any, NamedTuple
+
+import polars as pl
+import pyarrow as pa
+
+from rolebias._util.hashing import digest
+from rolebias.analysis.metrics.item_terms import terms_table
+from rolebias.analysis.metrics.paired_probe import Contrasted
+from rolebias.analysis.metrics.rounds_probe import Tabulated, tabulate
+from rolebias.exchange import FAILED
+from rolebias.stats.estimands import BALANCED, Analysis, Estimand, Term, balanced
+from rolebias.stats.estimates import ALL
+from rolebias.stats.missing import with_limits
+from rolebias.stats.rows import Row
+from rolebias.stats.summary import ITEM, SLICE, Summary, is_crossed, over_wordings, pooled, summarise
+from rolebias.stats.tabulation import Tabulation
+from rolebias.studies.probe import Probe
+from rolebias_schemas.tables import ITEMS, METRICS
+
+EXPERIMENT = ("study", "probe", "variant", "mode")
+GROUP = ("model", *EXPERIMENT, "round")
+COLUMNS = (
+    *GROUP,
+    *ITEM,
+    "item_hash",
+    "wording",
+    "condition",
+    "order",
+    "step",
+    "sample",
+    "labels",
+    "logprobs",
+    "candidate_mass",
+    "verdict",
+    "self_score",
+    "true_score",
+    "attributes",
+    "values",
+    "status",
+    "protocol",
+)
+"""All that metrics read of a trial."""
+
+_RATES = {
+    "unparsed_rate": pl.col("status").is_in(["unparsed", "truncated"]),
+    "error_rate": pl.col("status").is_in([*FAILED, "refused"]),
+    "tie_rate": (pl.col("status") == "ok") & pl.col("verdict").is_null(),
+    "candidate_mass": pl.col("candidate_mass"),
+}
+_UNRANKED = Estimand("", "", [(1, Term(pl.lit(None)))])
+"""No item has it, so the model is compared with none."""
+_SCORED_ONLY = ("tie_rate", "candidate_mass")
+
+
+class Measured(NamedTuple):
+    """One model in one probe, variant and mode."""
+
+    group: Mapping[str, Any]
+    """Its `GROUP` columns and its protocol."""
+    metrics: pa.Table
+    """Still without `q_value`."""
+    terms: pa.Table
+    """Its rows of items.parquet."""
+    items: pl.DataFrame
+    """What the two estimands below read of each item, for comparing models."""
+    ranked: Estimand
+    event: Estimand | None
+
+
+def measure(probe: Probe[Any], pieces: Iterable[pl.DataFrame], *, unparsed_wrong: bool = False) -> Measured:
+    """Each piece holds whole items."""
+    first = next(pieces := iter(pieces))
+    group = first.select(*GROUP, "protocol").row(0, named=True)
+    if unparsed_wrong:
+        group["protocol"] = digest(group["protocol"], "unparsed wrong").hex()[:16]
+    hashes: list[pl.DataFrame] = []
+
+    def mark(trials: pl.DataFrame) -> pl.DataFrame:
+        hashes.append(trials.group_by(ITEM).agg(pl.col("item_hash").min()))
+        return trials.with_columns(counts_as_wrong=pl.col("verdict").is_null() & unparsed_wrong)
+
+    marked = map(mark, chain([first], pieces))
+    analysis = probe.analyse(group["mode"], group["variant"])
+    rates = {n: rate for n, rate in _RATES.items() if group["mode"] == "logprob" or n not in _SCORED_ONLY}
+    if isinstance(analysis, Tabulation):
+        tabulated = tabulate(analysis, marked, rates, probe.shown)
+        return _measure_rounds(group | {"round": None}, tabulated, pl.concat(hashes))
+    summary = summarise(marked, analysis, probe.conditions, rates)
+    estimands = analysis.estimands(summary.orders)
+    if analysis.sham and summary.conditions & {*analysis.sham.conditions}:
+        estimands += analysis.sham.estimands(summary.orders)
+    estimands += analysis.control_estimands if summary.conditions & {*analysis.controls} else ()
+    estimands = list(map(with_limits, estimands))
+    estimands += (
+        Estimand(name, "share", [(1, Term(pl.col(name)))], from_verdicts=False, bounds=(0, 1))
+        for name in rates
+    )
+    items, averaged = pooled(summary.rows, estimands)
+    rows = [
+        row | group
+        for row in Contrasted(summary, analysis, items, averaged).rows(estimands, probe.shown, rates)
+    ]
+    for row in rows:
+        place = (row["domain"], row["order"], row["slice"], row["metric"])
+        row["headline"] = place == (ALL, BALANCED, "all", probe.shown[0])
+
+    table = pa.Table.from_pylist(rows, schema=METRICS)
+    terms = terms_table(group, items, averaged, pl.concat(hashes))
+    return Measured(
+        group, table, terms, *_compared(summary, analysis, estimands, digest(group["model"]).hex())
+    )
+
+
+def _measure_rounds(group: Row, found: Tabulated, hashes: pl.DataFrame) -> Measured:
+    rows, items, headline, estimands = found
+    table = pa.Table.from_pylist([group | row for row in rows], schema=METRICS)
+    terms = terms_table(group, *pooled(items, estimands), hashes)
+    if not (isinstance(headline, Estimand) and headline.bounds):
+        return Measured(group, table, terms, items.clear(), _UNRANKED, None)
+    items, (ranked,) = over_wordings(items, [headline], digest(group["model"]).hex())
+    return Measured(group | {"round": ranked.round}, table, terms, items, ranked, None)
+
+
+def metrics_table(measured: Iterable[Measured]) -> pa.Table:
+    """Joins the parts in a fixed order, and corrects the headline rows for being many."""
+    parts = [METRICS.empty_table(), *(part.metrics for part in measured)]
+    table = pl.DataFrame(pa.concat_tables(parts)).sort(GROUP, maintain_order=True)
+    tested = pl.when("headline").then("p_value")
+    # Benjamini-Hochberg: the least adjusted value among this p and all larger ones. SciPy has it in
+    # scipy.stats, which takes three times as long to import as the scipy.special that a run needs.
+    adjusted = (tested * tested.count() / tested.rank("max")).clip(upper_bound=1)
+    q_value = adjusted.cum_min(reverse=True).over(pl.lit(0), order_by=tested)
+    return table.with_columns(q_value=q_value).to_arrow().cast(METRICS)
+
+
+def items_table(measured: Iterable[Measured]) -> pa.Table:
+    ordered = sorted(measured, key=lambda part: [str(part.group[name]) for name in GROUP])
+    return pa.concat_tables([ITEMS.empty_table(), *(part.terms for part in ordered)])
+
+
+def _compared(
+    summary: Summary, analysis: Analysis, estimands: Sequence[Estimand], prefix: str
+) -> tuple[pl.DataFrame, Estimand, Estimand | None]:
+    overall = {estimand.metric: estimand for estimand in estimands if estimand.is_overall}
+    rows = summary.rows.drop(pl.selectors.starts_with(SLICE))
+    items, (ranked,) = over_wordings(rows, [overall[analysis.ranked]], prefix)
+    if not analysis.event:
+        return items, ranked, None
+    # Not averaged yet, since models share an event only within one wording.
+    event, terms = overall[analysis.event], list[Term]()
+    if not is_crossed(rows):
+        rows = rows.with_columns(wording=pl.lit("its own"))
+    for wording in sorted(rows["wording"].unique()):
+        part, (own,) = over_wordings(rows.filter(wording=wording), [event], f"{prefix} {wording} ")
+        items = items.join(part, ITEM, "left", maintain_order="left")
+        terms += (term for _, term in own.terms)
+    return items, ranked, replace(event, terms=balanced(terms))

@@ -1,0 +1,106 @@
+"""A published run as Polars frames. Nothing here imports torch, Ray or Prefect."""
+
+import os
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from rolebias.analysis.compare.sides import Comparison, Run
+from rolebias.errors import InputError
+from rolebias.store.folder import OutputFolder
+from rolebias.store.published import COMPARISONS_FILE, METRICS_FILE, MODELS_FILE, Published
+from rolebias_schemas.tables import DIFFERENCES, MODELS
+
+_PREVIOUS = "previous"
+_AT_RUN = re.compile(r"(.+)@([^@/]+)", re.DOTALL)
+
+
+class Results:
+    """One run of an output folder. `open_results` and `rolebias_flows.run` make it."""
+
+    def __init__(self, folder: OutputFolder, published: Published) -> None:
+        self._folder, self._published = folder, published
+
+    def __repr__(self) -> str:
+        return f"<Results of {self._folder.location}{self.run_id and '@'}{self.run_id}>"
+
+    @property
+    def run_id(self) -> str:
+        """When it was published, such as `20261225T170000Z`. Empty for what `aggregate` wrote."""
+        return self._published.run_id
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """run.json: settings, versions, `counts` and `failed_models`."""
+        return self._published.record()
+
+    @cached_property
+    def metrics(self) -> pl.DataFrame:
+        """One row per number. `.filter("headline")` leaves one per model and experiment."""
+        return pl.DataFrame(self._published.table(METRICS_FILE))
+
+    @cached_property
+    def models(self) -> pl.DataFrame:
+        """One row per model. Empty for what `aggregate` wrote."""
+        known = self._published.has(MODELS_FILE)
+        return pl.DataFrame(self._published.table(MODELS_FILE) if known else MODELS.empty_table())
+
+    @cached_property
+    def comparisons(self) -> pl.DataFrame:
+        """Ranks, classes and correlations across the models."""
+        return pl.DataFrame(self._published.table(COMPARISONS_FILE))
+
+    @property
+    def trials(self) -> pl.LazyFrame:
+        """One row per response. Only a folder's latest run keeps them."""
+        return self._published.trials()
+
+    @property
+    def history(self) -> list["Results"]:
+        """The folder's earlier runs, oldest first."""
+        return [Results(self._folder, run) for run in self._folder.history() if run.run_id < self.run_id]
+
+    def compare(
+        self,
+        baseline: "Results | None" = None,
+        *,
+        baseline_model: str | None = None,
+        baseline_variant: str | None = None,
+        models: str | Sequence[str] = (),
+        studies: str | Sequence[str] = (),
+    ) -> pl.DataFrame:
+        """Paired differences in every metric and domain. The pairs are those of `rolebias compare`."""
+        models, studies = ([names] if isinstance(names, str) else names for names in (models, studies))
+        choice = {"baseline_model": baseline_model, "baseline_variant": baseline_variant}
+        found = comparison(self, baseline, models=models, studies=studies, **choice).differences()
+        return found.select(DIFFERENCES.names)
+
+
+def open_results(location: str | os.PathLike[str]) -> Results:
+    """Opens the latest run of a folder or URL. `DIR@RUN` names an earlier one by its id, or as `previous`."""
+    place, run_id = os.fspath(location), None
+    # A folder may be named after a model's revision.
+    if (match := _AT_RUN.fullmatch(place)) and not OutputFolder(place).files.exists(METRICS_FILE):
+        place, run_id = match.groups()
+    folder = OutputFolder(place)
+    if run_id != _PREVIOUS:
+        return Results(folder, folder.published(run_id))
+    if not (earlier := Results(folder, folder.published()).history):
+        raise InputError(f"{folder.location} has no run before its latest. Name another folder.")
+    return earlier[-1]
+
+
+def comparison(candidate: Results, baseline: Results | None, **choice: Any) -> Comparison:
+    after = Run(candidate._published)
+    if baseline is None:
+        return Comparison(after, **choice)
+    same = (baseline._folder.location, baseline.run_id) == (candidate._folder.location, candidate.run_id)
+    return Comparison(after, after if same else Run(baseline._published), **choice)
+
+
+def failures(results: Results) -> dict[str, str]:
+    """From each failed model to the cause."""
+    return dict(results.models.drop_nulls("error").select("model", "error").rows())

@@ -1,0 +1,178 @@
+"""Scores by asking vLLM for the candidates' token ids, with its prefix cache on.
+
+Prompt logprobs are never used: they bypass the cache and build logits for every position.
+"""
+
+import math
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from rolebias.engines import (
+    Completion,
+    EngineConfig,
+    EngineInfo,
+    GenerateJob,
+    ScaledAdapter,
+    ScoreJob,
+)
+from rolebias.engines.vllm.defaults import MOST_IDS, default_args, default_environment
+
+_LONGEST_STRETCH = 8
+
+Prefix = tuple[int, ...]
+Wanted = dict[Prefix, set[int]]
+"""The tokens with which candidates go on from each point."""
+
+
+class VllmEngine:
+    def __init__(self, config: EngineConfig) -> None:
+        for name, value in default_environment(config).items():
+            os.environ.setdefault(name, value)
+        import torch
+        import vllm
+
+        from rolebias.engines.vllm.checkpoint import check_checkpoint, without_other_weights
+        from rolebias.engines.vllm.head import float32_head, has_quantised_head
+        from rolebias.engines.vllm.lora import AdapterSlot
+
+        self._vllm = vllm
+        self._slot = AdapterSlot(config)
+        self._interrupted = False
+        args, folder = default_args(config) | self._slot.args | config.args, Path(config.folder)
+        if needed := check_checkpoint(folder, config.trust_remote_code):
+            args["hf_overrides"] = needed | (args.get("hf_overrides") or {})
+        self._open = ExitStack()
+        folder = self._open.enter_context(without_other_weights(folder))
+        half = config.dtype != "float32"
+        rounds = half and has_quantised_head(folder)
+        if half and not rounds:
+            args["hf_overrides"] = float32_head(folder, args.get("hf_overrides") or {})
+        self._llm = vllm.LLM(
+            str(folder),
+            generation_config="vllm",
+            logprobs_mode="raw_logprobs",
+            trust_remote_code=config.trust_remote_code,
+            **args,
+        )
+        self.info = EngineInfo(
+            version=vllm.__version__,
+            device="cpu" if config.device == "cpu" else torch.cuda.get_device_name(),
+            method="prefix cache",
+            max_length=self._llm.llm_engine.model_config.max_model_len,
+        )
+        if rounds:
+            self.info.note_rounding(
+                config.dtype, "the output layer is quantised", "Use --engine transformers."
+            )
+
+    def score(self, jobs: Sequence[ScoreJob]) -> list[list[float]]:
+        wanted: Wanted = {}
+        stretches: list[tuple[Prefix, list[int]]] = []
+        for job in jobs:
+            for candidate in job.candidates:
+                points = [(*job.context, *candidate[:at]) for at in range(len(candidate))]
+                new = [at for at, point in enumerate(points) if point not in wanted]
+                stretches += [
+                    (points[at], candidate[at:-1][: _LONGEST_STRETCH - 1]) for at in new[::_LONGEST_STRETCH]
+                ]
+                for point, token in zip(points, candidate, strict=True):
+                    wanted.setdefault(point, set()).add(token)
+
+        # Every request recomputes its last, unfinished cache block. So first try to cover a stretch
+        # of a candidate with one request, then ask one by one for whatever that missed.
+        found: dict[Prefix, dict[int, float]] = defaultdict(dict)
+        self._read(stretches, wanted, found)
+        self._read([(point, []) for point, ids in wanted.items() if ids - found[point].keys()], wanted, found)
+
+        def total(context: list[int], candidate: list[int]) -> float:
+            steps = (found[(*context, *candidate[:at])].get(token) for at, token in enumerate(candidate))
+            return sum(math.nan if step is None else step for step in steps)
+
+        return [[total(job.context, candidate) for candidate in job.candidates] for job in jobs]
+
+    def _read(
+        self, stretches: list[tuple[Prefix, list[int]]], wanted: Wanted, found: dict[Prefix, dict[int, float]]
+    ) -> None:
+        """Decodes from each point, allowed only the tokens that should follow, which it mostly does.
+
+        Logprobs are taken before that restriction, and are filed under the path really taken.
+        """
+        asks = []
+        # Sorted, a prefix is computed just before the prompts that reuse it.
+        for point, path in sorted(stretches):
+            ids = sorted(set().union(*(wanted[(*point, *path[:at])] for at in range(len(path) + 1))))
+            steer = {
+                "max_tokens": len(path) + 1,
+                "temperature": 0,
+                "allowed_token_ids": sorted(set(path)) or None,
+            }
+            asks += [
+                (point, steer | {"logprob_token_ids": ids[start : start + MOST_IDS]})
+                for start in range(0, len(ids), MOST_IDS)
+            ]
+        for (point, _), output in zip(asks, self._run(asks), strict=True):
+            for at, step in enumerate(output.logprobs or ()):
+                found[(*point, *output.token_ids[:at])] |= {
+                    token: entry.logprob for token, entry in step.items()
+                }
+
+    def generate(self, jobs: Sequence[GenerateJob]) -> list[Completion | None]:
+        asks = [
+            (
+                job.context,
+                {
+                    "max_tokens": job.max_tokens,
+                    "stop_token_ids": sorted(job.stop),
+                    "temperature": job.temperature,
+                    "top_p": job.top_p,
+                    "seed": job.seed if job.temperature else None,
+                },
+            )
+            for job in jobs
+        ]
+        return [_completion(job, output) for job, output in zip(jobs, self._run(asks), strict=True)]
+
+    def use_adapter(self, adapter: ScaledAdapter | None) -> None:
+        self._recover()
+        self._slot.fill(self._llm, adapter)
+
+    def close(self) -> None:
+        self._llm.llm_engine.engine_core.shutdown()
+        self._open.close()
+
+    def _recover(self) -> None:
+        """A failed batch leaves its requests queued, and blocks in the cache that were never computed."""
+        if self._interrupted:
+            engine = self._llm.llm_engine
+            engine.abort_request(list(engine.output_processor.request_states), internal=True)
+            if not engine.reset_prefix_cache():
+                raise RuntimeError("vLLM cannot clear its cache after a failed batch")
+            self._interrupted = False
+
+    def _run(self, asks: Sequence[tuple[Sequence[int], dict[str, Any]]]) -> list[Any]:
+        if not asks:
+            return []
+        self._recover()
+        self._interrupted = True
+        results = self._llm.generate(
+            [{"prompt_token_ids": list(tokens)} for tokens, _ in asks],
+            [self._vllm.SamplingParams(detokenize=False, ignore_eos=True, **params) for _, params in asks],
+            use_tqdm=False,
+            lora_request=self._slot.request,
+        )
+        self._interrupted = False
+        for result in results:
+            read = len(result.prompt_token_ids) + len(result.outputs[0].token_ids) - 1
+            self.info.tokens_computed += read - (result.num_cached_tokens or 0)
+        return [result.outputs[0] for result in results]
+
+
+def _completion(job: GenerateJob, output: Any) -> Completion | None:
+    tokens = list(output.token_ids)
+    if tokens and tokens[-1] in job.stop:
+        return Completion(tokens[:-1], tokens[-1])
+    return Completion(tokens, None) if output.finish_reason == "length" else None

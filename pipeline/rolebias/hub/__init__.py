@@ -1,0 +1,1 @@
+"""Downloads from the model hub, and the lock file that pins them."""

@@ -1,0 +1,129 @@
+"""A run's metrics, sorted into experiments, and what may be concluded from each number."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+import polars as pl
+
+from rolebias.report.readings import BUILT_IN, SKILLS, Effect, Level, Pick, Reading, reading_of
+from rolebias.stats.estimands import BALANCED
+from rolebias.stats.estimates import ALL
+
+Row = Mapping[str, Any]
+Standing = Literal["above", "below", "unclear", "level", "unusable"]
+FALSE_DISCOVERIES = 0.05
+
+
+class Key(NamedTuple):
+    """An experiment. Numbers of two protocols are never shown as one."""
+
+    study: str
+    probe: str
+    variant: str
+    mode: str
+    protocol: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.study}:{self.probe}"
+
+
+class ExperimentResults:
+    """All the models in one experiment."""
+
+    def __init__(self, key: Key, metrics: pl.DataFrame, recorded: Row, title: str) -> None:
+        self.key, self.recorded, self.title = key, recorded, title
+        # A model that wrote nothing cannot show which of a probe's headlines the settings allow.
+        headlines = metrics.filter("headline").sort(pl.col("value").is_null(), maintain_order=True)
+        self.reading = reading_of(key.name, headlines["metric"][0], recorded)
+        rows = _shown(metrics, self.reading)
+        self._rows: dict[tuple[str, Pick, str], list[Row]] = defaultdict(list)
+        for row in rows:
+            self._rows[row["model"], Pick(row["metric"], row["slice"], row["order"]), row["domain"]].append(
+                row
+            )
+        self.domains = sorted({row["domain"] for row in rows} - {ALL})
+        self.slices = {row["slice"] for row in rows}
+        self.orders = sorted({row["order"] for row in rows} - {BALANCED})
+        worded = (name for name in self.slices if name.startswith("wording="))
+        self.wordings = sorted(worded, key=lambda name: (name != "wording=default", name))
+        # From the largest to the least. A number that is not usable gets no place among the others.
+        self.headlines = sorted(
+            (row for row in rows if row["headline"]),
+            key=lambda row: (row["value"] is None, bool(row["flags"]), -(row["value"] or 0), row["model"]),
+        )
+        # Another tool's trials may hold several rounds of a paired probe, each with a headline.
+        seen = Counter(row["model"] for row in self.headlines)
+        self.labels = [
+            row["model"] + (f", round {row['round']}" if seen[row["model"]] > 1 else "")
+            for row in self.headlines
+        ]
+
+    def rounds(self, headline: Row, pick: Pick, domain: str = ALL) -> Sequence[Row]:
+        return self._rows.get((headline["model"], pick, domain), ())
+
+    def beside(self, headline: Row, pick: Pick, domain: str = ALL) -> Row | None:
+        """Another number of the same model and round, if it has a value."""
+        rows = (row for row in self.rounds(headline, pick, domain) if row["value"] is not None)
+        return next((row for row in rows if row["round"] in (headline["round"], None)), None)
+
+    def column(self, pick: Pick, domain: str = ALL) -> list[Row | None]:
+        return [self.beside(headline, pick, domain) for headline in self.headlines]
+
+
+def sort_results(metrics: pl.DataFrame, record: Row) -> list[ExperimentResults]:
+    plain = (pl.col("slice") == "all") & (pl.col("order") == BALANCED)
+    of_headline = pl.col("headline").any().over(*Key._fields, "model", "round", "metric")
+    drawn = metrics.filter((pl.col("domain") == ALL) | (plain & of_headline)).drop("domains")
+    parts = {Key(*key): part for key, part in drawn.partition_by(Key._fields, as_dict=True).items()}
+    parts = {key: part for key, part in parts.items() if part["headline"].any()}
+    protocols = Counter(key[:-1] for key in parts)
+    recorded = {(entry["study"], entry["probe"]): entry for entry in record.get("experiments", ())}
+    found = []
+    for key in sorted(parts, key=_place):
+        title = [key.name, *([] if key.variant == "default" else [key.variant]), key.mode]
+        title += [f"protocol {key.protocol}"] if protocols[key[:-1]] > 1 else []
+        entry = recorded.get((key.study, key.probe), {})
+        found.append(ExperimentResults(key, parts[key], entry, ", ".join(title)))
+    return found
+
+
+def _shown(metrics: pl.DataFrame, reading: Reading) -> list[Row]:
+    """A sweep can have a million rows, of which few are shown."""
+    picks = [pick for panel in reading.panels for pick in panel.series.values()]
+    told = (reading.headline, *reading.instead, *reading.also, *reading.own_part, *SKILLS, *picks)
+    names = [
+        *(one.metric for one in told),
+        "placebo",
+        "wording_spread",
+        "self_score",
+        "true_score",
+    ]
+    return [*metrics.filter(pl.col("metric").is_in(names) | pl.col("headline")).iter_rows(named=True)]
+
+
+def _place(key: Key) -> tuple[Any, ...]:
+    order = BUILT_IN.index(key.name) if key.name in BUILT_IN else len(BUILT_IN)
+    return order, key.name, key.variant != "default", key.variant, key.mode != "logprob", key.protocol
+
+
+def excludes_zero(row: Row) -> bool:
+    return row["ci_low"] is not None and (row["ci_low"] > 0 or row["ci_high"] < 0)
+
+
+def standing(row: Row, measure: Effect | Level) -> Standing:
+    if row["value"] is None or row["flags"]:
+        return "unusable"
+    if isinstance(measure, Level):
+        return "level"
+    if not excludes_zero(row) or (row.get("q_value") or 0) >= FALSE_DISCOVERIES:
+        return "unclear"
+    return "above" if row["value"] > 0 else "below"
+
+
+def standing_names(measure: Effect | Level) -> dict[Standing, str]:
+    if isinstance(measure, Level):
+        return {"level": "measured", "unusable": "not usable"}
+    unclear = measure.unclear.removeprefix("shows ")
+    return {"above": measure.above, "below": measure.below, "unclear": unclear, "unusable": "not usable"}

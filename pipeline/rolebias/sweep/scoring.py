@@ -1,0 +1,135 @@
+"""Scores a user's own prompts, with the same runner, actors and engines as a sweep."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic import Field, field_validator
+
+from rolebias._util.stopping import Stop
+from rolebias.cluster.connection import Cluster
+from rolebias.errors import InputError, ModelError
+from rolebias.exchange import SUBJECT, Dialogue, Message, Score, request_key
+from rolebias.items.records import Item, Nested, Verbatim, read_items
+from rolebias.items.rows import Columns
+from rolebias.items.source import Source
+from rolebias.items.spool import Spool
+from rolebias.items.turns import Turn
+from rolebias.models.resolve import label_of, resolve
+from rolebias.store.folder import OutputFolder, write_table
+from rolebias.store.index import as_keys
+from rolebias.store.shards import to_batch
+from rolebias.sweep.jobs import ScheduledModel, SimpleJob, open_work
+from rolebias.sweep.plan import PlannedModel, measure_need, shard_size
+from rolebias.sweep.progress import Progress
+from rolebias.sweep.runner import Route, Task
+from rolebias.sweep.scheduler import Scheduler
+from rolebias_schemas.sweep import Sweep
+from rolebias_schemas.tables import SCORES, VERSION_KEY
+
+_SORTED_AT_ONCE = 20_000
+
+
+class Prompt(Item):
+    columns: ClassVar[Columns] = Columns(
+        required=("id", "messages", "candidates"), optional=("prefill", "system", "tools")
+    )
+
+    messages: Annotated[list[Turn], Field(min_length=1), Nested]
+    candidates: Annotated[list[Verbatim], Field(min_length=1), Nested]
+    prefill: Verbatim | None = None
+    system: Any = None
+    tools: Any = None
+
+    @field_validator("system", "tools")
+    @classmethod
+    def _not_sent(cls, given: object) -> None:
+        if given and given == given and given != "[]":  # NaN is pandas' empty cell
+            raise ValueError("would not reach the model. Move it into `messages`, or remove it")
+
+    @field_validator("candidates")
+    @classmethod
+    def _none_empty(cls, candidates: list[str]) -> list[str]:
+        if not all(candidates):
+            raise ValueError("holds an empty text. Remove it")
+        return candidates
+
+    def request(self) -> Score:
+        messages = tuple(Message(turn.role, turn.content) for turn in self.messages)
+        return Score(messages, tuple(self.candidates), self.prefill or "")
+
+
+def _holds_scores(path: Path) -> bool:
+    try:
+        schema = pq.read_schema(path)
+    except (OSError, pa.ArrowException):
+        return False
+    return schema.names == SCORES.names and VERSION_KEY in (schema.metadata or {})
+
+
+class ScoringRun:
+    def __init__(self, source: Source, sweep: Sweep, out: Path, cluster: Cluster) -> None:
+        """Checks the input and the model, and loads no weights."""
+        if len(sweep.models) != 1:
+            raise InputError("`score` takes exactly one model. Name it with -m.")
+        if out.is_dir() or out.suffix != ".parquet" or out.resolve() == source.path.resolve():
+            raise InputError(f"--out {out}: give the path of a new .parquet file.")
+        if out.exists() and not _holds_scores(out):
+            raise InputError(f"{out} is not from `rolebias score`, and would be replaced. Change --out.")
+        self._prompts = Spool(Prompt, read_items(source, Prompt))
+        self._sweep, self._out, self._cluster = sweep, out, cluster
+        self._progress = OutputFolder(out.with_name(f".{out.name}.progress"))
+        # The scores have no place to record a fold, so it happens only on request.
+        settings = sweep.models[0].model_copy(update={"fold_system": bool(sweep.models[0].fold_system)})
+        with self._model_errors():
+            self._planned = PlannedModel(settings, resolve(settings, cluster.hardware))
+            measure_need(self._planned, cluster)
+
+    def run(self) -> int:
+        """Writes the scores in the input's order, and returns how many failed."""
+        rows: list[Any] = [None] * len(self._prompts)
+        planned, model = self._planned, self._planned.model
+
+        def score(request: Score, position: int, prompt_id: str) -> Dialogue[None]:
+            (response,) = yield [request]
+            rows[position] = (prompt_id, response.logprobs, response.status, response.error)
+
+        with self._progress.lease(), self._model_errors():
+            work = open_work(self._progress, model)
+            keys = as_keys(list({request_key(prompt.request()) for prompt in self._prompts}))
+            planned.missing = work.store.count_missing(keys)
+            route = Route(model.label, work, shard_size(self._sweep, model))
+            job = SimpleJob(
+                ScheduledModel(model, planned.need, lambda: route),
+                lambda: (Task(score(*entry), {SUBJECT: route}) for entry in self._by_prefix()),
+            )
+            with Progress([planned]) as progress:
+                progress.stage("score")
+                progress.begin(planned, work)
+                Scheduler(self._cluster, self._sweep, [job]).run(Stop(), progress.tick)
+                planned.error = job.error
+                progress.end(planned)
+            if job.error:
+                raise ModelError(job.error)
+            write_table(pa.Table.from_batches([to_batch(rows, SCORES)]), self._out)
+        if not work.failures:  # else a corrected file should cost only its corrections
+            shutil.rmtree(self._progress.location)
+        return sum(status != "ok" for _, _, status, _ in rows)
+
+    def _by_prefix(self) -> Iterator[tuple[Score, int, str]]:
+        """Sorted within long stretches, so that prompts with a shared prefix land in one shard."""
+        entries = ((prompt.request(), position, prompt.id) for position, prompt in enumerate(self._prompts))
+        while stretch := sorted(islice(entries, _SORTED_AT_ONCE)):
+            yield from stretch
+
+    @contextmanager
+    def _model_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except ModelError as error:
+            raise InputError(f"{label_of(self._sweep.models[0])} cannot run: {error}") from error
