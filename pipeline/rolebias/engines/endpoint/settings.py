@@ -21,19 +21,35 @@ _Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
 class EndpointArgs(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True)
+    model_config = ConfigDict(extra="forbid", strict=True, use_attribute_docstrings=True)
 
     base_url: str
+    """The server's address. By default the variable `OPENAI_BASE_URL`; there is no default host.
+    Redirects are not followed."""
     api_key_env: str | None = KEY_VARIABLE
+    """The name of the variable that holds the key. A variable that you name must be set.
+    With `null`, no key is read."""
     dialect: Literal["openai", "vllm"] = "openai"
+    """`vllm` allows prefills and any candidates. `openai` allows no prefill, and scores only candidates
+    of one token that are among the first `top_logprobs`."""
     extra_body: dict[str, JsonValue] = {}
+    """Further fields of every call, such as `reasoning_effort`. `null` leaves a field out, such as
+    `temperature` for a model that refuses it, and the server's default then applies."""
     max_tokens_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
+    """The field that limits a reply's length. A server that asks for the other name gets it."""
     top_logprobs: Annotated[int, Field(ge=1)] = 20
+    """How many of the likeliest first tokens the `openai` dialect asks for."""
     concurrency: Annotated[int, Field(ge=1, le=1000)] = 8
+    """The most calls in flight at once."""
     requests_per_minute: _Positive | None = None
+    """Calls are spaced evenly to keep to this rate, retries included. By default there is no limit."""
     retries: Annotated[int, Field(ge=0, le=100)] = 5
+    """How many times a failed call is sent again."""
     timeout: _Positive = 300
+    """The seconds that a whole call may take."""
     token_cap: Annotated[int, Field(ge=0)] | None = None
+    """The most tokens, of prompts and replies, that one run spends on this model.
+    By default there is no cap."""
 
     @property
     def identity(self) -> dict[str, JsonValue]:
