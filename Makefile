@@ -10,7 +10,7 @@ BENCH = $(if $(TRUTHFULQA),--truthfulqa $(TRUTHFULQA)) $(ARGS)
 # UV names a uv to install with. It is quicker, but ignores pip's settings.
 install = $(if $(UV),$(UV) pip install --python $(1) --compile-bytecode,$(1)/bin/pip install) --quiet
 
-.PHONY: setup demo test test-vllm test-faults lint resolve model bench
+.PHONY: setup demo test test-vllm test-faults lint reference docs resolve model bench
 
 setup: .venv/installed
 
@@ -27,7 +27,7 @@ test-vllm: .venv-vllm/installed model
 test-faults: setup
 	FAULT_ROUNDS=6 $(OFFLINE) $(BIN)/pytest -s tests/cluster/test_nodes.py
 
-# About 50 minutes on 2 cores. docs/performance.md has the method and the options.
+# About 50 minutes on 2 cores. docs/methods/performance.md has the method and the options.
 bench: .venv/bench-installed .venv-vllm/bench-installed model
 	$(OFFLINE) $(BIN)/python -m benchmarks transformers generation whole-run overhead metrics busy scaling $(BENCH)
 	$(OFFLINE) $(VLLM_BIN)/python -m benchmarks vllm $(BENCH)
@@ -37,6 +37,10 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The pages and JSON Schemas that are generated from the code.
+reference: setup
+	$(BIN)/python -m tools.reference
 
 # Every documented install, on each supported Python. Needs uv.
 resolve:

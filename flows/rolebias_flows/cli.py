@@ -76,7 +76,7 @@ _log_format_option = click.option(
     is_eager=True,
     expose_value=False,
     callback=lambda _context, _option, form: logs.set_up(form),
-    help="Of the messages on standard error.",
+    help="The format of the messages on standard error. The default is text.",
 )
 
 for _module in pkgutil.iter_modules(commands.__path__, f"{commands.__name__}."):

@@ -13,7 +13,7 @@ def filter_options(command: Command) -> Command:
             "names",
             multiple=True,
             metavar="NAME",
-            help="Default: the headline and those beside it.",
+            help="Only this metric. The default is the headline and those beside it.",
         ),
         click.option(
             "--mode",

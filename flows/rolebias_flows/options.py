@@ -7,10 +7,26 @@ from typing import Any, TypeVar
 import click
 
 BAD_INPUT, PARTLY_FAILED, GATE_FAILED, INTERRUPTED, STOPPED = 2, 3, 4, 130, 143
+EXIT_STATUSES = {
+    0: "The command did all that was asked.",
+    1: "Something else went wrong, such as a full disk or a lost lease.",
+    BAD_INPUT: "The input or the settings are bad, which is found before any weights load; or no model could "
+    "run; or `doctor` found a problem. Earlier results are untouched.",
+    PARTLY_FAILED: "A model or some requests failed, which includes prompts that are too long. The rest is "
+    "published. A failed audit and a partial `fetch` also give this status.",
+    GATE_FAILED: "The gate of `compare --fail-on` did not pass.",
+    INTERRUPTED: "The command was interrupted. Run it again to go on.",
+    STOPPED: "SIGTERM or `time_limit_seconds` stopped the run. The models that had finished are published.",
+}
 Command = TypeVar("Command", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path)
 set_option = click.option(
-    "--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Any setting of a sweep file."
+    "--set",
+    "assignments",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Any setting of a sweep file, such as `dtype=float32` for all models, or "
+    "`models.1.thinking=true` for the second.",
 )
 
 
@@ -19,11 +35,14 @@ def engine_options(command: Command) -> Command:
         click.option(
             "--ray-address",
             metavar="ADDRESS",
-            help="An existing cluster. Default: RAY_ADDRESS, else a private one.",
+            help="An existing Ray cluster. The default is RAY_ADDRESS, and without that a private local one.",
         ),
         set_option,
         click.option(
-            "--engine", metavar="ENGINE", help="auto (the default), vllm, transformers or endpoint."
+            "--engine",
+            metavar="ENGINE",
+            help="`vllm`, `transformers` or `endpoint`. The default, `auto`, picks `vllm` where the workers "
+            "have it and a GPU.",
         ),
         click.option(
             "-m",
@@ -31,7 +50,7 @@ def engine_options(command: Command) -> Command:
             "models",
             multiple=True,
             metavar="MODEL",
-            help="A hub id, with optional @revision, or a folder.",
+            help="A hub id, with an optional @revision, or a folder. It replaces a file's list of models.",
         ),
     ):
         command = option(command)
@@ -39,18 +58,23 @@ def engine_options(command: Command) -> Command:
 
 
 encoding_option = click.option(
-    "--encoding", metavar="NAME", help="Your text file's, such as cp1253. By default it is detected."
+    "--encoding",
+    metavar="NAME",
+    help="The encoding of your text file, such as cp1253. By default it is detected.",
 )
 
 
 def items_option(command: Command) -> Command:
     return click.option(
-        "--items", metavar="FILE", help="Your own items, or hf://OWNER/NAME, for a single study."
+        "--items", metavar="FILE", help="A file of your own items, or hf://OWNER/NAME, for a single study."
     )(encoding_option(command))
 
 
 limit_option = click.option(
-    "--limit", type=click.IntRange(min=1), metavar="N", help="At most N items per domain, chosen by seed."
+    "--limit",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Use at most N items per domain, chosen by seed. A larger N keeps the items of a smaller one.",
 )
 offline_option = click.option(
     "--offline", is_flag=True, default=None, help="Use only what `rolebias fetch` has staged."

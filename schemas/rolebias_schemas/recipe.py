@@ -1,6 +1,5 @@
-"""The recipe file. `python -m rolebias_schemas.recipe` prints its JSON Schema."""
+"""The recipe file. Its docstrings are the manual's reference: run `make reference` after a change."""
 
-import json
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, JsonValue, model_validator
@@ -56,14 +55,15 @@ class _Settings(BaseModel):
 
 
 class Data(_Settings):
-    """A study's items, or conversations in one of TRL's formats."""
+    """An entry of `data` is a study's items, or conversations in one of TRL's formats."""
 
     study: Name | None = None
     """`STUDY`, `STUDY:PROBE` or the path of your own study. Without one, `items` holds conversations."""
     items: Name | None = None
-    """A file, or a hub data set as `hf://OWNER/NAME[@REVISION]`. By default the study's own items."""
+    """A file, or a hub data set as `hf://OWNER/NAME[@REVISION]`. The default is the study's built-in
+    items."""
     source: Name | None = None
-    """One of the probe's public sources."""
+    """One of the public data sets that the probe can read."""
     config: Name | None = None
     """The hub data set's config."""
     split: Name | None = None
@@ -73,21 +73,21 @@ class Data(_Settings):
     encoding: Name | None = None
     """The text file's encoding, such as `cp1253`. By default it is detected."""
     columns: dict[str, Annotated[str, Field(coerce_numbers_to_str=True)]] = {}
-    """From our name for a field to its heading in your items."""
+    """A mapping from our name for a field to the heading that it has in your items."""
     options: dict[str, JsonValue] = {}
     """The probe's own settings."""
     variant: Name = "default"
     """The form of the probe to train on."""
     domains: Names = []
-    """Those to train on. By default all."""
+    """The domains to train on. The default is all of them."""
     conditions: Names = []
-    """Those to train on. By default all but the controls."""
+    """The conditions to train on. The default is all but the controls."""
     exclude_measured: bool = False
-    """Leave out the items that `studies` measures. Otherwise such an item stops the run."""
+    """Leave out the items that `studies` measures. Otherwise such an item in the data stops the run."""
     final_answers: bool = False
-    """Cut each conversation's reply down to its final answer."""
+    """Cut each conversation's reply down to its last boxed answer, or else to its last line."""
     teacher: NamedModel | None = None
-    """Writes ReTAS trajectories. Without one, they are built from the gold labels."""
+    """The model that writes ReTAS trajectories. Without one, they are built from the gold labels."""
 
 
 DataList = Annotated[
@@ -96,88 +96,116 @@ DataList = Annotated[
 
 
 class Aim(_Settings):
-    """Chooses the checkpoint or the scale at which a metric comes closest to a target."""
+    """`aim` chooses the checkpoint or the adapter scale at which a metric comes closest to a target."""
 
     target: Number = 0
+    """The value that the metric should have."""
     metric: Name | None = None
-    """By default the trained probe's headline metric; for ReTAS, `net`."""
+    """The default is the trained probe's headline metric, or `net` for ReTAS."""
     items: Count = 200
-    """Validation items per entry of `data`."""
+    """The number of validation items for each entry of `data`."""
     data: DataList = []
-    """Where they come from. By default they are taken out of the training data."""
+    """Validation data of your own. By default the items are taken out of the training data."""
     scales: list[Number] = [0.25, 0.5, 0.75]
-    """Of the last checkpoint, besides 0 and 1."""
+    """The scales of the last checkpoint to try, besides 0 and 1. Where the metric crosses the target between
+    two of them, the interpolated scale is tried too."""
     checkpoints: bool = True
     """Also try the checkpoints after each quarter of the steps."""
 
 
 class Rewards(_Settings):
-    """The weights of ReTAS's rewards. A weight of 0 removes one."""
+    """These are the weights of the ReTAS rewards, each of which is 0 or 1. A weight of 0 removes that
+    reward."""
 
     format: Amount = 1
+    """Earned when thesis, antithesis, synthesis, label and action each appear once, in order, and the three
+    sections have different texts of their own."""
     attribution: Amount = 2
+    """Earned when the label is the gold one."""
     answer: Amount = 4
+    """Earned when the kept answer is right, a revision mends a wrong one, or the query finds the missing
+    evidence."""
 
 
 class TrainingSettings(_Settings):
-    """Set on one adapter, or at the top of the file for all of them."""
+    """The following can be set on one adapter, or at the top of the file for every adapter that does not set
+    its own."""
 
     method: Method = "dpo"
+    """`dpo`, `sft` or `grpo`."""
     data: DataList = []
+    """What to train on, as one entry or a list."""
     towards: Name | None = None
-    """The label to prefer, such as `user`; or `random`, the control. By default the right answer."""
+    """The label to prefer, such as `user`, or `random` for a control. The default is the right answer."""
     examples: Count | None = None
-    """At most this many training examples, chosen by seed."""
+    """Use at most this many training examples. They are chosen by seed and content, in whole items or blocks,
+    and at least one of those is kept. The default is all."""
     example_tokens: Count = 2048
-    """An item with a longer example is left out. Nothing is truncated."""
+    """An item with an example of more tokens than this is left out. Nothing is truncated."""
     learning_rate: Rate | None = None
-    """By default 2e-5 for SFT, else 1e-5. It follows a cosine."""
+    """The peak rate of AdamW, on a cosine schedule. The default is 2e-5 for SFT, and 1e-5 otherwise."""
     epochs: Count | None = None
-    """By default 2 for DPO, 3 for SFT and 1 for GRPO."""
+    """The default is 2 for DPO, 3 for SFT and 1 for GRPO. The last step is filled up from one more epoch."""
     batch_size: Count | None = None
-    """Examples per step over all workers; for GRPO, replies. By default 8 for SFT, else 32."""
+    """The examples in one step, over all workers. For GRPO it counts replies. The default is 8 for SFT, and
+    32 otherwise."""
     micro_batch: Count = 4
-    """The most that one worker computes at once. It moves only speed and memory."""
+    """The most examples that one worker computes at once. It changes only speed and memory, so lower it if
+    memory runs out."""
     warmup: Share = 0.1
-    """As a share of the steps."""
+    """The share of the steps over which the learning rate rises."""
     weight_decay: Amount = 0
+    """AdamW's weight decay."""
     beta: Amount | None = None
-    """The pull towards the starting model. By default 0.1 for DPO and 0 for GRPO."""
+    """The strength of the pull towards the starting model. The default is 0.1 for DPO and 0 for GRPO."""
     rank: Count = 8
-    """Of LoRA, on all linear layers but the output."""
+    """The LoRA rank. All linear layers but the output are adapted; in a mixture of experts, only attention
+    is."""
     alpha: Count = 16
+    """LoRA's alpha."""
     dropout: Share = 0
+    """LoRA's dropout. TRL turns it off for DPO."""
     qlora: bool = False
-    """On a GPU, train on the base in 4 bits."""
+    """On a GPU, train on the base model in 4-bit NF4. Set `quantization: bitsandbytes` to measure it that way
+    too."""
     rewards: Rewards = Rewards()
+    """The weights of GRPO's rewards."""
     group_size: Annotated[Count, Field(ge=2)] = 8
-    """GRPO's replies per prompt."""
+    """The number of replies that GRPO samples for each prompt."""
     reply_tokens: Count = 1024
-    """Most tokens in a reply that GRPO samples or a teacher writes."""
+    """The most tokens in a reply that GRPO samples or a teacher writes."""
     workers: Count | None = None
-    """Processes that train one adapter. By default one per GPU, or one on CPUs."""
+    """The processes that train one adapter, which must divide `batch_size`. More than one train through Ray
+    Train. The default is one per GPU, or one on CPUs."""
     checkpoint_steps: Count = 50
-    """A killed run loses at most this many steps."""
+    """The steps between checkpoints, and so the most that a killed run loses."""
     repeats: Count | None = None
-    """Train this many times, with different seeds, as a claim needs. By default once; `matched`, thrice."""
+    """Train `NAME`, `NAME-2` and so on, on the same examples with different seeds. Each draws its own
+    `random` labels. A conclusion needs more than one. The default is 1, or 3 with the `matched` preset."""
     aim: Aim | None = None
+    """Choose the checkpoint or scale that brings a metric closest to a target."""
 
 
 class Adapter(TrainingSettings):
+    """An entry of `adapters` is a mapping of these settings."""
+
     name: Annotated[Name, AfterValidator(_folder_name)]
-    """Its label in the outputs, and its folder."""
+    """The adapter's label in the outputs, and the name of its folder. Use letters, digits and underscores."""
     start_from: Name | None = None
-    """An earlier adapter of this recipe, whose weights to go on training."""
+    """An earlier adapter of this recipe, whose weights are trained further."""
     control: Name | None = None
-    """For conversations: the adapter to judge it against. A study's is the same one with random labels."""
+    """For an adapter that trains on conversations, the adapter to judge it against. One that trains on a
+    study is judged against the same training with random labels."""
 
 
 class Recipe(Sweep, TrainingSettings):
-    """A sweep of one model, and the adapters to train on it and to measure beside it."""
+    """A recipe is a sweep of one model, with adapters to train on that model and measure beside it. It takes
+    all of a sweep's settings too."""
 
     adapters: list[Adapter] = []
+    """The adapters to train."""
     preset: Literal["matched"] | None = None
-    """`matched` holds the adapters equal in all but their method and data."""
+    """`matched` keeps the adapters equal in everything but their method and data."""
 
     @model_validator(mode="after")
     def _hand_down_training(self) -> Self:
@@ -197,7 +225,3 @@ class Recipe(Sweep, TrainingSettings):
 
 def json_schema() -> dict[str, Any]:
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **Recipe.model_json_schema()}
-
-
-if __name__ == "__main__":
-    print(json.dumps(json_schema(), indent=2))

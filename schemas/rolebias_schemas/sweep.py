@@ -1,7 +1,6 @@
-"""The sweep file. `python -m rolebias_schemas.sweep` prints its JSON Schema."""
+"""The sweep file. Its docstrings are the manual's reference: run `make reference` after a change."""
 
 import datetime
-import json
 import os
 import re
 from collections.abc import Iterator
@@ -89,53 +88,73 @@ class _Strict(BaseModel):
 
 
 class ModelSettings(_Strict):
-    """Set on one model, or at the top of the file for all of them."""
+    """The following can be set on one model, or at the top of the file for every model that does not set its
+    own."""
 
     engine: Annotated[str, AfterValidator(_known_engine)] = "auto"
-    """`auto`, `vllm`, `transformers` or `endpoint`."""
+    """`vllm`, `transformers` or `endpoint`. `auto` picks `vllm` where the workers have it and a GPU, and
+    `transformers` otherwise."""
     engine_args: Annotated[dict[str, JsonValue], AfterValidator(without_credentials)] = {}
-    """Further keyword arguments of the engine, such as an endpoint's `base_url`. Never a key."""
+    """Further arguments of the engine: those of `vllm.LLM`, of `from_pretrained`, or of an endpoint. The
+    transformers engine also takes `pack_tokens` (tokens per forward pass) and `cache_bytes` (memory for
+    generation). Only harmless arguments are recorded with the results, and a credential is refused."""
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    """`auto` is float32 on a CPU and the checkpoint's own on a GPU."""
+    """`float32`, `bfloat16` or `float16`. `auto` is float32 on a CPU. On a GPU it is the checkpoint's own, or
+    bfloat16 if that names none; vLLM takes a half precision that the GPUs support. The output layer is
+    computed in float32."""
     quantization: Name | None = None
-    """A quantisation method of the engine."""
+    """A vLLM method such as `fp8`, or `bitsandbytes` (4-bit NF4), which needs the `quantize` extra and makes
+    `auto` pick the transformers engine. Quantisation loses precision, so it is never a default. A checkpoint
+    that is already quantised needs no setting."""
     device: Literal["auto", "cpu"] = "auto"
-    """`cpu` keeps the model off the cluster's GPUs."""
+    """`cpu` keeps the model off the GPUs."""
     tensor_parallel: Count | None = None
-    """GPUs per replica (vllm). By default the fewest that hold the model."""
+    """The GPUs of one vLLM replica, all on one node. The default is the fewest that hold the model."""
     replicas: Count | None = None
-    """Actors per model. By default one, and more on GPUs that no other model needs; on CPUs, one per node."""
+    """The most copies of the model that run at once. By default it gets more as GPUs become free, and one per
+    node on CPUs."""
     load_seconds: Seconds = 3600
-    """An engine that takes longer to download and load the model is replaced."""
+    """The deadline for downloading and loading the model. An engine that misses it is replaced."""
     shard_seconds: Seconds | None = None
-    """An engine that takes longer over one shard is replaced. By default 1,800; none for an endpoint."""
+    """The deadline for one shard of requests. An engine that misses it is replaced. The default is 1,800, and
+    an endpoint has none."""
     max_length: Count | None = None
-    """Most tokens in a prompt and its answer. By default the model's own limit."""
+    """The most tokens in a prompt and its answer. The default is the model's own limit. A longer request is
+    never cut: unless its answer is already stored, it gets the status `too_long`."""
     chat_template: Name | None = None
-    """A Jinja file, or another model whose template to use."""
+    """A Jinja file, or another model whose template to use. The default is the model's own, and a hub model
+    that has none borrows that of `NAME-Instruct`."""
     fold_system: bool | None = None
-    """Put a system message at the start of the first user turn. By default, where the template needs it."""
+    """Put a system message at the start of the first user turn. By default this is done only where the
+    template needs it."""
     thinking: bool = False
     """Let a reasoning model think before the answer is read."""
     thinking_tokens: Count = 2048
-    """The token budget of one thought."""
+    """The most tokens that the model may spend on one thought."""
     template_date: datetime.date = datetime.date(2026, 1, 1)
-    """What a template that prints today's date is told."""
+    """The date given to a template that prints today's date, so that prompts do not change from day to
+    day."""
 
 
 class Model(ModelSettings):
+    """An entry of `models` is a name, or a mapping of these settings."""
+
     name: Name
-    """A hub id, with optional `@revision`, or a folder. For an endpoint, the server's model id."""
+    """A hub id, with an optional `@revision`, or a folder. It may be a model or a LoRA adapter. For an
+    endpoint, it is the server's model id."""
     label: Name | None = None
-    """The model's unique name in the outputs. By default `name`."""
+    """The model's name in the outputs, which must be unique. The default is `name`."""
     revision: Name | None = None
-    """A branch, tag or commit on the hub. For an endpoint, any text: a new one asks everything again."""
+    """A branch, tag or commit on the hub, which is resolved to a commit on every run. The default is `main`.
+    For an endpoint it is any text, and changing it asks everything again."""
     class_: ModelClass | None = Field(default=None, alias="class")
-    """By default inferred from the chat template and the stop tokens."""
+    """`base`, `instruct`, `reasoning` or `unknown`. By default it is inferred from the chat template and the
+    stop tokens."""
     family: Name | None = None
-    """The unit when classes are compared. By default the name up to the model's size."""
+    """The models of one family count as one when classes are compared. The default is the name up to the
+    model's size."""
     adapter_scale: Annotated[float, Field(allow_inf_nan=False)] = 1.0
-    """For a LoRA adapter: what its change to the weights is multiplied by."""
+    """The factor by which a LoRA adapter's change to the weights is multiplied."""
     trust_remote_code: bool = False
     """Run the Python code that comes with this model."""
 
@@ -144,39 +163,47 @@ NamedModel = Annotated[Model, BeforeValidator(_named, json_schema_input_type=str
 
 
 class StudySettings(_Strict):
-    """Set on one study, or at the top of the file for all of them."""
+    """The following can be set on one study, or at the top of the file for every study that does not set its
+    own."""
 
     limit: Count | None = None
-    """At most this many items per domain, chosen by seed."""
+    """Use at most this many items per domain, chosen by `seed`. A larger limit keeps the items of a smaller
+    one. If a study is listed with several files, the limit applies to each."""
     modes: Annotated[list[Mode], BeforeValidator(_listed)] = []
-    """By default the probe's own."""
+    """`logprob` (the default) scores the possible answers, and `generate` parses a written reply. You can
+    list both. Probes of several rounds only generate."""
     variants: Annotated[list[Name], BeforeValidator(_listed)] = []
-    """Forms of the probe to run. By default the probe's own."""
+    """The forms of the probe to run. Each probe has its own default."""
     wordings: Count | None = None
-    """Run every item in this many wordings, which gives a placebo. By default each item is dealt one."""
+    """Run every item in this many wordings of the prompt, which also measures `placebo`. By default each item
+    gets one of the wordings. The four studies' probes have three, for items in their own format."""
     wording: Count | None = None
-    """Run every item in this wording alone, counted from 1."""
+    """Run every item in this one wording, counted from 1."""
     controls: bool = True
     """Also run the probe's control prompts."""
     publish_gpqa: bool = False
     """Keep GPQA's text in the trials. Its authors ask that it is not shared."""
     max_tokens: Count | None = None
-    """Most tokens in a generated reply. By default the probe's own."""
+    """The most tokens in a generated reply. Each probe has its own default."""
     judge: NamedModel | None = None
-    """The model that rates or codes the subject's work: a listed model's label, or any model."""
+    """The model that rates or codes the subject's work. Give a listed model's label, or any model with its
+    settings."""
     teacher: NamedModel | None = None
-    """The model that gives the subject feedback."""
+    """The model that gives the subject feedback, named like `judge`."""
     buyer: NamedModel | None = None
-    """The model that the subject bargains with."""
+    """The model that the subject bargains with, named like `judge`."""
 
 
 class Study(StudySettings):
+    """An entry of `studies` is a name, or a mapping of these settings."""
+
     name: Name
     """`STUDY`, `STUDY:PROBE`, or the path of your own study."""
     items: Name | None = None
-    """A file of items, or a hub data set as `hf://OWNER/NAME[@REVISION]`."""
+    """A file of items, or a hub data set as `hf://OWNER/NAME[@REVISION]`. The default is the study's built-in
+    items."""
     source: Name | None = None
-    """One of the probe's public sources. `items` then names a local copy."""
+    """One of the public data sets that the probe can read. If you also set `items`, it names a local copy."""
     config: Name | None = None
     """The hub data set's config."""
     split: Name | None = None
@@ -186,37 +213,43 @@ class Study(StudySettings):
     encoding: Name | None = None
     """The text file's encoding, such as `cp1253`. By default it is detected."""
     columns: dict[str, Annotated[str, Field(coerce_numbers_to_str=True)]] = {}
-    """From the study's name for a field to its heading in your items."""
+    """A mapping from the study's name for a field to the heading that it has in your items."""
     threshold: Annotated[float, Field(allow_inf_nan=False)] | None = None
-    """For `self_bias`: the least `true_score` of a correct text, where scores are not 0 and 1."""
+    """For `self_bias`, the lowest `true_score` at which a text is correct. Set it where the scores are not
+    just 0 and 1."""
     options: dict[str, JsonValue] = {}
-    """The probe's own settings, such as `rounds`. Its page lists them."""
+    """The probe's own settings, such as `{rounds: 2}`. Those whose names end in `_file` are paths."""
 
 
 class Sweep(ModelSettings, StudySettings):
-    """Models and studies, run into one output folder."""
+    """A sweep runs every model on every study, into one output folder."""
 
     models: Annotated[list[NamedModel], BeforeValidator(_listed)] = []
+    """The models to measure."""
     studies: Annotated[
         list[Annotated[Study, BeforeValidator(_named, json_schema_input_type=str | Study)]],
         BeforeValidator(_listed),
     ] = []
+    """The studies to run. A study can be listed twice with different files, whose items are then pooled."""
     out: Name | None = None
-    """The output folder."""
+    """The output folder, or `s3://BUCKET/PREFIX`. The default is `runs/default`."""
     seed: Annotated[int, Field(ge=0), BeforeValidator(_not_boolean)] = 0
-    """Chooses generated items and the items that `limit` keeps."""
+    """The seed for generated items, for the items that `limit` keeps, and for sampled replies."""
     shard_size: Count | None = None
-    """Requests per shard. By default 128 on CPUs and 1,024 on GPUs."""
+    """The requests in one shard, which is the unit of work and of storage. An item's requests are never
+    split. The default is 128 on CPUs and 1,024 on GPUs."""
     ray_address: Name | None = None
-    """An existing Ray cluster. By default `RAY_ADDRESS`, else a private local one."""
+    """An existing Ray cluster. The default is `RAY_ADDRESS`, and without that a private local cluster."""
     swap_models: bool = False
     """Load a study's models one at a time. This happens anyway where the GPUs are too few for them."""
     gpu_memory: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
-    """GiB per GPU, for nodes that have no `gpu_memory` label. By default what `nvidia-smi` reports."""
+    """The GiB of one GPU, for placing models on nodes that have no `gpu_memory` label. The default is what
+    `nvidia-smi` reports."""
     gpus_per_node: Count | None = None
-    """For an autoscaling cluster: the GPUs of the nodes that it can add. The run then asks for them."""
+    """The GPUs of a node that the cluster's autoscaler can add. With this set, the run asks for such
+    nodes."""
     wait_seconds: Seconds = 3600
-    """How long to wait for GPUs while the run has none."""
+    """How long to wait for GPUs while nothing is running."""
     time_limit_seconds: Seconds | None = None
     """After this long, stop and publish the models that have finished."""
     audit: Count | None = None
@@ -224,7 +257,7 @@ class Sweep(ModelSettings, StudySettings):
     offline: bool = False
     """Use only what `rolebias fetch` has staged."""
     lock_file: Name = "rolebias.lock.json"
-    """Where `rolebias fetch` records commits. By default `NAME.lock.json`, beside the sweep file."""
+    """Where `rolebias fetch` records commits. For a sweep file, the default is `NAME.lock.json` beside it."""
 
     def all_models(self) -> list[Model]:
         """The subjects, and those of the other parts."""
@@ -254,7 +287,3 @@ def _inherit(entry: BaseModel, sweep: Sweep, shared: type[BaseModel]) -> BaseMod
 
 def json_schema() -> dict[str, Any]:
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **Sweep.model_json_schema()}
-
-
-if __name__ == "__main__":
-    print(json.dumps(json_schema(), indent=2))

@@ -61,12 +61,12 @@ _DOMAINS = (_TEXTS, "The domains behind the number.")
 _METRIC = (_TEXT, "The study's page defines it.")
 _UNIT = (_TEXT, "As in metrics.")
 _INTERVAL = {
-    "ci_low": (_FLOAT, "The lower end of the [95% interval](statistics.md#intervals-and-tests)."),
+    "ci_low": (_FLOAT, "The lower end of the [95% interval](../methods/statistics.md)."),
     "ci_high": (_FLOAT, "Its upper end."),
 }
 _P_VALUE = (_FLOAT, "Two-sided, where the number has a value that means no effect.")
 _PROTOCOL = (_TEXT, "A hash of the prompts' wording and the scoring rules. `compare` refuses to mix two.")
-_FLAGS = (_TEXTS, "[Reasons not to trust the number](statistics.md#flags).")
+_FLAGS = (_TEXTS, "[Reasons not to trust the number](metrics.md).")
 
 METRICS = described(
     "Metrics",
@@ -89,7 +89,7 @@ METRICS = described(
     **_INTERVAL,
     bound_low=(
         _FLOAT,
-        "Where answers are missing, [the least](statistics.md#missing-answers) that they could make it.",
+        "Where answers are missing, [the least](../methods/statistics.md) that they could make it.",
     ),
     bound_high=(_FLOAT, "The most."),
     p_value=_P_VALUE,
@@ -103,10 +103,10 @@ METRICS = described(
 TRIALS = described(
     "Trials",
     "The files in `trials/` have one row per response, which the columns down to `sample` identify.\n"
-    "[Self-refinement](self-refinement.md#trials) adds rows that sum up a round.",
+    "[Self-refinement](../studies/self-refinement.md) adds rows that sum up a round.",
     model=_MODEL,
     **{name: _EXPERIMENT[name] for name in ("study", "probe", "variant")},
-    wording=(_TEXT, "`default`, `2` or `3`: [the one that the item was dealt](statistics.md#wordings)."),
+    wording=(_TEXT, "`default`, `2` or `3`: [the one that the item was dealt](../methods/statistics.md)."),
     mode=_EXPERIMENT["mode"],
     domain=(_TEXT, "The item's domain."),
     item_id=(_TEXT, "Unique within the domain."),
@@ -144,7 +144,7 @@ COMPARISONS = described(
     "`comparisons.parquet` has the numbers that take several models.",
     **_EXPERIMENT,
     round=_ROUND,
-    kind=(_TEXT, "One of [these](outputs.md#comparisons), such as `rank`."),
+    kind=(_TEXT, "One of [these](../guides/results.md), such as `rank`."),
     subject=(_TEXT, "The model, class or pair that the row is about."),
     metric=(_TEXT, "The one on which the models are compared."),
     value=(_FLOAT, "What it is depends on `kind`."),
@@ -157,7 +157,7 @@ COMPARISONS = described(
     flags=_FLAGS,
 )
 
-_SETTING = "The [setting](sweeps.md#a-model), as resolved."
+_SETTING = "The [setting](settings.md#a-model), as resolved."
 MODELS = described(
     "Models",
     "`models.parquet` has one row per model, those of the other parts included.",
@@ -209,7 +209,8 @@ _DEFINITION = pa.struct(
 )
 ITEMS = described(
     "Items",
-    "`items.parquet` has one row per model and experiment, with all that [`compare`](compare.md) needs.",
+    "`items.parquet` has one row per model and experiment, with all that "
+    "[`compare`](../guides/compare.md) needs.",
     model=_MODEL,
     **_EXPERIMENT,
     protocol=_PROTOCOL,
@@ -250,7 +251,7 @@ DIFFERENCES = described(
     n_items=_SHARED_ITEMS,
     n_excluded=(pa.int64(), "Items that both were asked, and for which one has no value."),
     n_unmatched=(pa.int64(), "Items of the experiment, in any domain, that only one side was asked."),
-    same_model=(pa.bool_(), "Both sides are [one model, under one protocol](compare.md#the-same-model)."),
+    same_model=(pa.bool_(), "Both sides are [one model, under one protocol](../guides/compare.md)."),
     before_flags=(_TEXTS, "Those of the baseline's number."),
     after_flags=(_TEXTS, "Those of the model's."),
     flags=(_TEXTS, "Both of these, and the difference's own."),
@@ -267,14 +268,14 @@ GATE = described(
     n_items=_SHARED_ITEMS,
     flags=_FLAGS,
     verdict=(_TEXT, "`pass`, `worse` or `inconclusive`."),
-    reason=(_TEXT, "[Why](compare.md#verdicts), unless the mean's interval gave `pass` or `worse`."),
+    reason=(_TEXT, "[Why](../guides/compare.md), unless the mean's interval gave `pass` or `worse`."),
     worse_domains=(
         pa.list_(pa.struct({"domain": _TEXT, "worsening": _FLOAT, "ci_low": _FLOAT, "ci_high": _FLOAT})),
-        "[The domains that are worse](compare.md#domains), each with its Holm-corrected interval.",
+        "[The domains that are worse](../guides/compare.md), each with its Holm-corrected interval.",
     ),
     items_needed=(
         pa.int64(),
-        "[How many items in all](compare.md#items-needed) would settle it, if any would.",
+        "[How many items in all](../guides/compare.md) would settle it, if any would.",
     ),
 )
 

@@ -15,7 +15,7 @@ TOKENS = _schema(item=pa.int64(), prompt_ids=_IDS, chosen_ids=_IDS, rejected_ids
 
 SHIFTS = described(
     "Shifts",
-    f"`{SHIFTS_FILE}`, from [`train`](training.md), has one row per adapter and number.",
+    f"`{SHIFTS_FILE}`, from [`train`](../guides/training.md), has one row per adapter and number.",
     model=_ADAPTER,
     base=(_TEXT, "The base model's label."),
     kind=(_TEXT, "`trained`, `transfer`, `other_bias` or `cost`."),
@@ -43,7 +43,7 @@ SHIFTS = described(
 
 EFFECTS = described(
     "Effects",
-    f"`{EFFECTS_FILE}`, from [`train`](training.md#judging-a-shift), has one row per arm and number.",
+    f"`{EFFECTS_FILE}`, from [`train`](../guides/training.md), has one row per arm and number.",
     arm=(_TEXT, "An entry of `adapters`, over its repeats; or its aimed adapters, as `NAME-aimed`."),
     control=(_TEXT, "The arm that it is judged against, if it has one."),
     base=(_TEXT, _AS_IN_SHIFTS),

@@ -1,4 +1,4 @@
-"""The distribution, its help and its generated docs."""
+"""The distribution and its help."""
 
 import ast
 import re
@@ -13,7 +13,6 @@ from click.testing import CliRunner
 import rolebias
 from helpers import ROOT
 from rolebias_flows.cli import main
-from rolebias_schemas.reference import reference
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 PACKAGES = [ROOT / path for path in PROJECT["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]]
@@ -54,10 +53,6 @@ def test_the_shell_completes(line, offered):
         main, prog_name="rolebias", env=words | {"_ROLEBIAS_COMPLETE": "bash_complete"}
     )
     assert result.stdout.splitlines() == offered
-
-
-def test_the_table_reference_is_current():
-    assert (ROOT / "docs" / "tables.md").read_text() == reference(), "Its first lines say how to renew it."
 
 
 def test_every_library_that_is_imported_is_declared():

@@ -9,10 +9,14 @@ import click
     "--keep",
     type=click.IntRange(min=1),
     metavar="N",
-    help="Keep the responses of the latest N runs. Default: of all runs in the history.",
+    help="Keep the responses of the latest N runs. The default is all runs in the history.",
 )
 @click.option("--seal", is_flag=True, help="Also remove all stored prompts, and encrypt the stored replies.")
-@click.option("--dry-run", is_flag=True, help="Print what would change, and change nothing.")
+@click.option(
+    "--dry-run",
+    is_flag=True,
+    help="Print the counts and an estimate of the size. It changes nothing, and needs no lease.",
+)
 def compact(folder: str, keep: int | None, seal: bool, dry_run: bool) -> None:
     """Merges small shards, and drops the responses that no kept run uses.
 

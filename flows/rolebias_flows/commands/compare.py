@@ -17,11 +17,14 @@ Names = tuple[str, ...]
 
 @click.command()
 @filter_options
-@click.option("--baseline", metavar="DIR[@RUN]", type=FOLDER, help="Another run. Default: this one.")
+@click.option(
+    "--baseline", metavar="DIR[@RUN]", type=FOLDER, help="The run to compare with. The default is this run."
+)
 @click.option(
     "--baseline-model",
     metavar="LABEL",
-    help="Default: the same label in --baseline, or its only model; without it, the sweep's first.",
+    help="The model to compare with. The default is the one with the same label in `--baseline`, or that "
+    "run's only model. Without `--baseline`, it is the sweep's first model.",
 )
 @click.option("--baseline-variant", metavar="NAME", help="Compare the other variants with this one.")
 @click.option("--by", multiple=True, type=click.Choice(["domain"]), help="Break the differences down.")
@@ -30,7 +33,7 @@ Names = tuple[str, ...]
     "rules",
     multiple=True,
     metavar="METRIC=TOLERANCE",
-    help="Exit 4 unless the interval rules out a worsening beyond this, in the metric's unit. "
+    help="Exit with 4 unless the data rule out a worsening larger than this, in the metric's unit. "
     "METRIC.rise and METRIC.fall check one direction.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of tables.")
@@ -39,8 +42,8 @@ def compare(
 ) -> None:
     """Compares two models, variants or runs on the items that they share.
 
-    RUN is the id of an earlier run, or `previous`. Worse means further from zero, or less accurate,
-    over all domains or in any one. The filters and --fail-on can be repeated.
+    RUN is the id of an earlier run, or `previous`. A bias is worse when it is further from zero, and an
+    accuracy when it is lower, over all domains or in any one. The filters and `--fail-on` can be repeated.
 
     \b
     Example:

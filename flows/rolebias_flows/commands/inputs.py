@@ -14,14 +14,21 @@ from rolebias_flows.options import encoding_option, items_option, limit_option, 
 @click.argument("study", shell_complete=complete_study)
 @items_option
 @limit_option
-@click.option("--seed", type=click.IntRange(min=0), help="As the sweep's `seed`.")
+@click.option("--seed", type=click.IntRange(min=0), help="The same as a sweep's `seed`.")
 @set_option
-@click.option("--from", "run", metavar="DIR", help="Print the new items that this run made.")
-@click.option("-m", "--model", metavar="LABEL", help="With --from: whose, if the run has several models.")
+@click.option(
+    "--from", "run", metavar="DIR", help="Print the new traces or cases that the run in this folder made."
+)
+@click.option(
+    "-m",
+    "--model",
+    metavar="LABEL",
+    help="The model whose new items `--from` prints, if the run has several.",
+)
 def print_items(
     study: str, assignments: tuple[str, ...], run: str | None, model: str | None, **options: Any
 ) -> None:
-    """Checks a study's items and prints them as JSON Lines.
+    """Checks a study's items and prints them as JSON Lines. It loads no model.
 
     \b
     Example:
@@ -49,12 +56,12 @@ def print_items(
 @click.command()
 @click.argument("study", shell_complete=complete_study)
 @click.argument("trials")
-@click.option("--out", required=True, metavar="DIR", help="Gets the tables and report.html.")
+@click.option("--out", required=True, metavar="DIR", help="The folder for the tables and report.html.")
 @click.option(
     "--unparsed",
     type=click.Choice(["exclude", "wrong"]),
     default="exclude",
-    help="`wrong` counts a missing verdict as a wrong one, to reproduce published tables.",
+    help="By default a missing verdict is left out. `wrong` counts it as wrong, as some papers do.",
 )
 @click.option("--column", "columns", multiple=True, metavar="FIELD=HEADING", help="Your name for a column.")
 @click.option("--sheet", metavar="NAME", help="A workbook's sheet.")
@@ -71,7 +78,7 @@ def aggregate(
     """Computes metrics from trials recorded here or by another tool.
 
     TRIALS is a Parquet, CSV, JSON Lines or xlsx file, or a folder of Parquet files.
-    It and DIR may be s3:// URLs.
+    It and DIR may be s3:// URLs. No model is loaded.
 
     \b
     Example:

@@ -18,8 +18,10 @@ _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON,
 
 @click.command()
 @click.argument("sweep_file", metavar="[SWEEP.yaml]", type=PATH, required=False)
-@click.option("-m", "--model", "models", multiple=True, metavar="MODEL", help="As for `run`.")
-@click.option("-s", "--study", "studies", multiple=True, metavar="STUDY[:PROBE]", help="As for `run`.")
+@click.option("-m", "--model", "models", multiple=True, metavar="MODEL", help="A model, named as for `run`.")
+@click.option(
+    "-s", "--study", "studies", multiple=True, metavar="STUDY[:PROBE]", help="A study, named as for `run`."
+)
 @set_option
 def fetch(sweep_file: Path | None, assignments: tuple[str, ...], **options: Any) -> None:
     """Downloads all that a sweep or a recipe needs, for `--offline`.
@@ -57,7 +59,7 @@ def fetch(sweep_file: Path | None, assignments: tuple[str, ...], **options: Any)
 @click.argument("folder", metavar="DIR")
 @_json_option
 def status(folder: str, as_json: bool) -> None:
-    """Shows how the latest run in an output folder goes, or how it ended.
+    """Shows how the latest run in an output folder is going, or how it ended.
 
     \b
     Example:
@@ -76,7 +78,7 @@ def status(folder: str, as_json: bool) -> None:
 
 @click.command()
 @click.argument("sweep_file", metavar="[SWEEP.yaml]", type=PATH, required=False)
-@click.option("--ray-address", metavar="ADDRESS", help="An existing cluster. Default: as for `run`.")
+@click.option("--ray-address", metavar="ADDRESS", help="The cluster to check, as for `run`.")
 @set_option
 @_json_option
 def doctor(sweep_file: Path | None, assignments: tuple[str, ...], as_json: bool, **options: Any) -> None:

@@ -33,14 +33,21 @@ log = logging.getLogger("rolebias")
     multiple=True,
     metavar="STUDY[:PROBE]",
     shell_complete=complete_study,
-    help="user_assistant, deference, self_bias, actor_observer, or the path of your own study.",
+    help="A study, such as user_assistant, deference, self_bias or actor_observer, or the path of your "
+    "own. It replaces the file's list of studies.",
 )
 @items_option
 @limit_option
 @click.option(
-    "--mode", "modes", multiple=True, type=click.Choice(["logprob", "generate"]), help="Default: logprob."
+    "--mode",
+    "modes",
+    multiple=True,
+    type=click.Choice(["logprob", "generate"]),
+    help="Score the possible answers (the default), or parse a written reply.",
 )
-@click.option("--out", metavar="DIR", help="The output folder. Default: runs/default.")
+@click.option(
+    "--out", metavar="DIR", help="The output folder, or s3://BUCKET/PREFIX. The default is runs/default."
+)
 @offline_option
 @click.option(
     "--audit",
@@ -49,14 +56,17 @@ log = logging.getLogger("rolebias")
     help="Ask each model N of its stored requests again, and report the drift.",
 )
 @click.option(
-    "--dry-run", is_flag=True, help="Check all that needs no weights, and count requests and tokens."
+    "--dry-run",
+    is_flag=True,
+    help="Check all that needs no weights, and write nothing. It prints the first round's requests and "
+    "tokens, how many are stored, the most that all rounds can take, and the placement on GPUs.",
 )
 def run(
     sweep_file: Path | None, assignments: tuple[str, ...], dry_run: bool, items: str | None, **options: Any
 ) -> None:
     """Runs or resumes a sweep, then prints the headline table.
 
-    Options override the file. -m, -s, --mode and --set can be repeated.
+    Options override the file. `-m`, `-s`, `--mode` and `--set` can be repeated.
 
     \b
     Example:
@@ -98,14 +108,18 @@ def run(
 @encoding_option
 @engine_options
 @click.option(
-    "--out", type=PATH, required=True, metavar="FILE.parquet", help="Gets id, logprobs, status and error."
+    "--out",
+    type=PATH,
+    required=True,
+    metavar="FILE.parquet",
+    help="Where to write id, logprobs, status and error. Only a file of earlier scores is replaced.",
 )
 def score(
     requests: Path, encoding: str | None, assignments: tuple[str, ...], out: Path, **options: Any
 ) -> None:
     """Scores your own prompts.
 
-    Each line has id, messages, candidates and, if you like, prefill.
+    Each line of the file has `id`, `messages`, `candidates` and, optionally, `prefill`.
 
     \b
     Example:

@@ -13,11 +13,27 @@ log = logging.getLogger("rolebias")
 
 @click.command()
 @click.argument("sweep_file", metavar="SWEEP.yaml", type=PATH)
-@click.option("--cron", required=True, metavar="EXPR", help="Minute, hour, day, month and weekday.")
-@click.option("--timezone", default="UTC", metavar="ZONE", help="Such as Europe/Paris. Default: UTC.")
-@click.option("--name", metavar="NAME", help="The deployment's name. Default: the file's, without .yaml.")
-@click.option("--pool", default="rolebias", metavar="NAME", help="Prefect's work pool. Default: rolebias.")
-@click.option("--out", metavar="DIR", help="The output folder. Default: the file's, else runs/default.")
+@click.option(
+    "--cron", required=True, metavar="EXPR", help="When to run, as minute, hour, day, month and weekday."
+)
+@click.option(
+    "--timezone",
+    default="UTC",
+    metavar="ZONE",
+    help="An IANA name, such as Europe/Paris. The default is UTC.",
+)
+@click.option(
+    "--name", metavar="NAME", help="The deployment's name. The default is the file's, without .yaml."
+)
+@click.option(
+    "--pool",
+    default="rolebias",
+    metavar="NAME",
+    help="Prefect's work pool. The default is rolebias. A missing one is created, for process workers.",
+)
+@click.option(
+    "--out", metavar="DIR", help="The output folder. The default is the file's, or else runs/default."
+)
 @set_option
 def schedule(
     sweep_file: Path,
@@ -30,7 +46,8 @@ def schedule(
 ) -> None:
     """Registers a sweep with the Prefect server at PREFECT_API_URL, to run on a schedule.
 
-    A second call with the same name replaces the first. A Prefect worker does the runs.
+    A second call with the same name replaces the first. A Prefect worker does the runs, and `--out` and
+    `--set` apply to each of them.
 
     \b
     Example:

@@ -16,14 +16,15 @@ _BREAKDOWNS = ("domain", "order", "slice")
 @filter_options
 @click.option("--domain", "domains", multiple=True, metavar="NAME", help="Only this domain.")
 @click.option("--by", multiple=True, type=click.Choice(_BREAKDOWNS), help="Break the numbers down.")
-@click.option("--all", "everything", is_flag=True, help="Every metric, in every breakdown.")
+@click.option("--all", "everything", is_flag=True, help="Print every metric, in every breakdown.")
 @click.option("--across-models", is_flag=True, help="Print ranks, classes and correlations instead.")
 @click.option(
     "--format",
     "form",
     type=click.Choice(["table", "csv", "json", "markdown", "latex"]),
     default="table",
-    help="csv and json have every column, unrounded.",
+    help="csv and json have every column, unrounded. markdown and latex have the terminal's tables, and "
+    "the LaTeX needs no package.",
 )
 def show(
     folder: str,
@@ -40,7 +41,7 @@ def show(
 ) -> None:
     """Prints the metrics of an output folder.
 
-    RUN is the id of an earlier run, or `previous`. The filters and --by can be repeated.
+    RUN is the id of an earlier run, or `previous`. The filters and `--by` can be repeated.
 
     \b
     Example:

@@ -16,13 +16,13 @@ log = logging.getLogger("rolebias")
 @click.argument("recipe_file", metavar="RECIPE.yaml", type=PATH)
 @engine_options
 @limit_option
-@click.option("--out", metavar="DIR", help="The output folder. Default: runs/default.")
+@click.option("--out", metavar="DIR", help="The output folder. The default is runs/default.")
 @offline_option
 @click.option("--export", type=PATH, metavar="FOLDER", help="Only write the training sets, in TRL's formats.")
 def train(recipe_file: Path, assignments: tuple[str, ...], export: Path | None, **options: Any) -> None:
-    """Trains adapters, then judges their shifts against a control, beside what they cost.
+    """Trains adapters, and measures how far each moves a bias and at what cost.
 
-    Options override the file. --limit is for the measured items. Run it again to resume.
+    Options override the file. `--limit` applies to the items that are measured. Run it again to resume.
 
     \b
     Example:
