@@ -42,6 +42,10 @@ lint: setup
 reference: setup
 	$(BIN)/python -m tools.reference
 
+# Builds the manual into site/, and fails on a broken link. `.venv/bin/mkdocs serve` shows it.
+docs: setup
+	$(BIN)/mkdocs build
+
 # Every documented install, on each supported Python. Needs uv.
 resolve:
 	$(PYTHON) .ci/resolve
