@@ -64,7 +64,7 @@ class ModelActor:
     def start(self, setup: Setup) -> EngineFailure | ModelError | None:
         self._unsent, self._args = setup.unsent, setup.models[0].settings.engine_args
         try:
-            if setup.models[0].remote:
+            if not setup.models[0].kind.takes_tokens:
                 self._host: EngineHost | RemoteHost = RemoteHost(setup.models[0], setup.spent, setup.served)
             else:
                 self._host = EngineHost(setup.models, setup.threads)

@@ -40,7 +40,7 @@ class Handle:
         if not self.slot.gpus:
             setup = setup._replace(environment=setup.environment | NO_GPUS)
         self.call("prepare", setup)
-        if self._shared_disk or setup.models[0].remote:
+        if self._shared_disk or not setup.models[0].kind.loads_weights:
             return self.call("start", setup)
         started: Future[Any] = Future()
         threading.Thread(target=self._ship_and_start, args=(setup, started), daemon=True).start()

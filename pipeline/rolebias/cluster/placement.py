@@ -74,8 +74,8 @@ def need_of(model: ResolvedModel, tokens: int, nodes: Sequence[Node]) -> GpuNeed
     """For prompts of up to `tokens`. Refuses a model that none of these nodes could ever hold."""
     sizes = footprint(model)
     widths = [model.settings.tensor_parallel] if model.settings.tensor_parallel else sizes.widths
-    # transformers emulates bfloat16. If older GPUs join only later, vLLM's own refusal says what is wrong.
-    native = model.dtype == "bfloat16" and model.engine != "transformers"
+    # If older GPUs join only later, vLLM's own refusal says what is wrong.
+    native = model.dtype == "bfloat16" and not model.kind.emulates_dtypes
     able = [node for node in nodes if node.has_bfloat16 or not native]
     need = GpuNeed(
         {width: sizes.per_gpu(width, tokens) for width in widths},

@@ -18,7 +18,6 @@ from rolebias.cluster.placement import GpuNeed, Node, Slot, place, share_cores
 from rolebias.cluster.remote import RemoteAnswer
 from rolebias.cluster.responder import ShardAnswer
 from rolebias.cluster.retries import Retries
-from rolebias.engines.endpoint.calls import most_tokens
 from rolebias.errors import ModelError, brief
 from rolebias.models.resolve import ResolvedModel
 from rolebias.store.served import ServedRecord
@@ -27,7 +26,6 @@ from rolebias.store.shards import decode_requests
 log = logging.getLogger(__name__)
 
 _DEPTH = 2  # one shard running, and the next already there
-_SHARD_SECONDS = 1800
 _PLACING_SECONDS = 30
 _CLOSING_SECONDS = 10
 
@@ -61,20 +59,15 @@ class ActorPool:
         models: Sequence[ResolvedModel],
         need: GpuNeed,
         spent: Counter[str],
-        guest: bool = False,
+        reserves_cores: bool = True,
         record: ServedRecord | None = None,
     ) -> None:
-        """`models` share an engine. A guest reserves no cores, because it takes turns on another model's.
+        """`models` share an engine. A judge's pool reserves no cores, as it takes turns on its subject's.
 
         `spent` has the run's tokens by fingerprint. It outlives actors and pools, as an endpoint's cap must.
         """
-        self._cluster, self._models, self._need, self._spent, self._guest = (
-            cluster,
-            models,
-            need,
-            spent,
-            guest,
-        )
+        self._cluster, self._models, self._need = cluster, models, need
+        self._spent, self._reserves_cores = spent, reserves_cores
         self._record = record or ServedRecord()
         self._replicas: list[_Replica] = []
         self._shunned: set[str] = set()
@@ -129,7 +122,7 @@ class ActorPool:
 
     def grow(self, most: int | None = None) -> None:
         """Takes what is free, while there are more shards than replicas."""
-        limits = (most, self.model.settings.replicas, 1 if self.model.remote else None)
+        limits = (most, self.model.settings.replicas, 1 if self.model.kind.single_actor else None)
         work = len(self._backlog.waiting) + sum(len(replica.calls) for replica in self._replicas)
         while len(self._replicas) < min([work, *filter(None, limits)]) and (slot := self._free_slot()):
             self.book(slot)
@@ -180,8 +173,8 @@ class ActorPool:
         return works or untried
 
     def _free_slot(self) -> Slot | None:
-        if self.model.remote:
-            return Slot()  # only one, so that its limits on rate and tokens hold for the whole run
+        if not self.model.kind.loads_weights:
+            return Slot()
         if self.model.device == "cuda":
             found = place([self._need], self._nodes(), self._cluster.held)
             return found[0] if found else None
@@ -210,9 +203,9 @@ class ActorPool:
 
     def _start(self, replica: _Replica) -> None:
         cluster, model, slot = self._cluster, self.model, replica.slot
-        environment = model.endpoint.key_environment() if model.endpoint else {}
+        environment = model.kind.environment(model.args)
         # Only Ray needed the private home. The hub's cache and token are in the user's.
-        environment |= {"HOME": cluster.actor_home} if cluster.actor_home else {}
+        environment = environment | ({"HOME": cluster.actor_home} if cluster.actor_home else {})
         setup = Setup(
             [replace(each, tensor_parallel=slot.gpus or 1) for each in self._models],
             (self._number, self._backlog.waiting[0].requests),
@@ -223,7 +216,7 @@ class ActorPool:
             self._record.served,
             replaces=bool(self._retries.last_crash),
         )
-        replica.actor = cluster.launch(slot._replace(cpus=0) if self._guest else slot)
+        replica.actor = cluster.launch(slot if self._reserves_cores else slot._replace(cpus=0))
         replica.starting, replica.since = replica.actor.start(setup), time.monotonic()
 
     def _look_at(self, replica: _Replica) -> None:
@@ -264,7 +257,7 @@ class ActorPool:
 
     def _check_deadline(self, replica: _Replica) -> None:
         settings, seconds = self.model.settings, time.monotonic() - replica.since
-        limit = settings.shard_seconds or (None if self.model.remote else _SHARD_SECONDS)
+        limit = settings.shard_seconds or self.model.kind.shard_seconds
         if not replica.starting:
             if limit and seconds > limit:
                 self._replace(replica, f"no answer in {limit:g} s (`shard_seconds`)")
@@ -302,10 +295,8 @@ class ActorPool:
         self._backlog.put_back(pieces)
 
     def _write_off(self, pieces: Sequence[Piece]) -> None:
-        """What an endpoint spent on these is not known, so the worst is assumed."""
-        if endpoint := self.model.endpoint:
-            lost = (request for piece in pieces for request in decode_requests(piece.requests))
-            self._spent[self.model.fingerprint] += most_tokens(lost, self.model.settings, endpoint)
+        model, lost = self.model, (request for piece in pieces for request in decode_requests(piece.requests))
+        self._spent[model.fingerprint] += model.kind.lost_tokens(lost, model.settings, model.args)
 
 
 def _cause(error: BaseException) -> str:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from rolebias.cluster.responder import ShardAnswer
+from rolebias.engines import engine_class
 from rolebias.engines.endpoint.served import UNKNOWN, Served
 from rolebias.exchange import Request, Response
 from rolebias.models.harmless import without_withheld
@@ -23,11 +24,8 @@ class RemoteHost:
 
     def __init__(self, model: ResolvedModel, spent: int = 0, served: Served = UNKNOWN) -> None:
         """`spent` and `served` are what is known from before this actor."""
-        from rolebias.engines.endpoint.engine import EndpointEngine
-
-        assert model.endpoint
         self._args = model.settings.engine_args
-        self._engine = EndpointEngine(model.settings, model.endpoint, spent, served)
+        self._engine = engine_class(model.engine)(model.settings, model.args, spent, served)
 
     def answer(self, number: int, shard: pa.RecordBatch) -> RemoteAnswer:
         engine, before = self._engine, self._engine.spent

@@ -1,22 +1,18 @@
-"""The engine interface: token ids in, numbers or token ids out. Imports the standard library only."""
+"""The engine interface: token ids in, numbers or token ids out. Imports no heavy library."""
 
-import importlib
 import logging
+import pkgutil
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
+from rolebias.engines.kinds import EngineKind as EngineKind
+from rolebias.engines.kinds import engine_kind
+from rolebias.errors import ModelError
+
 log = logging.getLogger(__name__)
 
-VLLM_MEMORY_SHARE = 0.85  # of a GPU; lower than vLLM's own, whose warm-up does not budget for logprobs
-VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
-WIDENED_WEIGHTS = 2**24  # how many of the output layer's weights transformers holds in float32 on a GPU
-
 _MINUS_INFINITY = -9999.0  # how vLLM and servers write it, and a value that they did not compute
-_BUILT_IN = {
-    "transformers": "rolebias.engines.transformers.engine:TransformersEngine",
-    "vllm": "rolebias.engines.vllm.engine:VllmEngine",
-}
 
 
 class ScoreJob(NamedTuple):
@@ -99,7 +95,12 @@ def is_logprob(value: float | None) -> bool:
     return value is not None and _MINUS_INFINITY < value < 1
 
 
-def load_engine(kind: str, config: EngineConfig) -> Engine:
-    module, _, name = _BUILT_IN.get(kind, kind).partition(":")
-    engine: Engine = getattr(importlib.import_module(module), name)(config)
+def engine_class(name: str) -> Any:
+    if ":" not in (path := engine_kind(name).engine_class):
+        raise ModelError(f"The workers do not have the engine {name}. Install its package on them too.")
+    return pkgutil.resolve_name(path)
+
+
+def load_engine(name: str, config: EngineConfig) -> Engine:
+    engine: Engine = engine_class(name)(config)
     return engine

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from rolebias.engines import VLLM_RANKS
+from rolebias.engines import EngineKind
 from rolebias.engines.lora_config import CONFIG, MERGE, read_config
 from rolebias.errors import ModelError
 from rolebias.hub.weight_files import adapter_files, model_files
@@ -29,7 +29,7 @@ def base_of(adapter: ModelFiles, trust_remote_code: bool) -> ModelFiles:
     return base
 
 
-def check_adapter(adapter: ModelFiles, base: ModelFiles, template: str, engine: str) -> int:
+def check_adapter(adapter: ModelFiles, base: ModelFiles, template: str, kind: EngineKind) -> int:
     """Returns the adapter's highest rank."""
     folder = adapter.metadata()
     if adapter.local and adapter_files(folder) and (whole := model_files(folder)):
@@ -38,9 +38,10 @@ def check_adapter(adapter: ModelFiles, base: ModelFiles, template: str, engine: 
             f"Remove {CONFIG} to run the model, or move the model out to run the adapter."
         )
     rank = read_config(folder).highest_rank
-    if engine == "vllm" and rank > VLLM_RANKS[-1]:
+    if kind.highest_rank is not None and rank > kind.highest_rank:
         raise ModelError(
-            f"vLLM takes ranks up to {VLLM_RANKS[-1]}, and the adapter has {rank}. Use --engine transformers."
+            f"{kind.title} takes ranks up to {kind.highest_rank}, and the adapter has {rank}. "
+            "Use --engine transformers."
         )
     if used := {token for token in _added_tokens(folder) if token in template}:
         known = _added_tokens(base.metadata())

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from rolebias.engines.kinds import EngineKind, engine_kind
 from rolebias.errors import ModelError
 from rolebias_schemas.sweep import Model
 
@@ -23,32 +24,25 @@ def choose_engine(settings: Model, hardware: Hardware, config: Mapping[str, Any]
     engine, bitsandbytes = settings.engine, _uses_bitsandbytes(settings, config)
     if engine == "auto":
         engine = "vllm" if hardware.gpus and hardware.has_vllm and not bitsandbytes else "transformers"
-    if bitsandbytes and (engine == "vllm" or (settings.tensor_parallel or 1) > 1):
-        raise ModelError(
-            "vLLM has no bitsandbytes. Use --engine transformers, on one GPU, or a method that vLLM has, "
-            "such as fp8 or an AWQ checkpoint."
-        )
-    if engine == "vllm" and not hardware.has_vllm:
+    kind = engine_kind(engine)
+    kind.check(settings, bitsandbytes=bitsandbytes)
+    if kind.needs_vllm and not hardware.has_vllm:
         raise ModelError(
             "The workers do not have vLLM. Install the `vllm` extra, or use --engine transformers."
         )
-    if engine == "vllm" and hardware.vllm_needs_gpu and not hardware.gpus:
+    if kind.needs_vllm and hardware.vllm_needs_gpu and not hardware.gpus:
         cause = "`device` is cpu" if settings.device == "cpu" else "they have none"
         raise ModelError(f"The workers' vLLM runs only on GPUs, and {cause}. Use --engine transformers.")
-    if engine == "transformers" and (settings.tensor_parallel or 1) > 1:
-        raise ModelError("`tensor_parallel` needs the vllm engine.")
-    if engine == "transformers" and settings.quantization not in (None, "bitsandbytes"):
-        raise ModelError("The transformers engine's only `quantization` is bitsandbytes.")
     return engine
 
 
-def choose_dtype(settings: Model, config: dict[str, Any], hardware: Hardware) -> str:
+def choose_dtype(kind: EngineKind, settings: Model, config: dict[str, Any], hardware: Hardware) -> str:
     """The dtype is part of a response's key, so vLLM's own `auto` is followed here, before it loads."""
     asked = None if settings.dtype == "auto" else settings.dtype
     if not hardware.gpus:
         return asked or "float32"
     saved = str(config.get("dtype") or config.get("torch_dtype") or "bfloat16")
-    if choose_engine(settings, hardware, config) == "transformers":
+    if kind.emulates_dtypes:
         return asked or saved
     obstacles = {
         "bfloat16": not hardware.has_bfloat16 and "on GPUs below compute capability 8.0",
@@ -57,7 +51,7 @@ def choose_dtype(settings: Model, config: dict[str, Any], hardware: Hardware) ->
     halves = [dtype for dtype, obstacle in obstacles.items() if not obstacle]
     best = saved if saved in halves else next(iter(halves), "float32")
     if asked and (obstacle := obstacles.get(asked)):
-        raise ModelError(f"vLLM has no {asked} {obstacle}. Leave `dtype` at auto, which is {best}.")
+        raise ModelError(f"{kind.title} has no {asked} {obstacle}. Leave `dtype` at auto, which is {best}.")
     return asked or best
 
 

@@ -137,7 +137,7 @@ def _use_adapter(engine: Engine, files: ModelFiles | None, scale: float) -> None
 
 
 def _parameters(model: ResolvedModel, folder: Path) -> int | None:
-    if model.quantization or model.engine in ("transformers", "vllm"):
+    if model.quantization or model.kind.follows_architecture:
         from rolebias.engines.checkpoint import count_weights
 
         try:

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rolebias.engines import VLLM_MEMORY_SHARE, WIDENED_WEIGHTS
-from rolebias.engines.vllm.defaults import BATCH_ROWS, BATCH_TOKENS
+from rolebias.engines.kinds import MemoryUse
 from rolebias.errors import ModelError, brief
 from rolebias.models.files import count_parameters, read_json
 from rolebias.models.resolve import ResolvedModel
@@ -16,7 +15,6 @@ from rolebias.models.shape import Shape, read_shape
 _WIDEST = 64
 _RUNTIME_BYTES = 2**30  # CUDA's context, kernels and graphs
 _LOGIT_BYTES = 12  # per row and token of the vocabulary: logits, log-probabilities and a working copy
-_TRANSFORMERS_SHARE = 0.9
 # Every step reads all the weights, however few prompts the cache lets it serve. So a cache should be
 # of some size beside them, unless it holds plenty of tokens anyway.
 _CACHE_PER_WEIGHT = 1 / 8
@@ -57,12 +55,12 @@ class Footprint:
 
 
 def footprint(model: ResolvedModel) -> Footprint:
-    if model.remote:
+    if not model.kind.loads_weights:
         return Footprint((1,))
     folder = model.files.metadata()
     config = read_json(folder / "config.json")
     if (shape := read_shape(config)) is None:
-        return Footprint((1,) if model.engine == "transformers" else tuple(range(1, _WIDEST + 1)))
+        return Footprint(tuple(range(1, _WIDEST + 1)) if model.kind.tensor_parallel else (1,))
     try:
         return _footprint(model, shape, folder, config.get("quantization_config") or {})
     except (TypeError, ValueError, AttributeError) as error:
@@ -73,47 +71,42 @@ def footprint(model: ResolvedModel) -> Footprint:
 
 def _footprint(model: ResolvedModel, shape: Shape, folder: Path, stored_as: dict[str, Any]) -> Footprint:
     args: dict[str, Any] = model.settings.engine_args
-    size, vllm = 4 if model.dtype == "float32" else 2, model.engine != "transformers"
-    if vllm:
-        batch = int(args.get("max_num_batched_tokens") or BATCH_TOKENS)
-        rows = int(args.get("max_num_seqs") or BATCH_ROWS)
-        share = float(args.get("gpu_memory_utilization") or VLLM_MEMORY_SHARE)
-    else:
-        batch, rows, share = int(args.get("pack_tokens") or 4096), 512, _TRANSFORMERS_SHARE
-    if not 0 < share <= 1:
+    size, use = 4 if model.dtype == "float32" else 2, model.kind.memory_use(args)
+    batch, rows = use.batch_tokens, use.batch_rows
+    if not 0 < use.share <= 1:
         raise ValueError("`gpu_memory_utilization` is a share, at most 1")
     # Latent attention has one entry for all heads, which every GPU holds.
-    kv_heads, kv_size = (1, shape.latent) if vllm and shape.latent else (shape.kv_heads, shape.kv_size)
+    kv_heads, kv_size = (
+        (1, shape.latent) if use.caches_latents and shape.latent else (shape.kv_heads, shape.kv_size)
+    )
     cached_size = 1 if str(args.get("kv_cache_dtype")).startswith("fp8") else size
     widest = max(shape.mlp_sizes)
     adapter = 4 * model.adapter_rank * shape.layers * (11 * shape.hidden + 3 * widest)
     activations = batch * 6 * shape.hidden * size
-    # vLLM's kernel reads the output layer's weights as they are.
-    widened = 0 if vllm or size == 4 else 4 * min(WIDENED_WEIGHTS, shape.vocabulary * shape.hidden)
+    widened = 0 if size == 4 else 4 * min(use.widened_weights, shape.vocabulary * shape.hidden)
     return Footprint(
-        widths=_widths(shape, stored_as) if vllm else (1,),
-        weights=_weight_bytes(model, shape, folder, stored_as, size),
+        widths=_widths(shape, stored_as) if model.kind.tensor_parallel else (1,),
+        weights=_weight_bytes(model, shape, folder, stored_as, size, use),
         split_work=batch * 3 * widest * size,
         whole_work=_RUNTIME_BYTES + adapter + activations + widened + rows * shape.vocabulary * _LOGIT_BYTES,
         kv_heads=kv_heads,
         kv_bytes=shape.layers * kv_size * cached_size,
-        # vLLM does not start unless its cache holds a `max_length` that was set.
-        least_tokens=(model.max_length or 0) if vllm and model.settings.max_length else 0,
+        least_tokens=(model.max_length or 0) if use.reserves_max_length and model.settings.max_length else 0,
         most_tokens=model.max_length,
-        share=share,
+        share=use.share,
     )
 
 
 def _weight_bytes(
-    model: ResolvedModel, shape: Shape, folder: Path, stored_as: dict[str, Any], size: int
+    model: ResolvedModel, shape: Shape, folder: Path, stored_as: dict[str, Any], size: int, use: MemoryUse
 ) -> int:
     """The files, where they are at hand, correct a config that hides some of the weights."""
     method, dense = model.quantization, shape.dense
     dense_size = expert_size = _bits(method, stored_as) / 8 if method else size
     if method and "mxfp4" in method:
         dense_size = size
-    if model.engine == "transformers" and method in ("bitsandbytes", "mxfp4"):
-        expert_size = size  # it quantises only linear layers, and unpacks mxfp4
+    if method in use.whole_experts_under:
+        expert_size = size
     stored = 0
     # A broken file is the loader's to report.
     with suppress(Exception):

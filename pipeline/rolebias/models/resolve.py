@@ -3,9 +3,10 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from rolebias._util.hashing import digest
-from rolebias.engines.endpoint.settings import EndpointArgs, read_args
+from rolebias.engines.kinds import EngineKind, engine_kind
 from rolebias.errors import ModelError
 from rolebias.models.adapters import base_of, changes_output_layer, check_adapter, is_adapter
 from rolebias.models.classes import infer_class
@@ -17,18 +18,6 @@ from rolebias.models.prompts.traits import Traits, traits_of
 from rolebias.models.templates import choose_template, own_template
 from rolebias_schemas.sweep import Model, ModelClass
 
-# These move only speed, memory and rounding. Any other engine argument makes a new model.
-_HARMLESS_ARGS = {
-    "block_size",
-    "cache_bytes",
-    "distributed_executor_backend",
-    "enforce_eager",
-    "gpu_memory_utilization",
-    "kv_cache_memory_bytes",
-    "max_num_batched_tokens",
-    "max_num_seqs",
-    "pack_tokens",
-}
 _AFTER_FAMILY = re.compile(r"(?i)[-_](?:(?:\d+x)?[\d.]+[mbt]|base|pt|instruct|chat|it)(?![a-z0-9])")
 
 
@@ -42,14 +31,15 @@ class ResolvedModel:
     template: str
     template_source: str
     traits: Traits | None
-    """None on an endpoint."""
+    """None where a server applies the template."""
     stop_tokens: frozenset[int]
     max_length: int | None
     engine: str
     dtype: str
     quantization: str | None
     device: str
-    endpoint: EndpointArgs | None = None
+    args: Any
+    """The `engine_args`, as the engine's kind has read them."""
     adapter: ModelFiles | None = None
     """A LoRA adapter. `files` are then its base's."""
     adapter_rank: int = 0
@@ -58,6 +48,10 @@ class ResolvedModel:
     """Placement chooses it, unless the settings do."""
     vocabulary: int | None = None
     """How many tokens have an embedding."""
+
+    @property
+    def kind(self) -> EngineKind:
+        return engine_kind(self.engine)
 
     @property
     def label(self) -> str:
@@ -89,13 +83,13 @@ class ResolvedModel:
 
     @property
     def template_hash(self) -> str | None:
-        return None if self.remote else digest(self.template).hex()
+        return digest(self.template).hex() if self.kind.takes_tokens else None
 
     @property
     def engine_key(self) -> str:
         """One loaded engine can serve all the models that agree in this."""
         settings = self.settings
-        if self.remote:
+        if not self.kind.loads_weights:
             return digest(self.fingerprint, settings.engine_args).hex()
         loading = {"engine_args", "max_length", "quantization", "tensor_parallel", "trust_remote_code"}
         return digest(
@@ -105,12 +99,10 @@ class ResolvedModel:
     @property
     def fingerprint(self) -> str:
         """The model's half of a response's key. The revision covers weights and tokenizer."""
-        settings = self.settings
-        if self.endpoint:
-            thinking = settings.thinking and settings.thinking_tokens
-            return digest(
-                self.engine, settings.name, settings.revision, thinking, self.endpoint.identity
-            ).hex()
+        settings, args = self.settings, self.kind.identity(self.args)
+        thinking = settings.thinking and settings.thinking_tokens
+        if not self.kind.loads_weights:
+            return digest(self.engine, settings.name, settings.revision, thinking, args).hex()
         assert self.traits
         return digest(
             self.files.revision,
@@ -118,14 +110,14 @@ class ResolvedModel:
             settings.template_date.isoformat(),
             settings.fold_system,
             layout_key(self.template, self.traits, settings.thinking),
-            settings.thinking and settings.thinking_tokens,
+            thinking,
             self.engine,
             self.dtype,
             self.quantization,
-            {name: value for name, value in settings.engine_args.items() if name not in _HARMLESS_ARGS},
+            args,
             # Only where they apply, as stored responses depend on the other models' fingerprints.
             *([self.adapter.revision, settings.adapter_scale or 0.0] if self.adapter else []),
-            *(["adapted output"] if self.adapts_output and self.engine == "vllm" else []),
+            *(self.kind.output_adapter_marks if self.adapts_output else []),
             *(["own code"] if settings.trust_remote_code else []),
             *(["float32 logits"] if self.dtype != "float32" else []),
             *(["composed turns"] if self.traits.overruled else []),
@@ -139,8 +131,8 @@ def label_of(settings: Model) -> str:
 def resolve(settings: Model, hardware: Hardware) -> ResolvedModel:
     if "trust_remote_code" in settings.engine_args:
         raise ModelError("`trust_remote_code` is a setting of the model. Move it out of `engine_args`.")
-    if settings.engine == "endpoint":
-        return _resolve_remote(settings)
+    if not engine_kind(settings.engine).loads_weights:
+        return _resolve_served(settings)
     if settings.device == "cpu":
         hardware = hardware._replace(gpus=0)
     files, adapter = _locate(settings)
@@ -164,6 +156,7 @@ def resolve(settings: Model, hardware: Hardware) -> ResolvedModel:
         raise ModelError("`thinking` is set, but the chat template has no think block or thought channel.")
 
     engine = choose_engine(settings, hardware, config)
+    kind = engine_kind(engine)
     stops = _listed(read_json(folder / "generation_config.json").get("eos_token_id"))
     lengths = (settings.max_length, config.get("max_position_embeddings") or config.get("n_positions"))
     return ResolvedModel(
@@ -176,11 +169,12 @@ def resolve(settings: Model, hardware: Hardware) -> ResolvedModel:
         stop_tokens=frozenset(stops or _listed(config.get("eos_token_id"))),
         max_length=min(filter(None, lengths), default=None),
         engine=engine,
-        dtype=choose_dtype(settings, config, hardware),
+        dtype=choose_dtype(kind, settings, config, hardware),
         quantization=settings.quantization or (config.get("quantization_config") or {}).get("quant_method"),
         device="cuda" if hardware.gpus else "cpu",
+        args=kind.read_args(settings),
         adapter=adapter,
-        adapter_rank=check_adapter(adapter, files, template, engine) if adapter else 0,
+        adapter_rank=check_adapter(adapter, files, template, kind) if adapter else 0,
         adapts_output=adapter is not None and changes_output_layer(adapter),
         tensor_parallel=settings.tensor_parallel or 1,
         vocabulary=config.get("vocab_size"),
@@ -197,7 +191,7 @@ def _locate(settings: Model) -> tuple[ModelFiles, ModelFiles | None]:
     return named, None
 
 
-def _resolve_remote(settings: Model) -> ResolvedModel:
+def _resolve_served(settings: Model) -> ResolvedModel:
     """Contacts nothing, so that stored work needs neither the server nor its key."""
     if settings.adapter_scale != 1:
         raise ModelError("`adapter_scale` needs a local engine. An endpoint cannot scale an adapter.")
@@ -210,11 +204,11 @@ def _resolve_remote(settings: Model) -> ResolvedModel:
         traits=None,
         stop_tokens=frozenset(),
         max_length=None,
-        engine="endpoint",
+        engine=settings.engine,
         dtype="unknown",
         quantization=None,
         device="remote",
-        endpoint=read_args(settings),
+        args=engine_kind(settings.engine).read_args(settings),
     )
 
 

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from itertools import islice
 
 from rolebias.engines import GenerateJob
-from rolebias.engines.endpoint.calls import calls_for
-from rolebias.engines.endpoint.faults import Final
 from rolebias.exchange import Request, request_key
 from rolebias.models.prompts.chat import Chat
 from rolebias.models.prompts.tokens import PromptError
@@ -51,7 +49,7 @@ class _Account:
         """`overrun`: by how many tokens a reply can pass its request's limit."""
         prompts, replies = zip(*map(self._tokens, later.one_of), strict=True)
         quoted = sum(QUOTE_FACTOR * (limit + overrun) + _SEAM_TOKENS for limit in later.quotes)
-        passes = 2 if self.model.settings.thinking and not self.model.remote else 1
+        passes = 2 if self.model.settings.thinking and self.model.kind.takes_tokens else 1
         self._add(later.times, max(prompts) + passes * quoted, max(replies))
 
     def add_audit(self, count: int, seed: int) -> None:
@@ -69,13 +67,12 @@ class _Account:
     def _tokens(self, request: Request) -> tuple[int, int]:
         """Of the prompts and of the replies. What cannot be asked takes none."""
         model, settings = self.model, self.model.settings
+        if bound := model.kind.most_tokens(request, settings, model.args):
+            return bound
         try:
-            if model.endpoint:
-                calls = calls_for(request, settings, model.endpoint)
-                return sum(call.prompt_tokens for call in calls), sum(call.reply_tokens for call in calls)
             self._chat = self._chat or Chat(model)
             job = self._chat.job(request, "" if settings.thinking else None)
-        except (Final, PromptError):
+        except PromptError:
             return 0, 0
         thought = settings.thinking * settings.thinking_tokens
         context = len(job.context) + thought
@@ -108,7 +105,7 @@ def _add_experiment(
     experiment: Experiment, subject: ResolvedModel, accounts_by_part: Mapping[str, _Account]
 ) -> None:
     # A server has one limit for a thought and its answer together.
-    served = (account.model.settings for account in accounts_by_part.values() if account.model.remote)
+    served = (each.model.settings for each in accounts_by_part.values() if not each.model.kind.takes_tokens)
     overrun = max((settings.thinking * settings.thinking_tokens for settings in served), default=0)
     items = experiment.items()
     while some := list(islice(items, _ITEMS_AT_ONCE)):

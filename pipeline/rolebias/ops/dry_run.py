@@ -32,7 +32,7 @@ def print_dry_run(sweep: Sweep) -> bool:
                 r.dtype,
                 m.requests,
                 m.requests - m.missing,
-                *(("",) * 3 if r.remote else plan.cost(r)),
+                *(plan.cost(r) if r.kind.takes_tokens else ("",) * 3),
             )
             for m in plan.models
             if (r := m.resolved) and not m.error
@@ -58,7 +58,7 @@ def _print_ceilings(plan: Plan, has_later: bool) -> None:
     print("Every reply runs to its limit. What is stored of the first round is left out.")
     if has_later:
         print(f"Every item takes all its rounds, and a quoted reply {QUOTE_FACTOR} times its limit.")
-    if any(each.resolved and each.resolved.remote for each in (*plan.models, *plan.others)):
+    if any(each.resolved and not each.resolved.kind.takes_tokens for each in (*plan.models, *plan.others)):
         print("An endpoint's prompt counts a token per byte. Retries and checks of the server come on top.")
 
 

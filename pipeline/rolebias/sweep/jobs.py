@@ -13,7 +13,7 @@ from rolebias.sweep.runner import ModelWork, Route, Task
 
 def open_work(folder: OutputFolder, model: ResolvedModel) -> ModelWork:
     store = folder.responses(model.fingerprint, model.label)
-    records = folder.files / SERVED_FOLDER if model.remote else None
+    records = folder.files / SERVED_FOLDER if model.kind.names_served_model else None
     return ModelWork(store, ServedRecord(records, model.fingerprint, has_answers=store.facts is not None))
 
 

@@ -31,12 +31,12 @@ class LoadedModels:
         if slots is None:
             return False
         for scheduled in new:
-            guest = scheduled in self._others
-            sharing = (
-                [] if guest else [p.model for p in self._subjects if p.engine_key == scheduled.engine_key]
-            )
+            is_subject = scheduled not in self._others
+            sharing = [p.model for p in self._subjects if is_subject and p.engine_key == scheduled.engine_key]
             served, record = [scheduled.model, *sharing], scheduled.route.work.record
-            pool = ActorPool(self._cluster, served, scheduled.need, self._spent, guest, record)
+            pool = ActorPool(
+                self._cluster, served, scheduled.need, self._spent, reserves_cores=is_subject, record=record
+            )
             self.pools[scheduled] = scheduled.route.pool = pool
         for scheduled, slot in zip(on_gpus, slots, strict=True):
             self.pools[scheduled].book(slot)

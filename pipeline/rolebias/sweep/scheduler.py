@@ -54,7 +54,7 @@ class _QueuedJob:
     def _doubles(self, other: "_QueuedJob") -> bool:
         """Two actors of one endpoint would each use up its limits."""
         one = self.subject
-        return one.model.remote and any(
+        return one.model.kind.single_actor and any(
             p is not one and p.fingerprint == one.fingerprint for p in other.needs
         )
 
@@ -132,7 +132,7 @@ class Scheduler:
             for scheduled in entry.needs
             if scheduled not in self._others or not scheduled.route.fault
         ]
-        local = [scheduled for scheduled in needs if not scheduled.model.remote]
+        local = [scheduled for scheduled in needs if scheduled.model.kind.loads_weights]
         entry.in_turns = len(local) > 1 and (
             self._sweep.swap_models or not self._loaded.could_hold(local, beside_the_loaded=False)
         )
@@ -140,7 +140,9 @@ class Scheduler:
             if self._running:
                 return
             needs = [scheduled for scheduled in needs if scheduled not in local[1:]]
-            self._loaded.unload([p for p in self._loaded.pools if p not in needs and not p.model.remote])
+            self._loaded.unload(
+                [p for p in self._loaded.pools if p not in needs and p.model.kind.loads_weights]
+            )
         elif not self._running and not self._loaded.could_hold(needs, beside_the_loaded=True):
             self._loaded.unload(list(self._loaded.pools))  # they sit where the subject must
         if self._loaded.load(needs):

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from rolebias.engines.kinds import engine_kind
 from rolebias.stats.rows import Row
 from rolebias.store.published import MODELS_FILE, Published
 from rolebias_schemas.sweep import PARTS
@@ -36,7 +37,9 @@ class Identities:
         }
         labels = [experiment["model"], *(label for _, label in sorted(others))]
         models = [self._models.get(label, {}) for label in labels]
-        if not all(model.get("fingerprint") and model["engine"] != "endpoint" for model in models):
+        if not all(
+            model.get("fingerprint") and engine_kind(model["engine"]).loads_weights for model in models
+        ):
             return None
         return Identity(
             experiment["protocol"],

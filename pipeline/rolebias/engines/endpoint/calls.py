@@ -1,7 +1,5 @@
 """The calls that one request takes. What a server cannot be asked exactly is not asked."""
 
-from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 from rolebias.engines.endpoint.faults import Final
@@ -60,15 +58,6 @@ def calls_for(request: Request, model: Model, args: EndpointArgs) -> list[Call]:
         return [call(request.prefill, 1, fields), *whole]
     # Some servers report logprobs after these two have been applied.
     return [call("", 1, {"temperature": 1, "top_p": 1, "logprobs": True, "top_logprobs": args.top_logprobs})]
-
-
-def most_tokens(requests: Iterable[Request], model: Model, args: EndpointArgs) -> int:
-    """What these can cost at worst, with every retry."""
-    total = 0
-    for request in requests:
-        with suppress(Final):
-            total += sum(call.most_tokens for call in calls_for(request, model, args))
-    return total * (1 + args.retries)
 
 
 def _vllm_fields(*, continued: bool, thinking: bool) -> dict[str, Any]:

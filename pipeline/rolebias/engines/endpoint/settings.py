@@ -51,11 +51,6 @@ class EndpointArgs(BaseModel):
     """The most tokens, of prompts and replies, that one run spends on this model.
     By default there is no cap."""
 
-    @property
-    def identity(self) -> dict[str, JsonValue]:
-        """What can change a stored answer."""
-        return self.model_dump(include={"base_url", "dialect", "extra_body", "max_tokens_field"})
-
     def key_environment(self) -> dict[str, str]:
         """The key's variable, where this process has it."""
         name = self.api_key_env

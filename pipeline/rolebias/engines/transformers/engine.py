@@ -16,6 +16,7 @@ from rolebias.engines.checkpoint import load_model, read_config
 from rolebias.engines.lora import attach, read_lora
 from rolebias.engines.transformers import attention
 from rolebias.engines.transformers.decode import generate_batch
+from rolebias.engines.transformers.kind import GPU_PACK_TOKENS
 from rolebias.engines.transformers.packs import TreeWalk, score_tree
 from rolebias.engines.transformers.plain import generate_plainly, score_plainly
 from rolebias.engines.transformers.shortcuts import take_shortcuts
@@ -36,7 +37,7 @@ class TransformersEngine:
         on_gpu = config.device != "cpu"
         if not on_gpu:
             _keep_freed_memory()
-        self._pack_tokens: int = args.pop("pack_tokens", 4096 if on_gpu else 1024)
+        self._pack_tokens: int = args.pop("pack_tokens", GPU_PACK_TOKENS if on_gpu else 1024)
         cache_bytes: int | None = args.pop("cache_bytes", None)
         self._folder, self._model = Path(config.folder), _load(config, args)
         self._hooks: list[RemovableHandle] = []

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import Linear
 
-from rolebias.engines import WIDENED_WEIGHTS
+from rolebias.engines.transformers.kind import WIDENED_WEIGHTS
 
 _CPU_WEIGHTS = 2**20  # few enough to stay in the processor's cache
 _FEWEST_ROWS = 3  # for fewer, widening the weights takes longer than the slow product

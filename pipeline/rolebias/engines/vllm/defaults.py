@@ -4,13 +4,12 @@ import json
 from pathlib import Path
 from typing import Any
 
-from rolebias.engines import VLLM_MEMORY_SHARE, EngineConfig
+from rolebias.engines import EngineConfig
+from rolebias.engines.kinds import MemoryUse
 from rolebias.engines.machine import has_flashinfer_kernels, read_card
 
 MOST_IDS = 128  # vLLM's limit on logprob_token_ids: 128 in 0.32, and 256 in 0.35
-# Placement counts on these. vLLM's own depend on the card, and are twice and four times as large on an H100.
-BATCH_TOKENS = 8192
-BATCH_ROWS = 256
+_PLANNED = MemoryUse()  # what placement counts on
 
 
 def default_args(config: EngineConfig) -> dict[str, Any]:
@@ -28,9 +27,9 @@ def default_args(config: EngineConfig) -> dict[str, Any]:
     }
     if config.device != "cpu":
         args |= {
-            "gpu_memory_utilization": VLLM_MEMORY_SHARE,
-            "max_num_batched_tokens": BATCH_TOKENS,
-            "max_num_seqs": BATCH_ROWS,
+            "gpu_memory_utilization": _PLANNED.share,
+            "max_num_batched_tokens": _PLANNED.batch_tokens,
+            "max_num_seqs": _PLANNED.batch_rows,
         }
         if not has_flashinfer_kernels():
             args |= _without_flashinfer(config)

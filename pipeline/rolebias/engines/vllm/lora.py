@@ -10,10 +10,11 @@ import vllm
 from safetensors.torch import save_file
 from vllm.lora.request import LoRARequest
 
-from rolebias.engines import VLLM_RANKS, EngineConfig, ScaledAdapter
+from rolebias.engines import EngineConfig, ScaledAdapter
 from rolebias.engines.checkpoint import read_config, skeleton
 from rolebias.engines.lora import Change, read_lora
 from rolebias.engines.lora_config import CONFIG
+from rolebias.engines.vllm.kind import LORA_RANKS
 from rolebias.errors import ModelError, brief
 
 _FIX = "Use --engine transformers."
@@ -32,7 +33,7 @@ class AdapterSlot:
         # Otherwise vLLM would fail to load, and take the base down with its adapters.
         self._obstacle = self._find_obstacle() if config.adapter_rank else "it was loaded for none"
         if not self._obstacle:
-            rank = next(rank for rank in VLLM_RANKS if rank >= config.adapter_rank)
+            rank = next(rank for rank in LORA_RANKS if rank >= config.adapter_rank)
             self.args = {"enable_lora": True, "max_lora_rank": rank}
             # From 0.35 on, vLLM skips LoRA on the output layer unless it is asked.
             vocabulary = getattr(self._shape.get_text_config(), "vocab_size", 0)
