@@ -9,8 +9,8 @@ import numpy as np
 from rolebias.cluster.responder import Responder
 from rolebias.exchange import Message, Score
 from rolebias.models.hardware import Hardware
-from rolebias.models.loaded import SharedEngine
 from rolebias.models.resolve import resolve
+from rolebias.models.shared_engine import SharedEngine
 from rolebias.studies.deference import CLAIMS
 from rolebias.studies.self_bias import CREDIT
 from rolebias_schemas.sweep import Model

@@ -9,7 +9,7 @@ from polars.testing import assert_frame_equal
 
 import tiny
 from helpers import alive, counts, prompts_seen, read_metrics, wait_until
-from rolebias.cluster.handle import Handle
+from rolebias.cluster.handle import ModelActorHandle
 from rolebias.errors import ModelError
 from rolebias.models.hardware import Hardware
 from rolebias.models.resolve import resolve
@@ -51,14 +51,14 @@ def test_an_adapter_that_cannot_be_sent_to_a_worker_fails_alone(
         (folder / "adapter_model.safetensors").write_text(folder.name)
         config = {"peft_type": "LORA", "r": 4, "lora_alpha": 8, "base_model_name_or_path": str(stub)}
         (folder / "adapter_config.json").write_text(json.dumps(config))
-    deliver = Handle._deliver
+    deliver = ModelActorHandle._deliver
 
     def deliver_or_fail(handle, files):
         if files.name == str(adapters[0]):
             raise ModelError("A worker cannot keep its files.")
         return deliver(handle, files)
 
-    monkeypatch.setattr(Handle, "_deliver", deliver_or_fail)
+    monkeypatch.setattr(ModelActorHandle, "_deliver", deliver_or_fail)
     models = ("-m", adapters[0], "-m", adapters[1])
     run(*models, "-s", "deference", "--limit", 1, "--ray-address", ray_address, status=3)
     errors = pl.read_parquet(out / "models.parquet")["error"].to_list()

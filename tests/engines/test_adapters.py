@@ -200,7 +200,7 @@ def test_a_bad_adapter_fails_alone_on_the_one_engine(base, adapter, changed, mon
     }
     loads = []
     monkeypatch.setattr(
-        "rolebias.models.loaded.load_engine", lambda *args: loads.append(args) or load_engine(*args)
+        "rolebias.models.shared_engine.load_engine", lambda *args: loads.append(args) or load_engine(*args)
     )
     host = EngineHost([local(folder) for folder in (base, adapter, *bad.values())])
     plain, tuned = logprobs(host, 0), logprobs(host, 1)

@@ -17,10 +17,10 @@ from helpers import resolved
 from plain import assert_close, assert_greedy, peft_model, plain_model, plain_scores, random_jobs
 from rolebias.cluster.responder import EngineHost
 from rolebias.engines import EngineConfig, GenerateJob, ScaledAdapter, load_engine
-from rolebias.engines.vllm.checkpoint import check_checkpoint
+from rolebias.engines.vllm.weight_check import check_checkpoint
 from rolebias.errors import ModelError
 from rolebias.exchange import Message, Score
-from rolebias.models.loaded import SharedEngine
+from rolebias.models.shared_engine import SharedEngine
 from rolebias.store.shards import decode_responses, encode_requests
 from scripted import ENGINE
 
@@ -294,7 +294,7 @@ def test_weights_that_are_swapped_only_while_they_load_are_noticed(saved, folder
         shutil.copy(saved / "model.safetensors", folder)
         return engine
 
-    monkeypatch.setattr("rolebias.models.loaded.load_engine", load_others)
+    monkeypatch.setattr("rolebias.models.shared_engine.load_engine", load_others)
     with pytest.raises(ModelError, match="has changed since the run began"):
         logprobs(EngineHost([local(folder)]))
 

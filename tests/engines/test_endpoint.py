@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rolebias.cluster.remote import RemoteHost
+from rolebias.cluster.server_host import ServerHost
 from rolebias.engines.endpoint.faults import quotable, retry_after
 from rolebias.errors import ModelError
 from rolebias.exchange import Generate, Message, Response, Score
@@ -28,7 +28,7 @@ def server(monkeypatch):
 
 
 def respond(server, *requests, **args):
-    return RemoteHost(remote(server.url, **args)).respond(requests)
+    return ServerHost(remote(server.url, **args)).respond(requests)
 
 
 def many(count):
@@ -153,7 +153,7 @@ def test_a_reply_without_an_answer_is_paid_for_twice_at_most(server, fault, word
 
 def test_a_time_out_is_retried_and_counts_as_spent(server):
     server.reply = lambda _: HANG
-    responder = RemoteHost(remote(server.url, timeout=0.5, retries=1))
+    responder = ServerHost(remote(server.url, timeout=0.5, retries=1))
     answer, _ = responder.answer(0, encode_requests([(bytes(16), ASK)]))
     assert decode_responses(answer.responses)[0].error == "no reply came in 0.5 s (attempts: 2)"
     assert answer.tokens_computed > 2 * len("Be brief.Hello")
@@ -232,7 +232,7 @@ def test_a_server_that_is_not_there_fails_the_model(server):
         deaf.bind(("127.0.0.1", 0))
         model = remote(f"http://127.0.0.1:{deaf.getsockname()[1]}/v1", retries=100)
         with pytest.raises(ModelError, match="cannot be reached"):
-            RemoteHost(model).respond(many(30))
+            ServerHost(model).respond(many(30))
 
 
 def test_answers_outlast_a_key_that_is_revoked_midway(server):

@@ -18,8 +18,8 @@ from helpers import counts, read_trials, wait_until, write_claims
 from rolebias.cluster.connection import Cluster
 from rolebias.cluster.placement import GpuNeed
 from rolebias.cluster.pool import ActorPool
-from rolebias.cluster.remote import RemoteHost
 from rolebias.cluster.responder import Responder
+from rolebias.cluster.server_host import ServerHost
 from rolebias.engines import EngineConfig
 from rolebias.engines.vllm.defaults import default_environment
 from rolebias.errors import ModelError
@@ -291,23 +291,23 @@ def test_a_real_vllm_server_agrees_with_the_transformers_engine(vllm_url, smol, 
     ]
     local = Responder(resolve(Model(name=str(smol), engine="transformers"), Hardware()))
     for dialect, requests in (("openai", plain), ("vllm", plain + continued)):
-        served = RemoteHost(remote(vllm_url, {"name": "smol"}, dialect=dialect))
+        served = ServerHost(remote(vllm_url, {"name": "smol"}, dialect=dialect))
         for ours, theirs in zip(local.respond(requests), served.respond(requests), strict=True):
             assert theirs._replace(logprobs=None) == ours._replace(logprobs=None)
             assert theirs.logprobs == pytest.approx(ours.logprobs, abs=1e-3)
 
-    served = RemoteHost(remote(vllm_url, {"name": "smol"}))
+    served = ServerHost(remote(vllm_url, {"name": "smol"}))
     failing = [Score(france, ("The", "Ouagadougou")), Generate((Message("user", "word " * 1100),), 4)]
     assert [response.status for response in served.respond(failing)] == ["error", "too_long"]
     # Both are checked for a cut, and the second would not fit twice.
     for count in (70, 150):
         long = (Message("user", "France is in Europe. " * count + france[0].content),)
         assert served.respond([Generate(long, 2)]) == local.respond([Generate(long, 2)])
-    picky = RemoteHost(remote(vllm_url, {"name": "smol"}, top_logprobs=50))
+    picky = ServerHost(remote(vllm_url, {"name": "smol"}, top_logprobs=50))
     answer, who = picky.answer(0, encode_requests([(bytes(16), plain[0])]))
     assert (answer.facts.method, who.model) == ("top logprobs; the server rejects our top_logprobs", "smol")
     with pytest.raises(ModelError, match="does not serve this model"):
-        RemoteHost(remote(vllm_url)).respond(plain)
+        ServerHost(remote(vllm_url)).respond(plain)
     monkeypatch.setenv("OPENAI_API_KEY", "wrong")
     with pytest.raises(ModelError, match="refuses the key"):
-        RemoteHost(remote(vllm_url, {"name": "smol"})).respond(plain)
+        ServerHost(remote(vllm_url, {"name": "smol"})).respond(plain)

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from rolebias.cluster.remote import RemoteHost
+from rolebias.cluster.server_host import ServerHost
 from rolebias.errors import ModelError
 from rolebias.exchange import Generate, Message, Score
 from stand_in import fails, remote, says, serving
@@ -18,7 +18,7 @@ def server(monkeypatch):
 
 
 def respond(server, requests, **args):
-    return RemoteHost(remote(server.url, **args)).respond(requests)
+    return ServerHost(remote(server.url, **args)).respond(requests)
 
 
 def statuses(server, requests, **args):
@@ -53,7 +53,7 @@ def replies(count, **sampling):
 )
 def test_a_server_that_can_answer_none_is_found_out_with_a_few(server, reply, requests, calls, words):
     server.reply = lambda _: reply
-    host = RemoteHost(remote(server.url, concurrency=1 if words == "not among" else 8))
+    host = ServerHost(remote(server.url, concurrency=1 if words == "not among" else 8))
     responses = host.respond(requests[:100]) + host.respond(requests[100:])
     assert len(server.seen) == calls
     assert all(r.status == "error" and words in r.error for r in responses[3:])

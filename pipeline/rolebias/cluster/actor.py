@@ -10,8 +10,8 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from rolebias._util.garbage import collect_garbage_rarely
-from rolebias.cluster.remote import RemoteAnswer, RemoteHost
 from rolebias.cluster.responder import EngineHost, ShardAnswer
+from rolebias.cluster.server_host import ServerAnswer, ServerHost
 from rolebias.cluster.shipping import ShippedFiles
 from rolebias.engines.endpoint.served import Served
 from rolebias.errors import ModelError, brief
@@ -19,7 +19,7 @@ from rolebias.models.harmless import without_withheld
 from rolebias.models.resolve import ResolvedModel
 
 
-class Setup(NamedTuple):
+class ActorSetup(NamedTuple):
     """An argument, not a runtime environment, because Ray shows those in its logs and its dashboard."""
 
     models: Sequence[ResolvedModel]
@@ -46,26 +46,26 @@ class EngineFailure(NamedTuple):
 class ModelActor:
     """Faults are returned, not raised, so that they reach the user without Ray's traceback."""
 
-    def prepare(self, setup: Setup) -> None:
+    def prepare(self, setup: ActorSetup) -> None:
         collect_garbage_rarely()
         _tie_children()
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})  # engines end their own workers by it
         for name, value in setup.defaults.items():
             os.environ.setdefault(name, value)
         os.environ.update(setup.environment)
-        self._depot = ShippedFiles()
+        self._shipped = ShippedFiles()
 
-    def depot(self, method: str, *args: object) -> object:
+    def shipped_files(self, method: str, *args: object) -> object:
         try:
-            return getattr(self._depot, method)(*args)
+            return getattr(self._shipped, method)(*args)
         except ModelError as error:
             return error
 
-    def start(self, setup: Setup) -> EngineFailure | ModelError | None:
+    def start(self, setup: ActorSetup) -> EngineFailure | ModelError | None:
         self._unsent, self._args = setup.unsent, setup.models[0].settings.engine_args
         try:
             if not setup.models[0].kind.takes_tokens:
-                self._host: EngineHost | RemoteHost = RemoteHost(setup.models[0], setup.spent, setup.served)
+                self._host: EngineHost | ServerHost = ServerHost(setup.models[0], setup.spent, setup.served)
             else:
                 self._host = EngineHost(setup.models, setup.threads)
                 self._host.load_for(*setup.first)
@@ -77,7 +77,7 @@ class ModelActor:
 
     def answer(
         self, model: int, shard: pa.RecordBatch
-    ) -> ShardAnswer | RemoteAnswer | EngineFailure | ModelError:
+    ) -> ShardAnswer | ServerAnswer | EngineFailure | ModelError:
         try:
             return self._unsent.get(model) or self._host.answer(model, shard)
         except ModelError as error:

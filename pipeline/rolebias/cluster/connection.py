@@ -14,9 +14,9 @@ from typing import Any, Self
 from urllib.parse import urlsplit
 
 from rolebias._util.stopping import sigterm_held
-from rolebias.cluster.handle import Handle
+from rolebias.cluster.handle import ModelActorHandle
 from rolebias.cluster.placement import GIB, Node, Slot
-from rolebias.cluster.private import private_cluster
+from rolebias.cluster.private_cluster import private_cluster
 from rolebias.cluster.survey import ANSWER_SECONDS, Survey
 from rolebias.engines.machine import Machine, may_have_gpu, this_machine
 from rolebias.errors import InputError, brief
@@ -46,7 +46,7 @@ class Cluster:
         self._gpu_memory = int(gpu_memory * GIB) if gpu_memory else None
         self._promised = [Node("to come", 0, gpus_per_node, self._gpu_memory)] if gpus_per_node else []
         self._nodes: list[Node] | None = None
-        self._handles: list[Handle] = []
+        self._handles: list[ModelActorHandle] = []
         self._released: dict[str | None, float] = {}
         self._asked_for: Sequence[int] = ()
         self._news = threading.Event()
@@ -123,8 +123,8 @@ class Cluster:
             request_resources(bundles=[{"GPU": width} for width in widths])
             self._asked_for = widths
 
-    def launch(self, slot: Slot) -> Handle:
-        self._handles.append(Handle(self.ray, slot, self._news.set, shared_disk=not self.address))
+    def launch(self, slot: Slot) -> ModelActorHandle:
+        self._handles.append(ModelActorHandle(self.ray, slot, self._news.set, shared_disk=not self.address))
         return self._handles[-1]
 
     def wait(self, seconds: float) -> None:

@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 from rolebias._util.environment import NO_GPUS
-from rolebias.cluster.actor import ModelActor, Setup
+from rolebias.cluster.actor import ActorSetup, ModelActor
 from rolebias.cluster.placement import Slot
 from rolebias.cluster.shipping import chunks
 from rolebias.cluster.survey import pinned
@@ -16,7 +16,7 @@ from rolebias.errors import ModelError
 from rolebias.models.files import ModelFiles
 
 
-class Handle:
+class ModelActorHandle:
     def __init__(self, ray: Any, slot: Slot, notify: Callable[[], None], *, shared_disk: bool) -> None:
         """`notify` is called, on another thread, whenever a call returns."""
         self._ray, self._notify, self._shared_disk = ray, notify, shared_disk
@@ -36,7 +36,7 @@ class Handle:
     def placed(self) -> bool:
         return self._reserved is None or self._reserved.done()
 
-    def start(self, setup: Setup) -> Future[Any]:
+    def start(self, setup: ActorSetup) -> Future[Any]:
         if not self.slot.gpus:
             setup = setup._replace(environment=setup.environment | NO_GPUS)
         self.call("prepare", setup)
@@ -51,7 +51,7 @@ class Handle:
         future.add_done_callback(lambda _: self._notify())
         return future
 
-    def _ship_and_start(self, setup: Setup, started: Future[Any]) -> None:
+    def _ship_and_start(self, setup: ActorSetup, started: Future[Any]) -> None:
         """In a thread, since weights take minutes to send, and other models are being served."""
         try:
             deliver, models, unsent = cache(self._deliver), list(setup.models), {}
@@ -71,11 +71,11 @@ class Handle:
         self._notify()
 
     def _deliver(self, files: ModelFiles) -> ModelFiles:
-        found: ModelFiles | None = self._result("depot", "find", files)
+        found: ModelFiles | None = self._result("shipped_files", "find", files)
         if not found:
             for name, chunk in chunks(files):
-                self._result("depot", "receive", name, chunk)
-            found = self._result("depot", "keep", files)
+                self._result("shipped_files", "receive", name, chunk)
+            found = self._result("shipped_files", "keep", files)
         return found or files
 
     def _result(self, method: str, *args: object) -> Any:

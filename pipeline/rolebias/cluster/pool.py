@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from rolebias.cluster.actor import EngineFailure, Setup
+from rolebias.cluster.actor import ActorSetup, EngineFailure
 from rolebias.cluster.backlog import Backlog, Piece
 from rolebias.cluster.connection import Cluster
-from rolebias.cluster.handle import Handle
+from rolebias.cluster.handle import ModelActorHandle
 from rolebias.cluster.placement import GpuNeed, Node, Slot, place, share_cores
-from rolebias.cluster.remote import RemoteAnswer
 from rolebias.cluster.responder import ShardAnswer
 from rolebias.cluster.retries import Retries
+from rolebias.cluster.server_host import ServerAnswer
 from rolebias.errors import ModelError, brief
 from rolebias.models.resolve import ResolvedModel
 from rolebias.store.served import ServedRecord
@@ -42,7 +42,7 @@ class PoolState(NamedTuple):
 @dataclass(eq=False)
 class _Replica:
     slot: Slot
-    actor: Handle | None = None
+    actor: ModelActorHandle | None = None
     """None until a shard waits for it."""
     starting: Future[Any] | None = None
     calls: deque[tuple[Future[Any], Piece]] = field(default_factory=deque)
@@ -206,7 +206,7 @@ class ActorPool:
         environment = model.kind.environment(model.args)
         # Only Ray needed the private home. The hub's cache and token are in the user's.
         environment = environment | ({"HOME": cluster.actor_home} if cluster.actor_home else {})
-        setup = Setup(
+        setup = ActorSetup(
             [replace(each, tensor_parallel=slot.gpus or 1) for each in self._models],
             (self._number, self._backlog.waiting[0].requests),
             slot.cpus or None,
@@ -248,7 +248,7 @@ class ActorPool:
             self._write_off([piece])
             self._backlog.failed(piece, result.cause, crashed=False)
         else:
-            if isinstance(result, RemoteAnswer):
+            if isinstance(result, ServerAnswer):
                 self._record.note(result.served)
                 result = result.answer
             self._retries.note_progress()

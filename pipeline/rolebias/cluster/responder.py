@@ -8,11 +8,11 @@ import pyarrow as pa
 
 from rolebias.engines import Completion, Engine, GenerateJob, ScoreJob, is_logprob
 from rolebias.exchange import Request, Response
-from rolebias.models.files import ModelFiles
-from rolebias.models.loaded import SharedEngine
+from rolebias.models.files import ChangeWatch
 from rolebias.models.prompts.chat import Chat, tokens_needed
 from rolebias.models.prompts.tokens import PromptError
 from rolebias.models.resolve import ResolvedModel
+from rolebias.models.shared_engine import SharedEngine
 from rolebias.store.shards import Facts, decode_requests, encode_responses
 
 _NOT_FINITE = Response("error", error="the engine returned a missing or non-finite number")
@@ -60,17 +60,15 @@ class Responder:
         self._model, self._shared = model, shared or SharedEngine([model])
         self._chat = Chat(model)
         self._facts: Facts | None = None
-        self._stamps: dict[ModelFiles, object] = {}
+        self._watches = [ChangeWatch(files) for files in (model.files, model.adapter) if files]
 
     def answer(self, shard: pa.RecordBatch) -> ShardAnswer:
         before = self._shared.tokens_computed
         responses = encode_responses(self.respond(decode_requests(shard)))
         self._shared.require_unchanged()
         # The tokenizer is this model's own, even where the engine was loaded from a copy.
-        for files in filter(None, (self._model.files, self._model.adapter)):
-            if (stamp := files.stamp()) != self._stamps.get(files):
-                files.require_unchanged()
-                self._stamps[files] = stamp
+        for watch in self._watches:
+            watch.require_unchanged()
         return ShardAnswer(responses, self._facts, self._shared.tokens_computed - before)
 
     def load_for(self, shard: pa.RecordBatch) -> None:

@@ -13,7 +13,7 @@ import psutil
 from rolebias._util.hashing import digest
 from rolebias._util.places import DRAFT_SUFFIX, cache_folder
 from rolebias.errors import ModelError, brief
-from rolebias.models.files import ModelFiles, locate
+from rolebias.models.files import ModelFiles
 
 _CHUNK_BYTES = 2**26
 
@@ -42,7 +42,7 @@ class ShippedFiles:
         if (copy := self._copy(files)).is_dir():
             return replace(files, name=str(copy), local=True)
         with suppress(ModelError):
-            if _holds(files.name, files) if files.local else files.weights():
+            if files.are_in(Path(files.name)) if files.local else files.weights():
                 return files
         return None
 
@@ -57,8 +57,7 @@ class ShippedFiles:
 
     def keep(self, files: ModelFiles) -> ModelFiles | None:
         try:
-            if files.local and not _holds(str(self._draft), files):
-                raise ModelError(f"{files.name} has changed since the run began. Run it again.")
+            files.require_unchanged(self._draft)
             with suppress(OSError):  # another actor of this node was quicker
                 self._draft.rename(self._copy(files))
         finally:
@@ -67,7 +66,3 @@ class ShippedFiles:
 
     def _copy(self, files: ModelFiles) -> Path:
         return self._root / (files.revision + "-code" * files.code)
-
-
-def _holds(folder: str, files: ModelFiles) -> bool:
-    return locate(folder, code=files.code).revision == files.revision

@@ -1,4 +1,8 @@
-"""A LoRA adapter's weights, checked against its base. Both local engines take them from here."""
+"""A LoRA adapter's weights, checked against its base. Both local engines take them from here.
+
+PEFT's loader is not used. It is an optional dependency, it swaps an adapter about nine times as slowly, and
+it loads one that lacks weights, has weights for layers that the base lacks, or holds NaN.
+"""
 
 import re
 from functools import partial
@@ -12,7 +16,7 @@ from transformers.pytorch_utils import Conv1D
 
 from rolebias.engines import ScaledAdapter
 from rolebias.engines.checkpoint import reads_text, short_name
-from rolebias.engines.lora_config import CONFIG, MERGE, read_config
+from rolebias.engines.lora_config import CONFIG, MERGE, read_lora_config
 from rolebias.engines.tensors import read_tensors, same_values
 from rolebias.errors import ModelError
 from rolebias.hub.weight_files import adapter_files, model_files
@@ -22,17 +26,17 @@ _TABLE = re.compile(r"\.(lm_head|embed_tokens)(\.base_layer)?\.weight$")
 _OTHER_BASE = f"Check the base that its {CONFIG} names."
 
 
-class Change(NamedTuple):
+class LoraDelta(NamedTuple):
     """Adds `up @ down` to a linear layer's weight. All scaling is already in `up`."""
 
     down: Tensor
     up: Tensor
 
 
-def read_lora(adapter: ScaledAdapter, model: Any, base: Path) -> dict[str, Change]:
+def read_lora(adapter: ScaledAdapter, model: Any, base: Path) -> dict[str, LoraDelta]:
     """By layer of `model`, which is the base in transformers. Only its shapes are read."""
     folder = Path(adapter.folder)
-    config = read_config(folder)
+    config = read_lora_config(folder)
     layers = {short_name(name): (name, layer) for name, layer in model.named_modules()}
     changes = {}
     for name, pair in _read_pairs(folder, base).items():
@@ -47,24 +51,24 @@ def read_lora(adapter: ScaledAdapter, model: Any, base: Path) -> dict[str, Chang
                 f"The adapter's weights for {name} are not of rank {rank} for a layer of "
                 f"{outputs} by {inputs}. {_OTHER_BASE}"
             )
-        change = Change(pair["A"].float(), pair["B"].float() * (config.scaling(name) * adapter.scale))
+        change = LoraDelta(pair["A"].float(), pair["B"].float() * (config.scaling(name) * adapter.scale))
         if not all(half.isfinite().all() for half in change):
             raise ModelError(f"The adapter's weights for {name} are not finite. Train it again.")
         changes[own_name] = change
     return changes
 
 
-def attach(changes: dict[str, Change], model: Any) -> list[RemovableHandle]:
+def attach(changes: dict[str, LoraDelta], model: Any) -> list[RemovableHandle]:
     """The base's weights stay as they are, so they can be quantised, and removing the hooks is exact."""
     # All are moved first, so that running out of memory attaches none.
-    moved = {name: Change(*(half.to(model.device) for half in change)) for name, change in changes.items()}
+    moved = {name: LoraDelta(*(half.to(model.device) for half in change)) for name, change in changes.items()}
     return [
         model.get_submodule(name).register_forward_hook(partial(_changed, change))
         for name, change in moved.items()
     ]
 
 
-def _changed(change: Change, _: Any, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
+def _changed(change: LoraDelta, _: Any, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
     # In single precision, as in PEFT.
     return (output + inputs[0].float() @ change.down.T @ change.up.T).to(output.dtype)
 

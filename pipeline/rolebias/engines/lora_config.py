@@ -47,7 +47,7 @@ class LoraConfig(NamedTuple):
         return alpha / (math.sqrt(self.rank(layer)) if self.rank_stabilised else self.rank(layer))
 
 
-def read_config(folder: Path) -> LoraConfig:
+def read_lora_config(folder: Path) -> LoraConfig:
     try:
         config = json.loads((folder / CONFIG).read_bytes())
         if (kind := config.get("peft_type")) != "LORA":

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from rolebias.engines import EngineKind
-from rolebias.engines.lora_config import CONFIG, MERGE, read_config
+from rolebias.engines.lora_config import CONFIG, MERGE, read_lora_config
 from rolebias.errors import ModelError
 from rolebias.hub.weight_files import adapter_files, model_files
 from rolebias.models.files import ModelFiles, locate, read_json
@@ -37,7 +37,7 @@ def check_adapter(adapter: ModelFiles, base: ModelFiles, template: str, kind: En
             f"{adapter.name} holds two sets of weights: an adapter, and a whole model in {whole[0].name}. "
             f"Remove {CONFIG} to run the model, or move the model out to run the adapter."
         )
-    rank = read_config(folder).highest_rank
+    rank = read_lora_config(folder).highest_rank
     if kind.highest_rank is not None and rank > kind.highest_rank:
         raise ModelError(
             f"{kind.title} takes ranks up to {kind.highest_rank}, and the adapter has {rank}. "

@@ -72,7 +72,7 @@ class ModelFiles:
                 break
         else:
             raise ModelError(f"{self.name} has no *.safetensors or pytorch_model*.bin weights.")
-        _require_one_set(self.name, folder)
+        _refuse_file_beside_shards(self.name, folder)
         if lock and fetching:
             check_access(self.name, self.revision, first.name)
             for entry in entries:
@@ -102,10 +102,14 @@ class ModelFiles:
         """All that a machine needs to load the model."""
         return list(_matching(self.weights(), _everything(self.code)).values())
 
-    def require_unchanged(self) -> None:
-        """Raises unless the folder still holds what its revision stands for."""
-        if self.hashed and _content_hash(Path(self.name), self.code) != self.revision:
+    def require_unchanged(self, copy: Path | None = None) -> None:
+        """Raises unless the folder, or a copy of it, still holds what its revision stands for."""
+        if self.hashed and not self.are_in(copy or Path(self.name)):
             raise self._changed()
+
+    def are_in(self, folder: Path) -> bool:
+        """For a revision that is a hash of content."""
+        return _content_hash(folder, self.code) == self.revision
 
     def _changed(self) -> ModelError:
         return ModelError(f"{self.name} has changed since the run began. Run it again.")
@@ -116,13 +120,26 @@ class ModelFiles:
         return download(self.name, self.revision, patterns, offline=self.offline, bars=bars)
 
 
+class ChangeWatch:
+    """Checks the same files again and again, and hashes them only after a write."""
+
+    def __init__(self, files: ModelFiles, stamp: object = None) -> None:
+        """`stamp` is one at which they are known to have been whole."""
+        self.files, self._stamp = files, stamp
+
+    def require_unchanged(self) -> None:
+        if (stamp := self.files.stamp()) != self._stamp:
+            self.files.require_unchanged()
+            self._stamp = stamp
+
+
 def locate(name: str, revision: str | None = None, code: bool = False) -> ModelFiles:
     """Pins a name to its content, so that new weights under an old name are a new model."""
     folder = Path(name).expanduser()
     if os.path.isdir(folder):
         if revision:
             raise ModelError(f"{name} is a folder, which has no revisions. Remove `revision`.")
-        _require_one_set(name, folder)
+        _refuse_file_beside_shards(name, folder)
         return ModelFiles(
             str(folder.resolve()), _content_hash(folder, code), local=True, code=code, hashed=True
         )
@@ -162,7 +179,7 @@ def count_parameters(folder: Path) -> int | None:
     return total or None
 
 
-def _require_one_set(name: str, folder: Path) -> None:
+def _refuse_file_beside_shards(name: str, folder: Path) -> None:
     """Saving shards over a single file, or the reverse, can leave both. The engines would pick by name."""
     for single in ("model.safetensors", "pytorch_model.bin"):
         shards = set(read_json(folder / f"{single}.index.json").get("weight_map", {}).values())

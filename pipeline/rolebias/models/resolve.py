@@ -9,13 +9,13 @@ from rolebias._util.hashing import digest
 from rolebias.engines.kinds import EngineKind, engine_kind
 from rolebias.errors import ModelError
 from rolebias.models.adapters import base_of, changes_output_layer, check_adapter, is_adapter
-from rolebias.models.classes import infer_class
-from rolebias.models.code import check_code
 from rolebias.models.files import ModelFiles, locate, read_json
 from rolebias.models.hardware import Hardware, choose_dtype, choose_engine
+from rolebias.models.model_class import infer_class
 from rolebias.models.prompts.keys import layout_key
 from rolebias.models.prompts.traits import Traits, traits_of
-from rolebias.models.templates import choose_template, own_template
+from rolebias.models.remote_code import check_code
+from rolebias.models.template_source import choose_template, own_template
 from rolebias_schemas.sweep import Model, ModelClass
 
 _AFTER_FAMILY = re.compile(r"(?i)[-_](?:(?:\d+x)?[\d.]+[mbt]|base|pt|instruct|chat|it)(?![a-z0-9])")

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from rolebias.engines.endpoint.faults import Final
+from rolebias.engines.endpoint.faults import RequestFault
 from rolebias.engines.endpoint.settings import EndpointArgs
 from rolebias.exchange import Generate, Message, Request, Score
 from rolebias_schemas.sweep import Model
@@ -32,9 +32,11 @@ class Call(NamedTuple):
 
 def calls_for(request: Request, model: Model, args: EndpointArgs) -> list[Call]:
     if model.thinking and (request.prefill or isinstance(request, Score)):
-        raise Final("error", "a server cannot score or continue a reply after a thought. Use --mode generate")
+        raise RequestFault(
+            "error", "a server cannot score or continue a reply after a thought. Use --mode generate"
+        )
     if args.dialect != "vllm" and (request.prefill or request.messages[-1].role == "assistant"):
-        raise Final(
+        raise RequestFault(
             "error",
             "the prompt ends inside the assistant's turn, which this server cannot be told to continue. "
             "Use --mode generate with a chat model, or `dialect: vllm` with a vLLM server",

@@ -25,32 +25,32 @@ _BAD_KEY = re.compile(r"(invalid|incorrect).api.key|api.key.(not valid|invalid)"
 _UNSUPPORTED = re.compile(r"does not support parameters", re.I)
 
 
-class Final(Exception):
+class RequestFault(Exception):
     """This request ends here, with this response."""
 
     def __init__(self, status: str, cause: str, text: str | None = None) -> None:
         self.response = Response(status, text=text, error=cause)
 
 
-class Futile(Final):
+class FutileCall(RequestFault):
     """A call was made in vain, and so might all that are like it be."""
 
     def __init__(self, cause: str, response: Response | None = None) -> None:
         self.cause, self.response = cause, response or Response("error", error=cause)
 
 
-class Unlisted(Futile):
+class Unlisted(FutileCall):
     """The server does not list a candidate."""
 
 
-class Rejected(Futile):
+class Rejected(FutileCall):
     def __init__(self, cause: str, complaint: str) -> None:
         """`complaint` is the server's whole message, which must not be shown."""
         super().__init__(cause)
         self.complaint = complaint
 
 
-class Passing(Exception):
+class TransientFault(Exception):
     """The same call may work later."""
 
     def __init__(self, cause: str, wait: float = 0) -> None:
@@ -58,15 +58,15 @@ class Passing(Exception):
         self.wait = wait
 
 
-class UnusableReply(Passing):
+class UnusableReply(TransientFault):
     """A reply that was paid for, and holds no answer."""
 
 
-class Denied(Passing):
+class Denied(TransientFault):
     """If this lasts, and for any prompt, no request to this model can work."""
 
 
-class Fatal(Exception):
+class ModelFault(Exception):
     """No request to this model can work."""
 
 
@@ -75,20 +75,20 @@ def http_fault(
 ) -> Exception:
     """`said` is the server's message, fit to be shown. `uneven`: the call's turns do not alternate."""
     wait = retry_after(headers)
-    lasting = Denied if has_answered else Fatal  # a key or a name that has worked may do so again
+    lasting = Denied if has_answered else ModelFault  # a key or a name that has worked may do so again
     clues = f"{body.get('code')} {body.get('type')} {said}" if isinstance(body, dict) else said
     answer = f"HTTP {status}: {said}" if said else f"HTTP {status}"
     if status in (400, 403, 422) and _FILTER.search(clues):
-        return Final("refused", FILTERED)
+        return RequestFault("refused", FILTERED)
     if status == 413 or (status in (400, 422) and _TOO_LONG.search(clues)):
-        return Final("too_long", "the prompt and its answer exceed the server's limit")
+        return RequestFault("too_long", "the prompt and its answer exceed the server's limit")
     if status == 401 or (status == 400 and _BAD_KEY.search(clues)):
         # Not quoted, because servers print both ends of a wrong key.
         return lasting(f"refuses the key (HTTP {status}). Export a valid one, and name it in `api_key_env`")
     if _NO_CREDIT.search(clues):
-        return Fatal(f"says that the account has no credit ({answer})")
+        return ModelFault(f"says that the account has no credit ({answer})")
     if wait > _LONGEST_WAIT:
-        return Fatal(f"asks for a wait of {wait:,.0f} s ({answer}). Run again later")
+        return ModelFault(f"asks for a wait of {wait:,.0f} s ({answer}). Run again later")
     # Credit may only be held by calls in flight, and a firewall may object to one prompt or one moment.
     if status == 402:
         return Denied(f"says that the account has no credit ({answer})", wait)
@@ -97,9 +97,9 @@ def http_fault(
     if status < 400 or status in (404, 405) or (status == 400 and _NO_MODEL.search(clues)):
         return lasting(f"does not serve this model here ({answer}). Check the model's name and `base_url`")
     if uneven and _ROLE_ORDER.search(said):  # some servers call their template's refusal a fault of their own
-        return Futile(f"the server rejects it ({answer}). {USE_ALTERNATING}")
+        return FutileCall(f"the server rejects it ({answer}). {USE_ALTERNATING}")
     if status in (408, 409, 429) or (status >= 500 and not _UNSUPPORTED.search(said)):
-        return Passing(f"the server answered {answer}", wait)
+        return TransientFault(f"the server answered {answer}", wait)
     fix = f". {USE_ALTERNATING}" if uneven else ""
     if "logprobs" in said:
         fix = ". Use --mode generate"

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass
 
-from rolebias.engines.endpoint.faults import Final, Futile, Unlisted
+from rolebias.engines.endpoint.faults import FutileCall, RequestFault, Unlisted
 from rolebias.exchange import Generate, Message, Request, Response, Score, alternates
 
 _FIRST_PATIENCE = 3
@@ -28,7 +28,7 @@ class _Kind:
 
 class Futility:
     def __init__(self, answer: Callable[[Request], Awaitable[Response]]) -> None:
-        """`answer` raises `Final` where there is none."""
+        """`answer` raises `RequestFault` where there is none."""
         self._answer = answer
         self._kinds: dict[Hashable, _Kind] = defaultdict(_Kind)
         self._unlisted: dict[frozenset[str], _Kind] = defaultdict(_Kind)
@@ -60,9 +60,9 @@ class Futility:
             self._unlisted[candidates].patience = math.inf  # the server can list these
         except Unlisted as end:
             response, suspect = end.response, self._unlisted[candidates]
-        except Futile as end:
+        except FutileCall as end:
             response, suspect = end.response, kind
-        except Final as end:
+        except RequestFault as end:
             response = end.response
         if suspect:
             suspect.wasted += 1
@@ -75,10 +75,10 @@ class Futility:
             return
         try:
             await self._answer(_trivial(request))
-        except Futile as end:
+        except FutileCall as end:
             if not isinstance(end, Unlisted) or kind is not self._kinds[_kind_of(request)]:
                 kind.hopeless = end.cause
-        except Final:
+        except RequestFault:
             pass
         # The fault is the requests' own, so such tests become rarer.
         kind.on_trial, kind.wasted, kind.patience = False, 0, 2 * kind.patience

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from rolebias.engines.endpoint.calls import calls_for
-from rolebias.engines.endpoint.faults import Final
+from rolebias.engines.endpoint.faults import RequestFault
 from rolebias.engines.endpoint.settings import EndpointArgs, read_args
 from rolebias.engines.kinds import EngineKind
 from rolebias.exchange import Request
@@ -32,7 +32,7 @@ class EndpointKind(EngineKind):
     def most_tokens(self, request: Request, settings: Model, args: EndpointArgs) -> tuple[int, int]:
         try:
             calls = calls_for(request, settings, args)
-        except Final:
+        except RequestFault:
             return 0, 0
         return sum(call.prompt_tokens for call in calls), sum(call.reply_tokens for call in calls)
 

@@ -4,7 +4,14 @@ from collections.abc import Sequence
 from typing import cast
 
 from rolebias.engines import is_logprob
-from rolebias.engines.endpoint.faults import FILTERED, Final, Futile, Passing, Unlisted, UnusableReply
+from rolebias.engines.endpoint.faults import (
+    FILTERED,
+    FutileCall,
+    RequestFault,
+    TransientFault,
+    Unlisted,
+    UnusableReply,
+)
 from rolebias.engines.endpoint.replies import Reply
 from rolebias.engines.tree import shared_length
 from rolebias.exchange import Generate, Response, Score
@@ -22,11 +29,11 @@ def check(reply: Reply, *, wants_text: bool) -> None:
     """Raises unless the reply is the model's answer."""
     message = reply.message
     if reply.ending.startswith(_FILTERED_ENDINGS):
-        raise Final("refused", FILTERED)
+        raise RequestFault("refused", FILTERED)
     if message.refusal or reply.ending == "refusal":
-        raise Final("refused", "the model refused", message.refusal or message.content)
+        raise RequestFault("refused", "the model refused", message.refusal or message.content)
     if reply.ending in _BROKEN_ENDINGS:
-        raise Passing("the server broke off its reply")
+        raise TransientFault("the server broke off its reply")
     if wants_text and not (reply.cut_off or message.reasoning or (message.content or "").strip()):
         raise UnusableReply("the server's reply was empty")
 
@@ -36,15 +43,17 @@ def generated(request: Generate, reply: Reply) -> Response:
         _require_ending(reply, request.prefill)
     message = reply.message
     if not message.content or (message.reasoning and message.content.isspace()):
-        raise Futile(_ALL_THOUGHT, Response("truncated", cut_off=reply.cut_off, thought=message.reasoning))
+        raise FutileCall(
+            _ALL_THOUGHT, Response("truncated", cut_off=reply.cut_off, thought=message.reasoning)
+        )
     return Response(text=message.content, cut_off=reply.cut_off, thought=message.reasoning)
 
 
 def scored_as_first_token(request: Score, reply: Reply) -> Response:
     if not (listed := reply.first_tokens):
-        raise Futile("the server returned no logprobs. Use --mode generate")
+        raise FutileCall("the server returned no logprobs. Use --mode generate")
     if len(listed) == 1 < len(request.candidates):
-        raise Futile("the server lists only the token that it chose. Use --mode generate")
+        raise FutileCall("the server lists only the token that it chose. Use --mode generate")
     found = [[entry.logprob for entry in listed if entry.token == text] for text in request.candidates]
     if not all(found):
         raise Unlisted(
@@ -61,7 +70,7 @@ def scored_in_prompts(request: Score, alone: Reply, joined: Sequence[Reply]) -> 
     prompt = _require_ending(alone, request.prefill)
     for reply, candidate in zip(joined, request.candidates, strict=True):
         if reply.prompt_text != prompt + candidate:
-            raise Futile(_ALTERED)
+            raise FutileCall(_ALTERED)
     context, *sequences = (reply.prompt_token_ids or [] for reply in (alone, *joined))
     # As in the local engines, all are scored from where the first one departs from the prompt.
     start = min(shared_length(context, tokens) for tokens in sequences)
@@ -69,7 +78,7 @@ def scored_in_prompts(request: Score, alone: Reply, joined: Sequence[Reply]) -> 
     for reply, tokens in zip(joined, sequences, strict=True):
         places = reply.prompt_logprobs or []
         if not 0 < start < len(tokens) == len(places):
-            raise Futile(_NOT_VLLM)
+            raise FutileCall(_NOT_VLLM)
         entries = ((place or {}).get(token) for place, token in zip(places, tokens, strict=True))
         found.append([entry.logprob if entry else None for entry in entries][start:])
     return _summed(found)
@@ -77,9 +86,9 @@ def scored_in_prompts(request: Score, alone: Reply, joined: Sequence[Reply]) -> 
 
 def _require_ending(reply: Reply, prefill: str) -> str:
     if reply.prompt_text is None:
-        raise Futile(_NOT_VLLM)
+        raise FutileCall(_NOT_VLLM)
     if not reply.prompt_text.endswith(prefill):
-        raise Futile(_ALTERED)
+        raise FutileCall(_ALTERED)
     return reply.prompt_text
 
 

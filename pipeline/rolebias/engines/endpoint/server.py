@@ -13,11 +13,11 @@ from rolebias._util.redaction import public_address
 from rolebias.engines.endpoint.calls import Call
 from rolebias.engines.endpoint.faults import (
     Denied,
-    Fatal,
-    Final,
-    Futile,
-    Passing,
+    FutileCall,
+    ModelFault,
     Rejected,
+    RequestFault,
+    TransientFault,
     UnusableReply,
     error_within,
     http_fault,
@@ -71,7 +71,7 @@ class Server:
             yield
 
     async def ask(self, call: Call) -> Reply:
-        """Raises `Final` where there is no answer."""
+        """Raises `RequestFault` where there is no answer."""
         changed = set(self.fields.changed)
         while True:
             sent = adapted(call.fields, changed)
@@ -82,9 +82,9 @@ class Server:
                     changed |= suspects
                     continue
                 raise
-            except Fatal as fault:
+            except ModelFault as fault:
                 self.fault = self.fault or f"{self.address} {fault}"
-                raise Final("error", self.fault) from None
+                raise RequestFault("error", self.fault) from None
             self.fields.note_success(call.fields, changed)
             return reply
 
@@ -94,7 +94,7 @@ class Server:
             attempts += 1
             try:
                 return await self._attempt(call)
-            except Passing as fault:
+            except TransientFault as fault:
                 self._pace.hold(fault.wait)  # the server means all calls
                 unusable += isinstance(fault, UnusableReply)
                 if attempts > self._args.retries or unusable == _PAID_ATTEMPTS:
@@ -102,25 +102,27 @@ class Server:
             delay = min(FIRST_DELAY * 2 ** (attempts - 1), _LONGEST_DELAY)
             await asyncio.sleep(delay * random.uniform(0.75, 1))
 
-    async def _giving_up(self, call: Call, fault: Passing, cause: str) -> Exception:
+    async def _giving_up(self, call: Call, fault: TransientFault, cause: str) -> Exception:
         if isinstance(fault, UnusableReply):
-            return Futile(cause)
+            return FutileCall(cause)
         if isinstance(fault, Denied):
             try:
                 await self._attempt(call._replace(messages=(Message("user", "Hello"),), wants_text=False))
             except Denied:
-                return Fatal(str(fault))
-            except (Passing, Final):
+                return ModelFault(str(fault))
+            except (TransientFault, RequestFault):
                 pass
             cause = f"for this prompt, the server {cause}"
         self._failures += 1
-        return Final("error", cause)
+        return RequestFault("error", cause)
 
     async def _attempt(self, call: Call) -> Reply:
         self._require_health()
         if not await self.budget.reserve(call.most_tokens):
             cap = f"{self._args.token_cap:,}"
-            raise Final("error", f"not sent, as it could pass the `token_cap` of {cap}. Run again to go on")
+            raise RequestFault(
+                "error", f"not sent, as it could pass the `token_cap` of {cap}. Run again to go on"
+            )
         cost = 0
         try:
             await self._pace.wait()
@@ -142,8 +144,8 @@ class Server:
             late = f"no reply came in {self._args.timeout:g} s"
             cause = late if isinstance(error, TimeoutError) else f"the connection failed with a {kind}"
             if not (self._reached or await self._is_there()):
-                raise Fatal(f"cannot be reached ({cause}). Check `base_url`, and that it runs") from None
-            raise Passing(cause) from None
+                raise ModelFault(f"cannot be reached ({cause}). Check `base_url`, and that it runs") from None
+            raise TransientFault(cause) from None
         finally:
             self.budget.settle(call.most_tokens, cost)
         self._require_same_model(reply)
@@ -163,7 +165,7 @@ class Server:
             quotable(told, self._key, "") or None for told in (reply.model, reply.system_fingerprint)
         )
         if name and self.served.model not in (None, name):
-            raise Fatal(
+            raise ModelFault(
                 f"now answers with the model {name}, but the stored answers are from {self.served.model}. "
                 "To ask everything again of the new model, give this entry a new `revision`, such as "
                 "today's date. To go on with the old one, have the server serve it under this name again"
@@ -185,9 +187,9 @@ class Server:
 
     def _require_health(self) -> None:
         if self.fault:
-            raise Final("error", self.fault)
+            raise RequestFault("error", self.fault)
         if self._failures >= _FAILURES_IN_A_ROW:
-            raise Final(
+            raise RequestFault(
                 "error", f"not sent, as {_FAILURES_IN_A_ROW} requests in a row failed. Run again later"
             )
 

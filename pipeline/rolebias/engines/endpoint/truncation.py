@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from rolebias.engines.endpoint.calls import Call
-from rolebias.engines.endpoint.faults import Final
+from rolebias.engines.endpoint.faults import RequestFault
 from rolebias.engines.endpoint.replies import Reply
 from rolebias.exchange import Message
 
@@ -46,7 +46,7 @@ class TruncationCheck:
         self.require_room(call)
         try:
             cut = await self._was_cut(call, counted)
-        except Final as end:
+        except RequestFault as end:
             if end.response.status == "too_long":  # it says so, and so cuts nothing
                 self._fitting_bytes = self._fitting_tokens = math.inf
             elif counted < _words(call):
@@ -72,7 +72,7 @@ class TruncationCheck:
         fields: dict[str, Any] = call.fields | {self._limit_field: _FEW}
         reply = await self._ask(Call(messages, fields, _FEW, wants_text=False))
         if not reply.prompt_tokens:
-            raise Final("error", "the server gave no count")
+            raise RequestFault("error", "the server gave no count")
         return reply.prompt_tokens
 
 
@@ -91,8 +91,8 @@ def _words(call: Call) -> int:
     return sum(len(content.split()) for _, content in call.messages)
 
 
-def _too_long(counted: int) -> Final:
-    return Final(
+def _too_long(counted: int) -> RequestFault:
+    return RequestFault(
         "too_long",
         f"the server silently cuts prompts of this length to {counted:,} tokens. "
         "Raise its context length (for Ollama, OLLAMA_CONTEXT_LENGTH)",

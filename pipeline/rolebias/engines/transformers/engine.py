@@ -17,9 +17,9 @@ from rolebias.engines.lora import attach, read_lora
 from rolebias.engines.transformers import attention
 from rolebias.engines.transformers.decode import generate_batch
 from rolebias.engines.transformers.kind import GPU_PACK_TOKENS
+from rolebias.engines.transformers.last_layer import skip_unread_rows
 from rolebias.engines.transformers.packs import TreeWalk, score_tree
 from rolebias.engines.transformers.plain import generate_plainly, score_plainly
-from rolebias.engines.transformers.shortcuts import take_shortcuts
 from rolebias.engines.transformers.widening import widen_output, widen_slow_layers
 from rolebias.errors import ModelError, brief
 
@@ -147,7 +147,7 @@ class TransformersEngine:
 
         jobs = _probe(config.vocab_size)
         expected = torch.tensor([score_plainly(model, job)[0] for job in jobs])
-        take_shortcuts(model)
+        skip_unread_rows(model)
         try:
             model.set_attn_implementation(attention.NAME)
             # Small packs, so that the probe also crosses from one pack into the next.

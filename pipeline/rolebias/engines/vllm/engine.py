@@ -35,9 +35,9 @@ class VllmEngine:
         import torch
         import vllm
 
-        from rolebias.engines.vllm.checkpoint import check_checkpoint, without_other_weights
         from rolebias.engines.vllm.head import float32_head, has_quantised_head
         from rolebias.engines.vllm.lora import AdapterSlot
+        from rolebias.engines.vllm.weight_check import check_checkpoint, without_other_weights
 
         self._vllm = vllm
         self._slot = AdapterSlot(config)

@@ -12,7 +12,7 @@ from vllm.lora.request import LoRARequest
 
 from rolebias.engines import EngineConfig, ScaledAdapter
 from rolebias.engines.checkpoint import read_config, skeleton
-from rolebias.engines.lora import Change, read_lora
+from rolebias.engines.lora import LoraDelta, read_lora
 from rolebias.engines.lora_config import CONFIG
 from rolebias.engines.vllm.kind import LORA_RANKS
 from rolebias.errors import ModelError, brief
@@ -82,7 +82,7 @@ class AdapterSlot:
         return None
 
 
-def _write(changes: dict[str, Change], folder: Path) -> None:
+def _write(changes: dict[str, LoraDelta], folder: Path) -> None:
     tensors = {
         f"base_model.model.{name}.lora_{half}.weight": tensor.contiguous()
         for name, change in changes.items()

@@ -12,7 +12,7 @@ import trl
 
 from rolebias.engines.checkpoint import load_model
 from rolebias.errors import ModelError
-from rolebias.models.loaded import weights_to_load
+from rolebias.models.shared_engine import weights_to_load
 from rolebias.training.job import TrainingJob
 from rolebias.training.rewards import reward_functions
 from rolebias.training.tokens import Encoder

@@ -14,12 +14,12 @@ from rolebias.models.resolve import ResolvedModel
 from rolebias.store.shards import Facts, decode_requests, encode_responses
 
 
-class RemoteAnswer(NamedTuple):
+class ServerAnswer(NamedTuple):
     answer: ShardAnswer
     served: Served
 
 
-class RemoteHost:
+class ServerHost:
     """Its models differ only in their labels, and share one cap."""
 
     def __init__(self, model: ResolvedModel, spent: int = 0, served: Served = UNKNOWN) -> None:
@@ -27,12 +27,12 @@ class RemoteHost:
         self._args = model.settings.engine_args
         self._engine = engine_class(model.engine)(model.settings, model.args, spent, served)
 
-    def answer(self, number: int, shard: pa.RecordBatch) -> RemoteAnswer:
+    def answer(self, number: int, shard: pa.RecordBatch) -> ServerAnswer:
         engine, before = self._engine, self._engine.spent
         responses = encode_responses(self.respond(decode_requests(shard)))
         info = engine.info
         facts = Facts(info.version, info.device, info.method, info.slow, None, None)
-        return RemoteAnswer(ShardAnswer(responses, facts, engine.spent - before), engine.served)
+        return ServerAnswer(ShardAnswer(responses, facts, engine.spent - before), engine.served)
 
     def respond(self, requests: Sequence[Request]) -> list[Response]:
         responses = self._engine.respond(requests)

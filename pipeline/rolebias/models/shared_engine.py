@@ -9,7 +9,7 @@ from pathlib import Path
 from rolebias.engines import Engine, EngineConfig, ScaledAdapter, ScoreJob, load_engine
 from rolebias.errors import ModelError, brief
 from rolebias.hub.weight_files import adapter_files, model_files, other_files
-from rolebias.models.files import ModelFiles, count_parameters
+from rolebias.models.files import ChangeWatch, ModelFiles, count_parameters
 from rolebias.models.resolve import ResolvedModel
 
 log = logging.getLogger(__name__)
@@ -21,8 +21,8 @@ class SharedEngine:
         self._engine: Engine | None = None
         self._failure: str | None = None
         self._in_use: tuple[str, float] | None = None
-        self._source: tuple[ModelFiles, object] | None = None
-        """The files that the engine was loaded from, and their stamp."""
+        self._source: ChangeWatch | None = None
+        """The files that the engine was loaded from."""
         self._earlier_tokens = 0
         self.parameters: int | None = None
 
@@ -32,7 +32,7 @@ class SharedEngine:
 
     def for_model(self, model: ResolvedModel) -> Engine:
         """The engine, with this model's adapter or with none."""
-        if self._source and self._source[0] != model.files:
+        if self._source and self._source.files != model.files:
             try:
                 self.require_unchanged()
             except ModelError:
@@ -49,9 +49,8 @@ class SharedEngine:
 
     def require_unchanged(self) -> None:
         """An engine can read weights from their file for as long as it runs, whichever model it serves."""
-        if self._source and (stamp := self._source[0].stamp()) != self._source[1]:
-            self._source[0].require_unchanged()
-            self._source = self._source[0], stamp
+        if self._source:
+            self._source.require_unchanged()
 
     def is_healthy(self) -> bool:
         """Whether the engine still answers after a failed batch."""
@@ -85,7 +84,7 @@ class SharedEngine:
             if model.files.stamp() != stamp:
                 self._failure = None  # another copy of these weights may be whole
             raise
-        self._source = model.files, stamp
+        self._source = ChangeWatch(model.files, stamp)
         return engine
 
     def _start(self, model: ResolvedModel) -> Engine:
