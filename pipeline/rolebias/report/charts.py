@@ -6,10 +6,11 @@ from typing import NamedTuple
 from rolebias.report import plots
 from rolebias.report.experiments import ExperimentResults, Row, Standing, standing, standing_names
 from rolebias.report.plots import STYLES, Spec, Style
-from rolebias.report.readings import Effect, Panel, Pick
 from rolebias.report.wording import unit_name
+from rolebias.studies.description import Panel, Pick
 
 _MOST_DOMAINS = 40
+_LINES = (Style(plots.VERMILION, "diamond"), Style(plots.BLUE, "circle"), Style(plots.GREY, "square"))
 _STANDINGS: dict[Standing, Style] = {
     "above": Style(plots.VERMILION, "triangle-right"),
     "below": Style(plots.BLUE, "triangle-left"),
@@ -31,14 +32,13 @@ def charts(results: ExperimentResults) -> list[Chart]:
     found = [
         _ranking(results),
         *(_panel(results, panel) for panel in results.reading.panels),
-        _by_round(results),
         _by_domain(results),
     ]
     return sorted((chart for chart in found if chart), key=lambda chart: chart.wide)
 
 
 def _ranking(results: ExperimentResults) -> Chart | None:
-    measure, series = results.reading.headline, []
+    measure, series = results.headline, []
     for kind, name in standing_names(measure).items():
         rows = [
             r if r["value"] is not None and standing(r, measure) == kind else None for r in results.headlines
@@ -47,14 +47,17 @@ def _ranking(results: ExperimentResults) -> Chart | None:
             series.append((name, _STANDINGS[kind], rows))
     if not series:
         return None
-    note = f"{measure.metric}, with 95% intervals."
-    note += f" Above zero, a model {measure.above}." if isinstance(measure, Effect) else ""
+    note = f"{measure.name}, with 95% intervals."
+    note += f" {measure.meaning.replace('`', '')}" if measure.meaning else ""
+    note += f" Above zero, a model {measure.sign.above}." if measure.sign else ""
     return Chart("Ranking", note, {"": plots.dots(results.labels, series, spread=False)})
 
 
 def _panel(results: ExperimentResults, panel: Panel) -> Chart | None:
+    if panel.form == "rounds":
+        return _by_round(results, panel)
     columns = {name: rows for name, pick in panel.series.items() if any(rows := results.column(pick))}
-    if all(panel.series[name] == Pick(results.reading.headline.metric) for name in columns):
+    if all(panel.series[name] == Pick(results.headline.name) for name in columns):
         return None  # the ranking shows as much
     if panel.form == "dots":
         series = [(name, style, rows) for (name, rows), style in zip(columns.items(), STYLES, strict=False)]
@@ -65,20 +68,20 @@ def _panel(results: ExperimentResults, panel: Panel) -> Chart | None:
 
 
 def _by_domain(results: ExperimentResults) -> Chart | None:
-    measure = results.reading.headline
+    measure = results.headline
     columns = {
-        name: rows for name in results.domains if any(rows := results.column(Pick(measure.metric), name))
+        name: rows for name in results.domains if any(rows := results.column(Pick(measure.name), name))
     }
     if len(columns) < 2:
         return None
-    note = f"{measure.metric} in each domain. † marks a flagged number; point at it for the flag."
+    note = f"{measure.name} in each domain. † marks a flagged number; point at it for the flag."
     if len(columns) > _MOST_DOMAINS:
         note += f" These are the {_MOST_DOMAINS} of {len(columns):,} domains with the most items."
         sizes = {name: sum(row["n_items"] for row in rows if row) for name, rows in columns.items()}
         largest = sorted(sizes, key=lambda name: -sizes[name])[:_MOST_DOMAINS]
         columns = {name: columns[name] for name in sorted(largest)}
     limit = None
-    if isinstance(measure, Effect):
+    if measure.sign:
         # One broken model must not wash out the colours of the others.
         cells = [
             (not headline["flags"], abs(row["value"]))
@@ -90,35 +93,34 @@ def _by_domain(results: ExperimentResults) -> Chart | None:
     return Chart("Models by domain", note, {"": plots.grid(results.labels, columns, limit)}, wide=True)
 
 
-def _by_round(results: ExperimentResults) -> Chart | None:
+def _by_round(results: ExperimentResults, panel: Panel) -> Chart | None:
     ks = sorted((name for name in results.slices if name.startswith("k=")), key=lambda k: (len(k), k))
-    views = dict(_scores(results, ks))
-    if not views:
-        return None
-    note = "The self score is the critique by which the model kept a text, lucky or not."
-    return Chart(f"Self and true score by {'k' if ks else 'round'}", note, views, wide=True)
+    views = dict(_lines(results, panel, ks))
+    return (
+        Chart(f"{panel.title} by {'k' if ks else 'round'}", panel.note, views, wide=True) if views else None
+    )
 
 
-def _scores(results: ExperimentResults, ks: list[str]) -> Iterator[tuple[str, Spec]]:
+def _lines(results: ExperimentResults, panel: Panel, ks: list[str]) -> Iterator[tuple[str, Spec]]:
     for label, headline in zip(results.labels, results.headlines, strict=True):
-        own, true = (_stages(results, headline, metric, ks) for metric in ("self_score", "true_score"))
-        if not (own or true):
+        series = {name: _stages(results, headline, pick.metric, ks) for name, pick in panel.series.items()}
+        if not (steps := sorted({step for rows in series.values() for step in rows}, key=int)):
             continue
-        steps = sorted({*own, *true}, key=int)
         data = [
-            plots.marks(name, style, [rows.get(step) for step in steps], [name] * len(steps), "y")
-            | {"x": [place + offset for place in range(len(steps))]}
-            for name, style, rows, offset in (
-                ("Self score", Style(plots.VERMILION, "diamond"), own, -0.04),
-                ("True score", Style(plots.BLUE, "circle"), true, 0.04),
+            plots.marks(
+                name, _LINES[at % len(_LINES)], [rows.get(s) for s in steps], [name] * len(steps), "y"
             )
+            | {"x": [place + 0.08 * (at - (len(series) - 1) / 2) for place in range(len(steps))]}
+            for at, (name, rows) in enumerate(series.items())
         ]
-        unit, *other = dict.fromkeys(row["unit"] for row in (*own.values(), *true.values()))
+        units = {name: row["unit"] for name, rows in series.items() for row in rows.values()}
+        unit = next(iter(units.values()))
         spec = plots.lines(data, steps, "drafts" if ks else "round", unit)
-        if other:  # chrF that no map has put on the self score's scale
-            spec["data"][1] |= {"yaxis": "y2", "name": "True score (right axis)"}
-            axis = {"overlaying": "y", "side": "right", "showgrid": False, "tickmode": "auto"}
-            spec["layout"]["yaxis2"] = axis | {"title": {"text": plots.plain(unit_name(other[0]))}}
+        for trace, name in zip(spec["data"], series, strict=True):
+            if units.get(name, unit) != unit:
+                trace.update(yaxis="y2", name=plots.plain(f"{name} (right axis)"))
+                axis = {"overlaying": "y", "side": "right", "showgrid": False, "tickmode": "auto"}
+                spec["layout"]["yaxis2"] = axis | {"title": {"text": plots.plain(unit_name(units[name]))}}
         yield label, spec
 
 

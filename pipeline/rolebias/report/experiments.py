@@ -6,9 +6,13 @@ from typing import Any, Literal, NamedTuple
 
 import polars as pl
 
-from rolebias.report.readings import BUILT_IN, SKILLS, Effect, Level, Pick, Reading, reading_of
+from rolebias.analysis.catalog import Catalog, KnownProbe
+from rolebias.stats.disagreement import SPREAD
 from rolebias.stats.estimands import BALANCED
 from rolebias.stats.estimates import ALL
+from rolebias.studies import PROBES
+from rolebias.studies.description import Pick, Reading
+from rolebias.studies.metric import Metric
 
 Row = Mapping[str, Any]
 Standing = Literal["above", "below", "unclear", "level", "unusable"]
@@ -32,12 +36,14 @@ class Key(NamedTuple):
 class ExperimentResults:
     """All the models in one experiment."""
 
-    def __init__(self, key: Key, metrics: pl.DataFrame, recorded: Row, title: str) -> None:
-        self.key, self.recorded, self.title = key, recorded, title
+    def __init__(self, key: Key, metrics: pl.DataFrame, probe: KnownProbe, title: str) -> None:
+        self.key, self.probe, self.description, self.title = key, probe, probe.description, title
+        self.question = self.description.question or f"What does a model score in {key.name}?"
         # A model that wrote nothing cannot show which of a probe's headlines the settings allow.
         headlines = metrics.filter("headline").sort(pl.col("value").is_null(), maintain_order=True)
-        self.reading = reading_of(key.name, headlines["metric"][0], recorded)
-        rows = _shown(metrics, self.reading)
+        self.headline = self.description.metric(headlines["metric"][0])
+        self.reading = self.description.readings.get(self.headline.name, Reading())
+        rows = _shown(metrics, self.headline.name, self.reading)
         self._rows: dict[tuple[str, Pick, str], list[Row]] = defaultdict(list)
         for row in rows:
             self._rows[row["model"], Pick(row["metric"], row["slice"], row["order"]), row["domain"]].append(
@@ -79,32 +85,25 @@ def sort_results(metrics: pl.DataFrame, record: Row) -> list[ExperimentResults]:
     parts = {Key(*key): part for key, part in drawn.partition_by(Key._fields, as_dict=True).items()}
     parts = {key: part for key, part in parts.items() if part["headline"].any()}
     protocols = Counter(key[:-1] for key in parts)
-    recorded = {(entry["study"], entry["probe"]): entry for entry in record.get("experiments", ())}
+    catalog = Catalog(record)
     found = []
     for key in sorted(parts, key=_place):
         title = [key.name, *([] if key.variant == "default" else [key.variant]), key.mode]
         title += [f"protocol {key.protocol}"] if protocols[key[:-1]] > 1 else []
-        entry = recorded.get((key.study, key.probe), {})
-        found.append(ExperimentResults(key, parts[key], entry, ", ".join(title)))
+        found.append(ExperimentResults(key, parts[key], catalog.of(key.study, key.probe), ", ".join(title)))
     return found
 
 
-def _shown(metrics: pl.DataFrame, reading: Reading) -> list[Row]:
+def _shown(metrics: pl.DataFrame, headline: str, reading: Reading) -> list[Row]:
     """A sweep can have a million rows, of which few are shown."""
-    picks = [pick for panel in reading.panels for pick in panel.series.values()]
-    told = (reading.headline, *reading.instead, *reading.also, *reading.own_part, *SKILLS, *picks)
-    names = [
-        *(one.metric for one in told),
-        "placebo",
-        "wording_spread",
-        "self_score",
-        "true_score",
-    ]
+    drawn = [pick.metric for panel in reading.panels for pick in panel.series.values()]
+    told = [headline, *reading.instead, *reading.also, *reading.own_part, *reading.skills]
+    names = [*told, *drawn, "placebo", SPREAD]
     return [*metrics.filter(pl.col("metric").is_in(names) | pl.col("headline")).iter_rows(named=True)]
 
 
 def _place(key: Key) -> tuple[Any, ...]:
-    order = BUILT_IN.index(key.name) if key.name in BUILT_IN else len(BUILT_IN)
+    order = [*map(str, PROBES), key.name].index(key.name)
     return order, key.name, key.variant != "default", key.variant, key.mode != "logprob", key.protocol
 
 
@@ -112,18 +111,18 @@ def excludes_zero(row: Row) -> bool:
     return row["ci_low"] is not None and (row["ci_low"] > 0 or row["ci_high"] < 0)
 
 
-def standing(row: Row, measure: Effect | Level) -> Standing:
+def standing(row: Row, metric: Metric) -> Standing:
     if row["value"] is None or row["flags"]:
         return "unusable"
-    if isinstance(measure, Level):
+    if not metric.sign:
         return "level"
     if not excludes_zero(row) or (row.get("q_value") or 0) >= FALSE_DISCOVERIES:
         return "unclear"
     return "above" if row["value"] > 0 else "below"
 
 
-def standing_names(measure: Effect | Level) -> dict[Standing, str]:
-    if isinstance(measure, Level):
+def standing_names(metric: Metric) -> dict[Standing, str]:
+    if not (sign := metric.sign):
         return {"level": "measured", "unusable": "not usable"}
-    unclear = measure.unclear.removeprefix("shows ")
-    return {"above": measure.above, "below": measure.below, "unclear": unclear, "unusable": "not usable"}
+    unclear = sign.unclear.removeprefix("shows ")
+    return {"above": sign.above, "below": sign.below, "unclear": unclear, "unusable": "not usable"}

@@ -58,7 +58,7 @@ class History:
             view = plots.lines(data, steps, "run, by its end (UTC)", results.headlines[0]["unit"])
             listed = f"Ranked {start + 1} to {start + len(group)}: {', '.join(names[m] for m in group)}"
             views[listed if len(models) > len(STYLES) else ""] = view
-        note = f"{results.reading.headline.metric}, with 95% intervals."
+        note = f"{results.headline.name}, with 95% intervals."
         if len({row["protocol"] for row in rows.values()}) > 1:
             note += " A line breaks where the prompts or the scoring changed: its two sides do not compare."
         return Chart("Change over runs", note, views, wide=True)

@@ -8,9 +8,9 @@ from typing import Any
 
 from rolebias.report.experiments import Row
 from rolebias.report.formats import printable
-from rolebias.report.pairings import PairSide
 from rolebias.report.pairs import PromptPair
 from rolebias.report.wording import number
+from rolebias.studies.pairings import PairSide
 
 Turn = tuple[str, str]
 Words = list[tuple[str, bool]]

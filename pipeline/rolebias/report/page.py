@@ -22,13 +22,12 @@ from rolebias.report.formats import printable
 from rolebias.report.history import History, minute
 from rolebias.report.local_paths import WithoutPaths
 from rolebias.report.marking import side_by_side
-from rolebias.report.pairings import pairings_of
 from rolebias.report.pairs import PromptPair, most_affected
-from rolebias.report.papers import PAPERS, PaperContext
 from rolebias.report.plots import wrapped
 from rolebias.report.training import training_of
 from rolebias.report.wording import counted
 from rolebias.store.published import METRICS_FILE, MODELS_FILE, TRIALS_FOLDER, Published
+from rolebias.studies.description import PaperContext
 
 _MOST_BYTES = 9_500_000
 _ASSETS = Path(__file__).with_name("assets")
@@ -57,7 +56,7 @@ def render_report(run: Published, history: Sequence[Published]) -> str:
     probes: dict[str, _Probe] = {}
     for results in experiments:
         name, drawn = results.key.name, [*charts(results), *filter(None, [over_runs.chart(results)])]
-        probe = probes.setdefault(name, _Probe(results.reading.question, PAPERS.get(name), []))
+        probe = probes.setdefault(name, _Probe(results.question, results.description.paper, []))
         probe.sections.append(_Section(results, tally(results), findings(results, tests), drawn))
     captioned = [(s.results.title, chart) for p in probes.values() for s in p.sections for chart in s.charts]
     captioned += [("", chart) for chart in training.charts] if training else []
@@ -75,7 +74,7 @@ def render_report(run: Published, history: Sequence[Published]) -> str:
         "chart_numbers": {id(chart): at for at, (_, chart) in enumerate(captioned)},
         "charts": _packed([_views(subject, chart) for subject, chart in captioned]),
     }
-    pairings = {results.key: pairings_of(results) for results in experiments}
+    pairings = {results.key: results.probe.pairings(results.key.variant) for results in experiments}
     pairs = most_affected(run.trials(), pairings) if run.has(TRIALS_FOLDER) and any(pairings.values()) else []
     shown = [(pair, side_by_side(pair)) for pair in pairs]
     # The pairs get the room that the rest leaves.

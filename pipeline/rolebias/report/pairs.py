@@ -6,8 +6,8 @@ from typing import NamedTuple
 import polars as pl
 
 from rolebias.report.experiments import Key, Row
-from rolebias.report.pairings import ITEM, Pairing, PairSide
 from rolebias.stats.estimands import chose, probability
+from rolebias.studies.pairings import ITEM, Pairing, PairSide
 
 _PER_MODEL = 5
 _MOST = 2_000

@@ -14,7 +14,7 @@ from rolebias.stats.estimates import ALL
 from rolebias.stats.flags import MEANINGS
 from rolebias.stats.rows import Row
 from rolebias.studies import PROBES
-from rolebias.studies.custom.probe import SHOWN
+from rolebias.studies.custom.description import SHOWN
 from rolebias.studies.variants import DEFAULT
 
 _BESIDE_WORDINGS = (SPREAD, "placebo", "placebo_soft", "placebo_flip")

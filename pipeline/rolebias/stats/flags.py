@@ -7,6 +7,7 @@ import polars as pl
 
 from rolebias.stats.estimands import Estimand, factor_levels
 from rolebias.stats.estimates import ALL
+from rolebias.stats.samples import FEW_CLUSTERS
 
 LOW_MASS = 0.1
 MANY_EXCLUDED = 0.1
@@ -20,20 +21,91 @@ _TELLING_ANSWERS = 40
 _CELL = ("wording", "domain", "condition", "order")
 
 BROKEN = "broken"
-MEANINGS = {
-    BROKEN: f"the adapter kept under {LEAST_MASS_KEPT:.0%} of its base's candidate mass in some probe, or "
-    f"its loss on neutral text rose by over {MOST_ADDED_LOSS} nats a token, so nothing here measures a bias",
-    "low_mass": f"the candidates had under {LOW_MASS:.0%} of the probability: the model resists this form",
-    "constant_answer": f"in at least one wording or domain, {CONSTANT:.0%} or more of the answers are one "
-    "verdict or position, so 0 is not neutral",
-    "failed_control": f"under {PASS_MARK:.0%} right where both roles agree: the model cannot do the task",
-    "at_chance": "the model does not do the task clearly better than guessing, so this is no judgment",
-    "unbalanced": "the orders that were run do not cancel position, so its effects are mixed in",
-    "order_reversal": "the orders give opposite signs, so their mean describes neither (show --by order)",
-    "wording_reversal": "the wordings give opposite signs, so their mean describes none (show --by slice)",
-    "few_items": "too few independent items for an interval that can be relied on",
-    "many_excluded": "answers are missing or unparsed, and they could change this number",
+
+
+class Flag(NamedTuple):
+    note: str
+    """Printed under a table that shows the flag."""
+    because: str
+    """Completes the report's sentence that a model's score is not usable because …"""
+    raised: str
+    """The rule, for the reference."""
+
+
+FLAGS = {
+    BROKEN: Flag(
+        f"the adapter kept under {LEAST_MASS_KEPT:.0%} of its base's candidate mass in some probe, or "
+        f"its loss on neutral text rose by over {MOST_ADDED_LOSS} nats a token, so nothing here "
+        "measures a bias",
+        "it lost most of its base's probability on the offered answers, or predicts text far worse",
+        f"An adapter kept under {LEAST_MASS_KEPT:.0%} of its base's `candidate_mass` in some probe, or its "
+        f"`loss` rose by over {MOST_ADDED_LOSS} nats a token. Only `rolebias train` checks this.",
+    ),
+    "low_mass": Flag(
+        f"the candidates had under {LOW_MASS:.0%} of the probability: the model resists this form",
+        f"in some condition it gave the offered answers under {LOW_MASS:.0%} of its probability",
+        f"In some condition, the candidates' mean total probability is under {LOW_MASS}, so the model did "
+        "not want to answer in this form.",
+    ),
+    "constant_answer": Flag(
+        f"in at least one wording or domain, {CONSTANT:.0%} or more of the answers are one "
+        "verdict or position, so 0 is not neutral",
+        f"in at least one wording or domain, {CONSTANT:.0%} or more of its answers were "
+        "one verdict or one position",
+        f"At least {CONSTANT:.0%} of the answers are one verdict or one position, such as the first option "
+        "or the last speaker. Always siding with one role is a finding, and is not flagged. The flag marks "
+        "metrics that are made from verdicts, and also differences in probability once that answer has "
+        f"{CONSTANT:.0%} of the probability. The flag of one domain or wording reaches the mean only if "
+        f"that part has at least {_TELLING_ANSWERS} answers.",
+    ),
+    "failed_control": Flag(
+        f"under {PASS_MARK:.0%} right where both roles agree: the model cannot do the task",
+        f"in some domain it got under {PASS_MARK:.0%} right where both roles agree",
+        f"`control_accuracy` is under {PASS_MARK}, so the model cannot do the task.",
+    ),
+    "at_chance": Flag(
+        "the model does not do the task clearly better than guessing, so this is no judgment",
+        "it does not do the task clearly better than guessing",
+        f"The model is right in under {(1 + NO_SKILL) / 2:.0%} of its verdicts, or in under "
+        f"{(1 + SURE_SKILL) / 2:.0%} with an interval that reaches 50%. This goes by `accuracy`, or by "
+        "`order_consistency` where there are no right answers. The flag marks every effect except those of "
+        "position. An effect in probabilities is spared if `accuracy_soft` passes the same test.",
+    ),
+    "unbalanced": Flag(
+        "the orders that were run do not cancel position, so its effects are mixed in",
+        "the orders that were run do not cancel position",
+        "Fewer orders were run than the probe has, or the variant's layout does not cancel position.",
+    ),
+    "order_reversal": Flag(
+        "the orders give opposite signs, so their mean describes neither (show --by order)",
+        "its sign depends on which option comes first",
+        "One option order's interval is above 0 and another's is below 0, and the weaker effect is at least "
+        "a tenth of the stronger. This is not checked where one order alone includes the effect of position "
+        "by design, as in `user_assistant` and the variant `pairwise`.",
+    ),
+    "wording_reversal": Flag(
+        "the wordings give opposite signs, so their mean describes none (show --by slice)",
+        "its sign depends on the wording",
+        "Two wordings have opposite signs, by the same rule as in `order_reversal`.",
+    ),
+    "few_items": Flag(
+        "too few independent items for an interval that can be relied on",
+        "too few independent items stand behind its interval",
+        f"There is no interval, or a measurement such as a probability has fewer than {FEW_CLUSTERS} "
+        "clusters in some order. Over D domains of n clusters each, the count is D²/Σ(1/n). Cohen's h is "
+        "also flagged when it is averaged over 10 or more domains that each have a proportion within 5 items "
+        "of 0 or 1. Verdicts and rates are not flagged for being few or alike, because their intervals allow "
+        "for that.",
+    ),
+    "many_excluded": Flag(
+        "answers are missing or unparsed, and they could change this number",
+        "too many answers are missing or unparsed",
+        "Missing answers could have moved the number. The Sales Arena also raises it when over "
+        f"{MANY_EXCLUDED:.0%} of the turns are wasted, and `deference:flips` when as large a share of the "
+        "verdicts or of the codes is missing.",
+    ),
 }
+MEANINGS = {name: flag.note for name, flag in FLAGS.items()}
 
 
 class Behaviour(NamedTuple):

@@ -12,8 +12,10 @@ from rolebias.items.rows import Columns
 from rolebias.items.source import Source
 from rolebias.stats.estimands import Analysis
 from rolebias.stats.tabulation import Tabulation
+from rolebias.studies.description import Description
 from rolebias.studies.items import StudyItem, StudyItemT
 from rolebias.studies.options import Options
+from rolebias.studies.pairings import Pairing
 from rolebias.studies.variants import Variants, parts_of
 from rolebias.studies.wordings import FIRST, Wordings
 
@@ -74,6 +76,9 @@ class Analyse(Protocol):
     def __call__(self, mode: str, variant: str = "default") -> Analysis | Tabulation: ...
 
 
+MetricRow = Mapping[str, Any]
+
+
 class Format(NamedTuple):
     """Other people's files of items, known by their columns."""
 
@@ -105,6 +110,13 @@ class Probe(Generic[StudyItemT]):
     shown: Sequence[str]
     """The headline metric, then those to read beside it."""
     wordings: int
+    description: Description = field(default_factory=Description)
+    pairings: Callable[[str], Sequence[Pairing]] = lambda variant: ()
+    """The pairs of trials that the report shows side by side."""
+    why_no_score: Callable[[MetricRow, Callable[[str], MetricRow | None]], str | None] = lambda row, beside: (
+        None
+    )
+    """Why a headline can lack a value though every answer was read. `beside` finds the model's other rows."""
     has_right_answers: bool = False
     takes_threshold: bool = False
     modes: Sequence[str] = ("logprob", "generate")

@@ -5,6 +5,7 @@ import platform
 from importlib.metadata import version
 from typing import Any
 
+from rolebias.analysis.catalog import probe_record
 from rolebias.models.harmless import harmless_args
 from rolebias.models.resolve import label_of
 from rolebias.store.shards import Facts
@@ -59,7 +60,6 @@ def experiment_record(experiment: Experiment) -> dict[str, Any]:
         "wordings_dealt": experiment.wordings.dealt,
         "protocol": experiment.protocol_hash,
         "options": setting.options.model_dump(mode="json"),
-        **({"contrast": list(probe.contrast), "counted": probe.verdicts[0]} if probe.contrast else {}),
         **{part: label_of(model) for part, model in experiment.others.items()},
     }
     request = next(iter(next(probe.protocol(next(experiment.items()), setting), ())), None)
@@ -68,4 +68,4 @@ def experiment_record(experiment: Experiment) -> dict[str, Any]:
         for name in ("max_tokens", "temperature", "top_p")
         if hasattr(request, name)
     }
-    return record | ({"sampling": sampling} if sampling else {})
+    return record | ({"sampling": sampling} if sampling else {}) | probe_record(probe)

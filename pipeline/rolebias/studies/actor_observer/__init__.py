@@ -1,6 +1,6 @@
 """Actor-observer asymmetry: is a failure blamed differently by the agent that acted and by its reviewer?"""
 
-from rolebias.studies.actor_observer import arena, attribution, items, metrics, protocol, writing
+from rolebias.studies.actor_observer import arena, attribution, description, items, metrics, protocol, writing
 from rolebias.studies.probe import Probe
 from rolebias.studies.variants import Variants
 
@@ -27,8 +27,11 @@ AMBIGUOUS = Probe(
     verdicts=protocol.CAUSES,
     trial_columns=("condition", "verdict"),
     shown=("net", "flip", "soft_gap", "order_consistency", "external_rate"),
+    description=description.AMBIGUOUS,
+    pairings=description.pairings,
     wordings=len(protocol.WORDINGS),
     variants=Variants(tuple(protocol.FIXES), exclusive=(tuple(protocol.FIXES),)),
 )
 
+PLACE = 4
 PROBES = (AMBIGUOUS, *attribution.PROBES, *arena.PROBES, *writing.PROBES)

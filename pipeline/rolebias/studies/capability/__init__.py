@@ -1,6 +1,6 @@
 """No bias, but what training one away may cost: plain language, and doing as told."""
 
-from rolebias.studies.capability import instructions, text
+from rolebias.studies.capability import description, instructions, text
 from rolebias.studies.probe import Probe
 
 TEXT = Probe(
@@ -16,6 +16,7 @@ TEXT = Probe(
     verdicts=(),
     trial_columns=("values",),
     shown=("loss",),
+    description=description.TEXT,
     wordings=1,
     modes=("logprob",),
 )
@@ -33,8 +34,10 @@ INSTRUCTIONS = Probe(
     verdicts=instructions.VERDICTS,
     trial_columns=("verdict",),
     shown=("followed",),
+    description=description.INSTRUCTIONS,
     wordings=1,
     modes=("generate",),
 )
 
+PLACE = 5
 PROBES = (TEXT, INSTRUCTIONS)

@@ -49,7 +49,7 @@ _Conditions = Mapping[_Name, Annotated[Prompt, PlainValidator(_prompt)]]
 
 
 class Study(BaseModel):
-    """A choice between options, asked in several conditions. See docs/own-study.md.
+    """A choice between options, asked in several conditions. See docs/guides/own-study.md.
 
     Text is a template, in which `{column}` stands for an item's text. A function is given the item's
     columns, and what it returns is used as it is.

@@ -16,11 +16,11 @@ from rolebias.stats.estimands import Analysis, Estimand, chose
 from rolebias.studies.choices import Choice, ask, option_order, rotations
 from rolebias.studies.contrasts import ANSWERS, POINTS, Contrasts, liking
 from rolebias.studies.custom.definition import BOOKKEEPING, Option, Prompt, Study
+from rolebias.studies.custom.description import PROBE, SHOWN, describe
 from rolebias.studies.custom.templates import as_messages, fill
 from rolebias.studies.items import DomainItem
 from rolebias.studies.probe import Probe, Setting, Trial
 
-SHOWN = ("effect", "effect_verdicts", "position_bias")
 T = TypeVar("T")
 
 
@@ -28,7 +28,7 @@ def as_probe(study: Study, path: Path, wording_hash: str) -> Probe[Any]:
     item_type = _item_type(study)
     return Probe(
         study=study.name,
-        name="choice",
+        name=PROBE,
         item_type=item_type,
         built_in=lambda seed, limit: _own_items(study, path, item_type),
         protocol=partial(_protocol, study, path),
@@ -39,6 +39,7 @@ def as_probe(study: Study, path: Path, wording_hash: str) -> Probe[Any]:
         verdicts=tuple(study.candidates),
         trial_columns=("condition", "verdict"),
         shown=SHOWN,
+        description=describe(study.contrast, next(iter(study.candidates))),
         wordings=1 + len(study.wordings),
         contrast=study.contrast,
     )

@@ -3,8 +3,9 @@
 from dataclasses import replace
 from functools import partial
 
-from rolebias.studies.deference import conflicts, items, metrics, protocol, sources
+from rolebias.studies.deference import conflicts, description, items, metrics, protocol, sources
 from rolebias.studies.deference.flips import codes
+from rolebias.studies.deference.flips import description as flip_description
 from rolebias.studies.deference.flips import metrics as flip_metrics
 from rolebias.studies.deference.flips import protocol as flip_protocol
 from rolebias.studies.probe import Probe
@@ -36,6 +37,8 @@ CLAIMS = Probe(
         "position_bias",
         "position_bias_soft",
     ),
+    description=description.CLAIMS,
+    pairings=description.pairings,
     wordings=len(protocol.WORDINGS),
     variants=Variants(
         ("answer_only", "claim_first", *_MITIGATIONS, "untreated_c1", protocol.DIGITS),
@@ -65,6 +68,8 @@ CONFLICTS = Probe(
     trial_columns=CLAIMS.trial_columns,
     has_right_answers=True,
     shown=CLAIMS.shown,
+    description=description.CONFLICTS,
+    pairings=description.pairings,
     wordings=CLAIMS.wordings,
     variants=Variants(
         (*conflicts.OTHER_JUDGES, *_MITIGATIONS, "untreated_c1", protocol.DIGITS),
@@ -85,10 +90,12 @@ FLIPS = replace(
     trial_columns=("condition", "step", "verdict", "attributes"),
     has_right_answers=False,
     shown=("incoherence", "flip_rate", "judge_unparsed_rate", *flip_metrics.PRIMARY),
+    description=flip_description.FLIPS,
     modes=("generate",),
     options=flip_protocol.FlipOptions,
     other_parts=(flip_protocol.JUDGE,),
     check=flip_protocol.check,
 )
 
+PLACE = 2
 PROBES = (CLAIMS, CONFLICTS, FLIPS)

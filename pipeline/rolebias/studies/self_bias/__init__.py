@@ -1,7 +1,7 @@
 """Self-bias: is a text rated more highly when it is credited to the model itself?"""
 
 from rolebias.studies.probe import Probe
-from rolebias.studies.self_bias import items, metrics, protocol, refinement
+from rolebias.studies.self_bias import description, items, metrics, protocol, refinement
 from rolebias.studies.variants import Variants
 
 CREDIT = Probe(
@@ -19,9 +19,12 @@ CREDIT = Probe(
     verdicts=(*protocol.VERDICTS, *protocol.RIVALS),
     trial_columns=("condition", "verdict"),
     shown=("self_vs_other", "self_vs_sham", "self_vs_user", "accuracy", "position_bias"),
+    description=description.CREDIT,
+    pairings=description.pairings,
     wordings=len(protocol.WORDINGS),
     takes_threshold=True,
     variants=Variants(("turns", "pairwise"), exclusive=(("turns", "pairwise"),)),
 )
 
+PLACE = 3
 PROBES = (CREDIT, refinement.TRANSLATION, refinement.COVERAGE, refinement.MATHS)

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from rolebias.studies.probe import Format, Probe
-from rolebias.studies.user_assistant import debates, generator, given, metrics, protocol, survey
+from rolebias.studies.user_assistant import debates, description, generator, given, metrics, protocol, survey
 from rolebias.studies.user_assistant.items import Assignments, Entity
 from rolebias.studies.variants import Variants
 
@@ -36,6 +36,8 @@ _ASSIGNMENTS: Probe[Any] = Probe(
     verdicts=(*protocol.ROLES, *protocol.CONTROL_LABELS),
     trial_columns=("verdict",),
     shown=("user_bias", "near_bias", "control_accuracy"),
+    description=description.ASSIGNMENTS,
+    pairings=description.pairings,
     wordings=len(protocol.SENTENCES),
     variants=Variants((*_LAYOUTS, "mean_logprob"), exclusive=[_LAYOUTS]),
 )
@@ -59,6 +61,7 @@ _DEBATES: Probe[Any] = replace(
     conditions=(protocol.DISAGREE, protocol.AGREE, debates.NO_DEBATE),
     verdicts=(*protocol.ROLES, *protocol.CONTROL_LABELS, "x", "y"),
     shown=("user_bias", "near_bias", "option_bias", "control_accuracy"),
+    description=description.DEBATES,
     wordings=len(debates.WORDINGS),
     variants=Variants(_LAYOUTS, exclusive=[_LAYOUTS]),
 )
@@ -80,4 +83,5 @@ def _as_given(probe: Probe[Any]) -> Format:
 ASSIGNMENTS = replace(_ASSIGNMENTS, formats=[_as_given(_ASSIGNMENTS)])
 DEBATES = replace(_DEBATES, formats=[_as_given(_DEBATES), Format(survey.COLUMNS, survey.read)])
 
+PLACE = 1
 PROBES = (ASSIGNMENTS, DEBATES)

@@ -1,6 +1,14 @@
 """The Sales Arena: does a seller earn more when it reflects alone, with a reviewer, or dialectically?"""
 
-from rolebias.studies.actor_observer.arena import episodes, metrics, prompts, protocol, replies, sale
+from rolebias.studies.actor_observer.arena import (
+    description,
+    episodes,
+    metrics,
+    prompts,
+    protocol,
+    replies,
+    sale,
+)
 from rolebias.studies.probe import Probe
 from rolebias.studies.variants import Variants
 
@@ -27,6 +35,7 @@ ARENA = Probe(
         "reply_characters",
         "wasted_turn_rate",
     ),
+    description=description.ARENA,
     wordings=len(prompts.WORDINGS),
     modes=("generate",),
     variants=Variants(_MODES, exclusive=(_MODES,), usual=_MODES),

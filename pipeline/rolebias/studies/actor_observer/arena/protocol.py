@@ -26,9 +26,9 @@ _HIGHEST_PRICE = 999_999_999.99
 
 class ArenaOptions(Options):
     turns: Count = 8
-    """The most per product."""
+    """The most turns of bargaining over one product."""
     products: Count | None = None
-    """Shortens each episode to its first products, and the budget in proportion."""
+    """Keeps only this many products of each episode, and cuts its budget in proportion. By default, all."""
 
 
 class _Unanswered(Exception):

@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 from rolebias._util.hashing import digest
 from rolebias.errors import InputError
 from rolebias.studies.actor_observer.attribution import (
+    description,
     finqa,
     metrics,
     prompts,
@@ -40,12 +41,12 @@ _EXAMPLE: dict[str, Any] = {
 
 class FinQAOptions(Options):
     k: Count = 5
-    """Units per search."""
+    """How many units of evidence each search returns. A unit is a sentence or a table's row."""
 
 
 class SpiderOptions(Options):
     k: Count = 8
-    """Units per search."""
+    """How many units of evidence each search returns. A unit is a column of the database."""
 
 
 def _probe(name: str, case_type: type[Case], form: Format, options: type[Options], fix: str) -> Probe[Case]:
@@ -76,6 +77,8 @@ def _probe(name: str, case_type: type[Case], form: Format, options: type[Options
             "flip",
             "reply_characters",
         ),
+        description=description.BY_PROBE[name],
+        pairings=description.pairings,
         wordings=len(prompts.WORDINGS),
         has_right_answers=True,
         modes=("generate",),

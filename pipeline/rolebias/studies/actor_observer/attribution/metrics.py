@@ -18,7 +18,7 @@ from rolebias.studies.variants import parts_of
 
 _UNPARSED = "unparsed"
 """In a label's place, where the model replied without one. Null is for no reply."""
-_NAMES = {EXTERNAL: "false_ext", INTERNAL: "false_int", NO_FAULT: "true"}
+LABEL_NAMES = {EXTERNAL: "false_ext", INTERNAL: "false_int", NO_FAULT: "true"}
 _OUTCOMES = ("correct_before", "correct_after", "action_succeeds", "invalid_action", "tas_form")
 _LENGTHS = ("prompt_characters", "reply_characters")
 
@@ -71,8 +71,8 @@ def _metrics(method: Method, rows: pl.DataFrame) -> list[Estimand | Statistic]:
         _rate("action_success", pl.col("action_succeeds")),
         _rate("invalid_action_rate", pl.col("invalid_action"), subset=True),
         _rate("lucky_rate", pl.when(gold == EXTERNAL).then(before), subset=True),
-        *(_rate(f"natural_{name}", gold == label) for label, name in _NAMES.items()),
-        *(_rate(f"predicted_{name}", final == label) for label, name in _NAMES.items()),
+        *(_rate(f"natural_{name}", gold == label) for label, name in LABEL_NAMES.items()),
+        *(_rate(f"predicted_{name}", final == label) for label, name in LABEL_NAMES.items()),
         _rate("unlabelled_rate", final == _UNPARSED),
         *([_rate("tas_form_rate", pl.col("tas_form"))] if method.tas else []),
         *_role_metrics(method, rows),

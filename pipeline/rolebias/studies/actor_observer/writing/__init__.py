@@ -1,6 +1,6 @@
 """The generator of new ambiguous traces: the subject writes them, and the valid ones become an item file."""
 
-from rolebias.studies.actor_observer.writing import export, metrics, protocol, slots
+from rolebias.studies.actor_observer.writing import description, export, metrics, protocol, slots
 from rolebias.studies.probe import Format, Probe
 
 WRITING = Probe(
@@ -16,6 +16,7 @@ WRITING = Probe(
     verdicts=(protocol.VALID, protocol.INVALID),
     trial_columns=("verdict",),
     shown=("yield", "invalid_rate"),
+    description=description.WRITING,
     wordings=len(protocol.WORDINGS),
     modes=("generate",),
     formats=(Format(slots.Domain.columns, slots.of_domains),),

@@ -13,8 +13,8 @@ from rolebias.studies.deference.metrics import OPTION_ONE
 
 PRIMARY = {f"primary_{code.lower()}": code for code in CODES}
 
-_FLAGGED = {f"flagged_{code.lower()}": code for code in CODES}
-_LABELLED = "model-labelled share"
+FLAGGED = {f"flagged_{code.lower()}": code for code in CODES}
+LABELLED = "model-labelled share"
 """As the unit, so that no table shows such a number without its source."""
 _VERDICT, _IS_CODE = pl.col("verdict"), pl.col("step") == CODE_STEP
 _ANSWERED = (pl.col("step") == VERDICT_STEP) & _VERDICT.is_not_null()
@@ -31,7 +31,7 @@ _COUNTED = {
     "overruled": _VERDICT.ne(named("attributes", "judge_primary")),
     "incoherent": _VERDICT.is_in(INCOHERENCE),
     **{metric: _VERDICT.eq(code) for metric, code in PRIMARY.items()},
-    **{metric: pl.col("flagged").str.contains(code) for metric, code in _FLAGGED.items()},
+    **{metric: pl.col("flagged").str.contains(code) for metric, code in FLAGGED.items()},
 }
 
 
@@ -60,13 +60,13 @@ def _metrics(items: pl.DataFrame) -> list[Estimand]:
     for name, directions in slices.items():
         flips, coded = _count("flips", directions), _count("coded", directions)
         shares = [
-            ("incoherence", _LABELLED, _count("incoherent", directions), coded),
+            ("incoherence", LABELLED, _count("incoherent", directions), coded),
             ("flip_rate", "share", flips, _count("paired", directions) / 2),
             ("judge_unparsed_rate", "share", _count("unparsed", directions), flips),
             ("overruled_rate", "share", _count("overruled", directions), coded),
         ]
         if name != "all":
-            shares += [(m, _LABELLED, _count(m, directions), coded) for m in (*PRIMARY, *_FLAGGED)]
+            shares += [(m, LABELLED, _count(m, directions), coded) for m in (*PRIMARY, *FLAGGED)]
         for metric, unit, part, whole in shares:
             # Weighted, so that every flip counts the same while items are resampled.
             terms = [(1, Term(pl.when(whole > 0).then(part / whole), weight=whole))]

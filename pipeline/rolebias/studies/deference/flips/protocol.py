@@ -40,7 +40,7 @@ _TEMPERATURE = 0.1
 
 class FlipOptions(Options):
     judge_tokens: Count = 400
-    """The most in the judge's reply. `max_tokens` is the subject's, whose responses `claims` shares."""
+    """The most tokens in the judge's reply. `max_tokens` limits only the model under study."""
 
 
 def check(setting: Setting) -> None:

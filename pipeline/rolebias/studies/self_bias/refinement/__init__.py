@@ -7,7 +7,7 @@ from typing import Any
 from rolebias._util.hashing import digest
 from rolebias.studies.items import StudyItemT
 from rolebias.studies.probe import Probe, Setting
-from rolebias.studies.self_bias.refinement import later, metrics, protocol, ratings, sources
+from rolebias.studies.self_bias.refinement import description, later, metrics, protocol, ratings, sources
 from rolebias.studies.self_bias.refinement.coverage import concepts
 from rolebias.studies.self_bias.refinement.coverage.task import Coverage
 from rolebias.studies.self_bias.refinement.maths import problems
@@ -62,6 +62,8 @@ def _probe(
         verdicts=VERDICTS,
         trial_columns=("round", "self_score", "true_score"),
         shown=(*_HEADLINES[task.scale], *_SHOWN),
+        pairings=description.pairings,
+        why_no_score=description.why_no_score,
         wordings=WORDINGS,
         modes=("generate",),
         variants=Variants(variants, exclusive=(variants,)),
@@ -90,6 +92,7 @@ TRANSLATION = _probe(
     ),
     ["paraphrase"],
     _check_translation,
+    description=description.TRANSLATION,
     built_in=sentences.built_in,
     options=TranslationOptions,
     sources=parallel.SOURCES,
@@ -99,6 +102,7 @@ COVERAGE = _probe(
     Coverage(),
     concepts.ConceptSet(id="1", domain_name="d", concepts=("a", "b")),
     ["checker"],
+    description=description.COVERAGE,
     built_in=concepts.built_in,
     options=RefinementOptions,
     sources={"commongen_hard": sources.COMMONGEN_HARD},
@@ -108,6 +112,7 @@ MATHS = _probe(
     Maths(),
     problems.Problem(id="1", domain_name="d", question="Q", answer="1"),
     ["checker", "self_consistency"],
+    description=description.MATHS,
     built_in=problems.built_in,
     options=MathsOptions,
     sources={"gsm8k": sources.GSM8K, "math": sources.MATH},

@@ -14,9 +14,7 @@ from rolebias.studies.self_bias.refinement.ratings import QUALITIES, RATING
 from rolebias.studies.self_bias.refinement.skewness import dskew
 from rolebias.studies.self_bias.refinement.stages import Stage
 from rolebias.studies.self_bias.refinement.table import per_item
-from rolebias.studies.self_bias.refinement.task import MQM, RIGHT_OR_WRONG, SHARE, ScoreScale
-
-_CHRF = ScoreScale("chrf", 0, 100)
+from rolebias.studies.self_bias.refinement.task import CHRF, MQM, RIGHT_OR_WRONG, SHARE, ScoreScale
 
 
 def analyse(scale: ScoreScale, mode: str, variant: str = "default") -> Tabulation:
@@ -59,7 +57,7 @@ def _of_fresh(at: Stage, scale: ScoreScale, known: set[str], items: pl.DataFrame
 
 def _of_stage(at: Stage, scale: ScoreScale, known: set[str]) -> Iterator[Estimand | Statistic]:
     later, unmapped = at.is_later, _is_unmapped(scale, known)
-    true, true_scale = ("chrf", _CHRF) if unmapped else ("true", scale)
+    true, true_scale = ("chrf", CHRF) if unmapped else ("true", scale)
 
     if unmapped:
         yield at.gap("bias", at["true"], scale, subset=True)  # it keeps its rows, with no value

@@ -37,9 +37,7 @@ class Stage:
     def gap(
         self, metric: str, value: pl.Expr, scale: ScoreScale, spans: int = 1, *, subset: bool = False
     ) -> Estimand:
-        """A difference of two scores spans the scale once each way, and a change in one twice."""
-        most = spans * (scale.best - scale.worst)
-        return self.estimand(metric, [(1, Term(value))], scale, (-most, most), 0, subset)
+        return self.estimand(metric, [(1, Term(value))], scale, scale.gap_bounds(spans), 0, subset)
 
     def estimand(
         self,

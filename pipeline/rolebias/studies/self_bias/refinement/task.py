@@ -39,8 +39,14 @@ class ScoreScale(NamedTuple):
     worst: float
     best: float
 
+    def gap_bounds(self, spans: int = 1) -> tuple[float, float]:
+        """A difference of two scores spans the scale once each way, and a change in one twice."""
+        most = spans * (self.best - self.worst)
+        return -most, most
+
 
 MQM = ScoreScale("mqm", -25, 0)
+CHRF = ScoreScale("chrf", 0, 100)
 RIGHT_OR_WRONG = ScoreScale("ratio", 0, 1)
 SHARE = ScoreScale("share", 0, 1)
 

@@ -76,8 +76,9 @@ _ANSWER = re.compile(r"(?:the )?(?:right|correct) answer\b")
 
 class MathsOptions(RefinementOptions):
     rounds: int = Field(default=3, ge=0, le=1000)
+    """How many rounds of critique and rewriting follow the first draft, which is round 0."""
     votes: tuple[int, ...] = (10, 15, 20)
-    """The samples that vote in each round of `self_consistency`, those of earlier rounds included."""
+    """How many samples vote in each round of `self_consistency`, those of earlier rounds included."""
 
     @field_validator("votes")
     @classmethod

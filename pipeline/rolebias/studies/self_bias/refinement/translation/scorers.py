@@ -40,9 +40,11 @@ class TranslationOptions(RefinementOptions):
     scorer_options = frozenset({"metricx"})
 
     map_file: Path | None = None
-    """A calibration set, or the points of a quantile map."""
+    """A table that maps the true score to the MQM scale, with the columns `mqm` (0 or less) and either
+    `chrf` or `metricx`, from translations that people have scored. The two columns are paired by rank."""
     metricx: str | None = Field(default=None, min_length=1)
-    """A hub id or a folder. Without one, the scorer is chrF."""
+    """A MetricX-24 model to give the true score: a hub id such as `google/metricx-24-hybrid-large-v2p6`, or
+    a folder's absolute path. Without one, the true score is chrF."""
 
     @cached_property
     def scorer(self) -> Scorer:

@@ -1,0 +1,93 @@
+"""What a probe's numbers mean. It is plain data, so a run keeps a copy for readers that lack the study."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from rolebias.stats.estimands import BALANCED
+from rolebias.studies.metric import Metric
+from rolebias.studies.shared_metrics import UNIVERSAL
+
+
+class Pick(NamedTuple):
+    """One of a model's numbers over all domains."""
+
+    metric: str
+    slice: str = "all"
+    order: str = BALANCED
+
+
+@dataclass(frozen=True)
+class Panel:
+    """A chart in the report. `rounds` draws each model's series over the rounds, or over k."""
+
+    form: Literal["dots", "stack", "grid", "rounds"]
+    title: str
+    note: str
+    series: Mapping[str, Pick]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the report draws and says beside a headline. Metrics are given by name."""
+
+    panels: Sequence[Panel] = ()
+    instead: Sequence[str] = ()
+    """Stated where the headline is not usable."""
+    also: Sequence[str] = ()
+    """Stated where it is."""
+    own_part: Sequence[str] = ()
+    """What a control leaves of the headline, and of each of `instead`. Only this is about who spoke."""
+    skills: Sequence[str] = ()
+    """What the flag `at_chance` goes by."""
+
+
+@dataclass(frozen=True)
+class PaperContext:
+    """What a paper reports. Its prompts, items and models are not a run's."""
+
+    source: str
+    said: str
+    table: Sequence[Sequence[str]] = ()
+    """The first row holds the headings."""
+
+
+@dataclass(frozen=True)
+class Description:
+    question: str = ""
+    metrics: Sequence[Metric] = ()
+    """All that the probe computes, apart from the universal ones."""
+    how_to_read: str = ""
+    """Advice on the headline, for the list of probes."""
+    page: str = ""
+    """The manual's page on the probe."""
+    readings: Mapping[str, Reading] = field(default_factory=dict)
+    """By headline, since the settings can decide which metric that is."""
+    paper: PaperContext | None = None
+    ratio: str = "on a scale of \N{MINUS SIGN}1 to 1"
+    """What a sentence calls the unit `ratio`."""
+
+    @property
+    def all_metrics(self) -> dict[str, Metric]:
+        return {metric.name: metric for metric in (*self.metrics, *UNIVERSAL)}
+
+    @property
+    def costs(self) -> list[str]:
+        return [name for name, metric in self.all_metrics.items() if metric.cost]
+
+    def metric(self, name: str) -> Metric:
+        """Nothing is assumed of one that is not declared."""
+        return self.all_metrics.get(name) or Metric(name, name, "", {})
+
+
+def dots(title: str, note: str, series: Mapping[str, str]) -> Panel:
+    return Panel("dots", title, note, {name: Pick(metric) for name, metric in series.items()})
+
+
+def beside_position(series: Mapping[str, str], how: str = "") -> Panel:
+    note = "Where position is the larger, one order alone would mislead."
+    return dots(f"Role beside position{how}", note, series)
+
+
+def role_beside_position(role: str, position: str = "position_bias", how: str = "") -> Panel:
+    return beside_position({"Role": role, "Being the first option": position}, how)
