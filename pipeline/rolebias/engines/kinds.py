@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 from rolebias.errors import ModelError, brief
 from rolebias.exchange import Request
-from rolebias_schemas.sweep import Model
 
 ENTRY_POINTS = "rolebias.engines"
+ModelEntry = Any
+"""A `rolebias_schemas.sweep.Model`. It is not imported, so that an engine runs where Pydantic is missing."""
 
 _BUILT_IN = {
     "transformers": "rolebias.engines.transformers.kind:TransformersKind",
@@ -74,7 +75,7 @@ class EngineKind:
     )
     """These move only speed, memory and rounding. Any other of the `engine_args` makes a new model."""
 
-    def read_args(self, settings: Model) -> Any:
+    def read_args(self, settings: ModelEntry) -> Any:
         """The `engine_args`, as the methods that take `args` want them. It runs once, on the driver."""
         return settings.engine_args
 
@@ -86,7 +87,7 @@ class EngineKind:
         """The driver's variables that an actor needs."""
         return {}
 
-    def check(self, settings: Model, *, bitsandbytes: bool) -> None:
+    def check(self, settings: ModelEntry, *, bitsandbytes: bool) -> None:
         """Raises `ModelError` for what it cannot run. A checkpoint can bring `bitsandbytes` with it."""
         if (settings.tensor_parallel or 1) == 1:
             return
@@ -103,11 +104,11 @@ class EngineKind:
             share=float(engine_args.get("gpu_memory_utilization") or usual.share),
         )
 
-    def most_tokens(self, request: Request, settings: Model, args: Any) -> tuple[int, int] | None:
+    def most_tokens(self, request: Request, settings: ModelEntry, args: Any) -> tuple[int, int] | None:
         """A bound on the tokens of the prompts and of the replies. None where our tokenizer counts them."""
         return None
 
-    def lost_tokens(self, requests: Iterable[Request], settings: Model, args: Any) -> int:
+    def lost_tokens(self, requests: Iterable[Request], settings: ModelEntry, args: Any) -> int:
         """What to count as spent on requests whose actor died."""
         return 0
 

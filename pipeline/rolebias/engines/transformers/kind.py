@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from rolebias.engines.kinds import EngineKind, MemoryUse
+from rolebias.engines.kinds import EngineKind, MemoryUse, ModelEntry
 from rolebias.errors import ModelError
-from rolebias_schemas.sweep import Model
 
 GPU_PACK_TOKENS = 4096
 WIDENED_WEIGHTS = 2**24  # how many of the output layer's weights are held in float32 on a GPU
@@ -17,7 +16,7 @@ class TransformersKind(EngineKind):
     emulates_dtypes = True
     follows_architecture = True
 
-    def check(self, settings: Model, *, bitsandbytes: bool) -> None:
+    def check(self, settings: ModelEntry, *, bitsandbytes: bool) -> None:
         super().check(settings, bitsandbytes=bitsandbytes)
         if settings.quantization not in (None, "bitsandbytes"):
             raise ModelError("The transformers engine's only `quantization` is bitsandbytes.")

@@ -1,8 +1,7 @@
 """What the vllm engine can do."""
 
-from rolebias.engines.kinds import NO_BITSANDBYTES, EngineKind
+from rolebias.engines.kinds import NO_BITSANDBYTES, EngineKind, ModelEntry
 from rolebias.errors import ModelError
-from rolebias_schemas.sweep import Model
 
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 
@@ -15,6 +14,6 @@ class VllmKind(EngineKind):
     highest_rank = LORA_RANKS[-1]
     output_adapter_marks = ("adapted output",)  # some stored answers were made without that change
 
-    def check(self, settings: Model, *, bitsandbytes: bool) -> None:
+    def check(self, settings: ModelEntry, *, bitsandbytes: bool) -> None:
         if bitsandbytes:
             raise ModelError(NO_BITSANDBYTES)
