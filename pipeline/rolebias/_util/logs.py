@@ -34,13 +34,14 @@ def writes_json() -> bool:
 
 
 @contextmanager
-def silenced() -> Iterator[None]:
-    level = _log.level
-    _log.setLevel(logging.CRITICAL)
+def silenced(name: str = _log.name) -> Iterator[None]:
+    logger = logging.getLogger(name)
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
     try:
         yield
     finally:
-        _log.setLevel(level)
+        logger.setLevel(level)
 
 
 def can_redraw() -> bool:

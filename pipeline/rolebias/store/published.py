@@ -162,8 +162,6 @@ def read_record(files: Files, name: str) -> dict[str, Any] | None:
     try:
         record: dict[str, Any] = json.loads(content)
         check_version_number(str(record["format_version"]), files.describe(name))
-        if "run_id" not in record:  # of a time before there was a history
-            record["run_id"] = re.sub("[-:]", "", record["finished"][:19]) + "Z"
         # The next run removes these files, and the folder may have come from someone else.
         outside = any({"", ".."} & set(file.split("/")) for file in record["files"])
         if outside or not RUN_ID.fullmatch(record["run_id"]):
