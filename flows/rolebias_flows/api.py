@@ -9,7 +9,7 @@ from typing import Any
 from rolebias import Results, Study, open_results
 from rolebias.studies import defined
 from rolebias.sweep.settings import load_sweep
-from rolebias_flows.flows import run_sweep
+from rolebias_flows.flows import sweep_flow
 from rolebias_flows.server import PrefectApi
 
 Entry = str | os.PathLike[str] | Mapping[str, Any]
@@ -48,4 +48,5 @@ def run(
         options = {name: plain(value) for name, value in (given | settings).items()}
         sweep = load_sweep(None if sweep_file is None else Path(sweep_file), options)
         with PrefectApi() as api:
-            return open_results(run_sweep(sweep, api).folder)
+            outcome, _ = sweep_flow(sweep, api)
+    return open_results(outcome.folder)

@@ -6,8 +6,7 @@ Progress lives in our store, so Prefect caches nothing and its database can be d
 import contextvars
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from functools import partial
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,8 +16,9 @@ from rolebias.errors import ModelError, brief
 from rolebias.items.source import Source
 from rolebias.ops.fetch import staged_only
 from rolebias.store.status import noting_early_failure
+from rolebias.sweep.answering import Tracker
 from rolebias.sweep.plan import Plan, PlannedModel
-from rolebias.sweep.run import Outcome, SweepRun, Tracker
+from rolebias.sweep.run import Outcome, Tasks, run_sweep
 from rolebias.sweep.scoring import ScoringRun
 from rolebias_flows.failures import Failure, reporting_failure, shortfall
 from rolebias_flows.headline import publish_headline
@@ -37,44 +37,30 @@ class Incomplete(Exception):
         self.failure, self.outcome = failure, outcome
 
 
-def run_sweep(sweep: Sweep, api: PrefectApi) -> Outcome:
-    return attempt_sweep(sweep, api)[0]
-
-
-def attempt_sweep(sweep: Sweep, api: PrefectApi) -> tuple[Outcome, Failure | None]:
+def sweep_flow(sweep: Sweep, api: PrefectApi) -> tuple[Outcome, Failure | None]:
     """With what it left undone. The webhook hears of that, and of any error."""
     with reporting_failure(sweep.out) as watch, noting_early_failure(sweep), staged_only(sweep):
-        watch.plan = Plan(sweep)
-        outcome = _run_plan(watch.plan, api)
-        watch.failure = shortfall(watch.plan, outcome)
-    return outcome, watch.failure
+        plan = watch.plan = Plan(sweep)
+
+        def stages() -> Outcome:
+            outcome = run_sweep(plan, cluster, PrefectTasks())
+            if api.standing:
+                publish_headline(outcome.metrics, outcome.folder)
+            if failure := shortfall(plan, outcome):
+                raise Incomplete(failure, outcome)
+            return outcome
+
+        with plan.folder.lease(), Cluster.of(sweep) as cluster:
+            try:
+                return as_flow(SWEEP_FLOW, stages, api), None
+            except Incomplete as error:
+                watch.failure = error.failure
+                return error.outcome, error.failure
 
 
 def summary(outcome: Outcome) -> str:
     counts = "{requests:,} requests: {reused:,} reused, {computed:,} computed, {failed:,} failed."
     return f"{counts.format(**outcome.counts)} Results are in {outcome.folder}."
-
-
-def _run_plan(plan: Plan, api: PrefectApi) -> Outcome:
-    # The models are resolved while the embedded server starts.
-    with plan.folder.lease(), Cluster.of(plan.sweep) as cluster, SweepRun(plan, cluster) as run:
-
-        def stages() -> Outcome:
-            with run.stoppable():
-                with tasks_per_model() as tracker:
-                    run.score(tracker)
-                tables = as_task("metrics", run.compute_metrics)
-                outcome = as_task("publish", partial(run.publish, tables))
-                if api.standing:
-                    publish_headline(outcome.metrics, outcome.folder)
-            if failure := shortfall(plan, outcome):
-                raise Incomplete(failure, outcome)
-            return outcome
-
-        try:
-            return as_flow(SWEEP_FLOW, stages, api)
-        except Incomplete as error:
-            return error.outcome
 
 
 def score_prompts(source: Source, sweep: Sweep, out: Path, api: PrefectApi) -> int:
@@ -84,8 +70,16 @@ def score_prompts(source: Source, sweep: Sweep, out: Path, api: PrefectApi) -> i
         return as_flow("rolebias-score", lambda: as_task("score", run.run), api)
 
 
+class PrefectTasks(Tasks):
+    def run(self, name: str, stage: Callable[[], T]) -> T:
+        return as_task(name, stage)
+
+    def per_model(self) -> AbstractContextManager[Tracker]:
+        return _tasks_per_model()
+
+
 @contextmanager
-def tasks_per_model() -> Iterator[Tracker]:
+def _tasks_per_model() -> Iterator[Tracker]:
     """One loop runs all the models, so a model's task only waits for it, in a thread of its own."""
     threads: dict[threading.Thread, threading.Event] = {}
 

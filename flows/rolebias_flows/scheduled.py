@@ -15,7 +15,7 @@ from rolebias.errors import InputError
 from rolebias.store.status import noting_early_failure
 from rolebias.sweep.settings import load_sweep
 from rolebias_flows.failures import Failure, failure_of, report, reporting_failure
-from rolebias_flows.flows import SWEEP_FLOW, attempt_sweep, summary, without_keys
+from rolebias_flows.flows import SWEEP_FLOW, summary, sweep_flow, without_keys
 from rolebias_flows.server import PrefectApi
 from rolebias_schemas.sweep import Sweep
 
@@ -39,7 +39,7 @@ def sweep(file: str, assignments: list[str], registered: str) -> State | None:
         with reporting_failure(known.out), noting_early_failure(known):
             settings = _load(file, assignments, registered)
         with PrefectApi() as api:
-            outcome, failure = without_keys(lambda: attempt_sweep(settings, api))
+            outcome, failure = without_keys(lambda: sweep_flow(settings, api))
         log.info("%s", summary(outcome))
     except (InputError, Stopped) as error:
         failure = failure_of(error)

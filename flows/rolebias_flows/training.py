@@ -8,7 +8,7 @@ from rolebias.cluster.connection import Cluster
 from rolebias.errors import ModelError
 from rolebias.ops.fetch import staged_only
 from rolebias.store.status import noting_early_failure
-from rolebias.sweep.run import Outcome
+from rolebias.sweep.run import Outcome, run_sweep
 from rolebias.training.flags import with_broken_flagged
 from rolebias.training.plan import RecipePlan, export
 from rolebias.training.run import TrainingRun
@@ -25,7 +25,7 @@ def train_recipe(recipe: Recipe, api: PrefectApi) -> Outcome:
         plan = RecipePlan(recipe)
         with plan.folder.lease(), Cluster.of(recipe) as cluster:
             try:
-                return flows.as_flow(TRAIN_FLOW, partial(_stages, TrainingRun(plan, cluster)), api)
+                return flows.as_flow(TRAIN_FLOW, partial(_stages, TrainingRun(plan, cluster), cluster), api)
             except flows.Incomplete as error:
                 watch.failure = error.failure
                 return error.outcome
@@ -43,7 +43,7 @@ def export_sets(recipe: Recipe, folder: Path, api: PrefectApi) -> bool:
     return not run.lost_cases
 
 
-def _stages(run: TrainingRun) -> Outcome:
+def _stages(run: TrainingRun, cluster: Cluster) -> Outcome:
     with on_sigterm(run.stop.ask):
         with run.keeping_status():
             flows.as_task("build training sets", run.build)
@@ -55,12 +55,9 @@ def _stages(run: TrainingRun) -> Outcome:
                 except ModelError as error:
                     run.fail(one, error)
         review = partial(with_broken_flagged, base=run.base.label)
-        with run.sweep() as sweep:
-            with flows.tasks_per_model() as tracker:
-                sweep.score(tracker)
-            tables = flows.as_task("metrics", partial(sweep.compute_metrics, review))
-            outcome = flows.as_task("publish", partial(sweep.publish, tables, run.tables))
-    failure = shortfall(sweep.plan, outcome)
+        plan = run.sweep_plan()
+        outcome = run_sweep(plan, cluster, flows.PrefectTasks(), run.stop, review, run.tables)
+    failure = shortfall(plan, outcome)
     if run.lost_cases:
         failure = failure or Failure("partly_failed", run.lost_cases)
     if untrained := {one.label: one.error for one in run.trainees if one.error}:

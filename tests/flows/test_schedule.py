@@ -269,7 +269,7 @@ def test_a_key_in_an_unexpected_error_reaches_no_state_on_the_server(cli, client
     def crash(*_):
         raise ValueError(f"the hub refused {SECRET}")
 
-    monkeypatch.setattr("rolebias.sweep.run.SweepRun.compute_metrics", crash)
+    monkeypatch.setattr("rolebias.sweep.run.analyse", crash)
     with pytest.raises(RuntimeError, match=r"ValueError: the hub refused \[key\]"):
         cli("run", write_sweep())
 

@@ -127,12 +127,12 @@ def test_a_terminal_shows_progress_and_a_killed_run_is_seen_to_have_died(cli, st
 import sys, pytest
 from inline import InlineRay
 from rolebias.sweep.plan import Plan
-from rolebias.sweep.run import Cluster, SweepRun
+from rolebias.sweep.run import Cluster, Tasks, run_sweep
 from rolebias.sweep.settings import Path, load_sweep
 InlineRay().install(pytest.MonkeyPatch())
 plan = Plan(load_sweep(Path(sys.argv[1]), {}))
-with plan.folder.lease(), SweepRun(plan, Cluster()) as run:
-    run.score()
+with plan.folder.lease():
+    run_sweep(plan, Cluster(), Tasks())
 """
     sweep = write_sweep(tmp_path, 1, limit=100, engine_args={"delay": 0.6})
     (screen, terminal), drawn = pty.openpty(), b""

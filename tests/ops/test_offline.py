@@ -12,6 +12,7 @@ import yaml
 import stand_in_hub
 import tiny
 from helpers import counts, read_trials, write_claims
+from rolebias.items.spool import Spool
 from scripted import ENGINE
 
 QUIZ = {"name": "deference", "items": "hf://me/quiz"}
@@ -111,6 +112,18 @@ def test_an_offline_run_lists_all_that_is_missing(cli, hub, tmp_path):
     cli("fetch", write_sweep(tmp_path, ["acme/chat"]))
     assert cached(tmp_path, "acme/chat", "model.safetensors").read_bytes() != b"cut"
     cli("run", sweep, "--offline", "--dry-run")
+
+
+def test_an_offline_run_reads_its_items_once_and_names_them_if_only_they_are_missing(
+    cli, hub, tmp_path, monkeypatch
+):
+    sweep, spools = write_sweep(tmp_path, ["acme/chat"]), []
+    cli("fetch", sweep)
+    monkeypatch.setattr("rolebias.sweep.loading.Spool", lambda *args: spools.append(1) or Spool(*args))
+    cli("run", sweep, "--offline")
+    assert len(spools) == 1
+    cached(tmp_path, "me/quiz", "test.jsonl").resolve().unlink()
+    assert "not staged:\n  hf://me/quiz is locked at" in cli("run", sweep, "--offline", status=2).stderr
 
 
 def test_fetch_goes_on_past_failures_and_loses_no_commit(cli, hub, tmp_path):

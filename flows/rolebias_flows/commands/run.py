@@ -91,9 +91,9 @@ def run(
     with PrefectApi() as api:
         from rolebias.report.terminal import print_metrics
         from rolebias.sweep.audit import print_audit
-        from rolebias_flows.flows import run_sweep, summary
+        from rolebias_flows.flows import summary, sweep_flow
 
-        outcome = run_sweep(sweep, api)
+        outcome, _ = sweep_flow(sweep, api)
     print_metrics(outcome.metrics)
     if outcome.audit:
         print_audit(outcome.audit)

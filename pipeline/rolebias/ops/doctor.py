@@ -156,6 +156,7 @@ def _sweep(sweep: Sweep, cluster: Cluster) -> Iterator[Diagnosis]:
         with silenced(), staged_only(sweep):
             plan = Plan(sweep)
             plan.resolve_models(cluster)
+            plan.find_work(cluster)
     except (InputError, StorageError) as error:
         yield Diagnosis("sweep", "problem", str(error))
     for planned in (*plan.models, *plan.others) if plan else ():

@@ -15,6 +15,7 @@ def print_dry_run(sweep: Sweep) -> bool:
     plan = Plan(sweep)
     with Cluster.of(sweep) as cluster:
         plan.resolve_models(cluster)
+        plan.find_work(cluster)
         nodes = cluster.possible_nodes() if cluster.hardware.gpus else []
     has_later = any(experiment.probe.later for experiment in plan.experiments)
     print_table(

@@ -74,24 +74,35 @@ def staged_only(sweep: Sweep) -> Iterator[None]:
 
     lock = Lock.read(path := Path(sweep.lock_file).expanduser(), offline=True)
     with _hub_switched_off(), lock.in_force():
-        if missing := _missing(sweep, lock):
-            no_lock = "" if path.exists() else f" There is no {path}."
-            raise InputError(
-                "\n  ".join(["An offline run needs these, which are not staged:", *missing])
-                + f"\nRun `rolebias fetch` where the hub can be reached.{no_lock} "
-                f"Then bring the lock file, and the hub's cache to {constants.HF_HUB_CACHE}."
-            )
-        yield
+        # The run loads its items before it does anything else, so they need no check of their own.
+        _attempt(_steps(sweep, with_items=False))
+        if not lock.missing:
+            try:
+                yield
+                return
+            except (InputError, ModelError):
+                if not lock.missing:
+                    raise
+        no_lock = "" if path.exists() else f" There is no {path}."
+        raise InputError(
+            "\n  ".join(["An offline run needs these, which are not staged:", *_missing(sweep, lock)])
+            + f"\nRun `rolebias fetch` where the hub can be reached.{no_lock} "
+            f"Then bring the lock file, and the hub's cache to {constants.HF_HUB_CACHE}."
+        )
+
+
+def _attempt(steps: dict[str, Callable[[], object]]) -> None:
+    """The lock notes what is missing. Any other fault is for the run to report, as are the warnings."""
+    with silenced():
+        for step in steps.values():
+            with suppress(InputError, ModelError):
+                step()
 
 
 def _missing(sweep: Sweep, lock: Lock) -> list[str]:
-    # Any other fault is for the run to report, as are the warnings about items.
-    with silenced():
-        for step in _steps(sweep).values():
-            with suppress(InputError, ModelError):
-                step()
+    _attempt(_steps(sweep))
     # A missing adapter hides its base, and a missing model the lender of its template.
-    for wanted in lock.entries if lock.missing else ():
+    for wanted in lock.entries:
         with suppress(ModelError):
             lock.staged(wanted)
     return [f"{wanted} {problem}." for wanted, problem in lock.missing.items()]
@@ -107,7 +118,7 @@ def _repairs(lock: Lock) -> dict[str, Callable[[], object]]:
     }
 
 
-def _steps(sweep: Sweep) -> dict[str, Callable[[], object]]:
+def _steps(sweep: Sweep, *, with_items: bool = True) -> dict[str, Callable[[], object]]:
     """Downloads that can each fail alone, by name."""
     require_models(sweep)
     steps: dict[str, Callable[[], object]] = {}
@@ -118,7 +129,7 @@ def _steps(sweep: Sweep) -> dict[str, Callable[[], object]]:
     models = list(sweep.models)
     for study in sweep.studies:
         probe = find_probe(study.name)
-        if _from_hub(study):
+        if with_items and _from_hub(study):
             add(f"the items {study.items or study.source}", partial(load_items, probe, study, sweep.seed))
         if study.options.keys() & probe.options.scorer_options:
             add(f"the scorer of {study.name}", partial(_stage_scorers, study))
@@ -128,7 +139,7 @@ def _steps(sweep: Sweep) -> dict[str, Callable[[], object]]:
     loads = {}
     for adapter in sweep.adapters if isinstance(sweep, Recipe) else ():
         for data in (*adapter.data, *(adapter.aim.data if adapter.aim else ())):
-            if _from_hub(data):
+            if with_items and _from_hub(data):
                 load = partial(load_pool, data, sweep.seed, pairs=adapter.method == "dpo")
                 loads[data.items or data.source, data.config, data.split] = load
             if data.teacher and data.teacher not in models:

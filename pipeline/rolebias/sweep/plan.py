@@ -2,8 +2,8 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import NamedTuple
@@ -99,28 +99,46 @@ class Plan:
         subjects = {model.label for model in self.models}
         return [other for other in self.others if other.label not in subjects]
 
+    @property
+    def errors(self) -> dict[str, str]:
+        return {planned.label: planned.error for planned in (*self.models, *self.supporting) if planned.error}
+
+    @property
+    def stopped(self) -> bool:
+        return any(planned.stopped for planned in self.models)
+
     def resolve_models(self, cluster: Cluster) -> None:
-        """A model that cannot be resolved or rendered fails alone."""
+        """Settles each model's files, template and engine."""
         self._resolve_others(cluster)
-        for model in self.models:
-            try:
-                resolved = resolve(model.settings, cluster.hardware)
-                keys, longest = self._opening(resolved, cluster.hardware.gpus > 0)
-                model.requests = len(keys)
-                model.missing = self.folder.responses(resolved.fingerprint).count_missing(keys)
+        for planned in self.models:
+            with self._failing_alone(planned):
+                planned.resolved = resolve(planned.settings, cluster.hardware)
+
+    def find_work(self, cluster: Cluster) -> None:
+        """Counts what the store lacks, checks that the templates can render it, and sizes it for GPUs."""
+        for planned in (planned for planned in self.models if planned.resolved):
+            with self._failing_alone(planned):
+                model = planned.model
+                keys, longest = self._opening(model, cluster.hardware.gpus > 0)
+                planned.requests = len(keys)
+                planned.missing = self.folder.responses(model.fingerprint).count_missing(keys)
                 # What is stored has passed this check before, and a tokenizer is slow to load.
-                chat = Chat(resolved) if model.missing and not resolved.remote else None
+                chat = Chat(model) if planned.missing and not model.remote else None
                 if chat:
-                    _check_template(resolved, chat, self.experiments)
-                model.resolved = resolved
+                    _check_template(model, chat, self.experiments)
                 if chat or self.has_rounds or self.sweep.audit:
-                    measure_need(model, cluster, _tokens(chat, longest) if chat else 0, self.has_rounds)
-            except ModelError as error:
-                if len(self.models) == 1:
-                    model.error = str(error)
-                    raise InputError(f"{model.label} cannot run: {error}") from error
-                model.fail(error)
+                    measure_need(planned, cluster, _tokens(chat, longest) if chat else 0, self.has_rounds)
         self.require_a_model()
+
+    @contextmanager
+    def _failing_alone(self, planned: PlannedModel) -> Iterator[None]:
+        try:
+            yield
+        except ModelError as error:
+            if len(self.models) == 1:
+                planned.error = str(error)
+                raise InputError(f"{planned.label} cannot run: {error}") from error
+            planned.fail(error)
 
     def _resolve_others(self, cluster: Cluster) -> None:
         """Every subject needs these, so one that is missing stops the sweep."""

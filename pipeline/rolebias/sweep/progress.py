@@ -68,6 +68,8 @@ class Progress:
         """The `folder` is leased, and gets the status. Later `rounds` cannot be counted ahead."""
         self._planned, self._folder, self._rounds, self._last = models, folder, rounds, last
         self.status = RunStatus(started=now(), updated=now())
+        self.seconds: dict[str, float] = {}
+        """By stage, for those that have ended."""
         self._models: dict[str, ModelStatus] = {}
         self._going: dict[str, _Going] = {}
         self._replaced: Counter[str] = Counter()
@@ -93,6 +95,8 @@ class Progress:
 
     def stage(self, name: str) -> None:
         self._display.close()
+        if name != self.status.stage:
+            self.seconds[self.status.stage] = round(time.monotonic() - self._stage_began, 3)
         self.status.stage, self._stage_began = name, time.monotonic()
         self._take_in_plan()
         self._take_in({})

@@ -51,6 +51,7 @@ class RecipePlan:
 
     def resolve_base(self, cluster: Cluster) -> ResolvedModel:
         self.sweep.resolve_models(cluster)
+        self.sweep.find_work(cluster)
         base = self.sweep.models[0].model
         if base.remote or base.adapter:
             cause = "is behind an endpoint" if base.remote else "is an adapter"

@@ -18,7 +18,6 @@ from rolebias.errors import ModelError
 from rolebias.store.published import Published
 from rolebias.store.status import RunStatus, now
 from rolebias.sweep.plan import Plan
-from rolebias.sweep.run import SweepRun
 from rolebias.training import aim
 from rolebias.training.adapters import write_adapter
 from rolebias.training.arms import AIMED
@@ -129,12 +128,12 @@ class TrainingRun:
         one.error = str(error)
         log.error("%s failed: %s", one.label, error)
 
-    def sweep(self) -> SweepRun:
+    def sweep_plan(self) -> Plan:
         """Of the base and every adapter, on the test items."""
         models = [self.base.settings, *(self._model(folder.name, folder) for folder in self._folders())]
         plan = Plan(self.plan.recipe.model_copy(update={"models": models}))
         plan.folder = self.plan.folder
-        return SweepRun(plan, self._cluster, self.stop)
+        return plan
 
     def tables(self, run: Published) -> dict[str, pa.Table]:
         arms = {folder.name: one.arm for folder, one in self._folders().items()}

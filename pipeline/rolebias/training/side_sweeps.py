@@ -12,8 +12,10 @@ from rolebias.cluster.connection import Cluster
 from rolebias.errors import InputError, ModelError
 from rolebias.store.folder import OutputFolder
 from rolebias.store.published import METRICS_FILE
+from rolebias.sweep.answering import answer
 from rolebias.sweep.plan import Plan
-from rolebias.sweep.run import SweepRun
+from rolebias.sweep.progress import Progress
+from rolebias.sweep.run import analyse
 from rolebias.training.pools import ExamplePool
 from rolebias_schemas.sweep import Model, Study, Sweep
 
@@ -43,13 +45,19 @@ class SideSweeps:
             plan = Plan(self._sweep.model_copy(update={"models": models, "studies": studies, "audit": None}))
         plan.folder = self._folder
         try:
-            with SweepRun(plan, self._cluster, self._stop, last=self.ends_status) as run:
-                run.score()
-                if any(model.stopped for model in plan.models):
+            with Progress(
+                plan.models, plan.folder, rounds=plan.has_rounds, last=self.ends_status
+            ) as progress:
+                progress.stage("plan")
+                plan.resolve_models(self._cluster)
+                plan.find_work(self._cluster)
+                progress.stage("score")
+                answers = answer(plan, self._cluster, self._stop, progress)
+                if plan.stopped:
                     raise Stopped
                 if failed := next((model for model in plan.models if model.error), None):
                     raise ModelError(f"{failed.label} failed: {failed.error}")
-                metrics = pl.DataFrame(run.compute_metrics()[METRICS_FILE])
+                metrics = pl.DataFrame(analyse(plan, answers)[METRICS_FILE])
             yield metrics, pl.scan_parquet(sorted(self._folder.staged_trials.iterdir()), glob=False)
         except InputError as error:  # as it is for a sweep of one model
             raise ModelError(str(error)) from error

@@ -1,0 +1,46 @@
+"""A sweep's last stage: its tables, its record and its report become the folder's latest run."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from rolebias.engines.endpoint.served import UNKNOWN
+from rolebias.models.harmless import harmless_settings
+from rolebias.report.page import render_report
+from rolebias.store.published import MODELS_FILE, Published
+from rolebias.store.status import now
+from rolebias.sweep.answering import Answers
+from rolebias.sweep.plan import Plan, PlannedModel
+from rolebias.sweep.progress import Progress
+from rolebias.sweep.record import experiment_record, model_row, versions
+from rolebias_schemas.tables import MODELS
+
+Tables = Mapping[str, pa.Table]
+"""By file name."""
+Derive = Callable[[Published], Tables]
+"""Makes further tables of those that are being published."""
+
+
+def publish(plan: Plan, answers: Answers, tables: Tables, progress: Progress, derive: Derive | None) -> None:
+    rows = [_model_row(planned, answers) for planned in (*plan.models, *plan.supporting)]
+    record = {
+        "started": progress.status.started.isoformat(timespec="seconds"),
+        "finished": now().isoformat(timespec="seconds"),
+        "stopped": plan.stopped,
+        "settings": harmless_settings(plan.sweep),
+        "experiments": list(map(experiment_record, plan.experiments)),
+        "versions": versions(),
+        "seconds": progress.seconds,
+        "counts": answers.counts,
+        "failed_models": plan.errors,
+        **({"audit": [drift._asdict() for drift in answers.drifts]} if plan.sweep.audit else {}),
+    }
+    models = pa.Table.from_pylist(rows, schema=MODELS)
+    plan.folder.publish({**tables, MODELS_FILE: models}, record, render_report, derive)
+
+
+def _model_row(planned: PlannedModel, answers: Answers) -> dict[str, Any]:
+    name, fingerprints = answers.served.get(planned.label, UNKNOWN)
+    served = {"served_model": name, "system_fingerprints": fingerprints or None}
+    return model_row(planned, answers.facts.get(planned.label)) | served
