@@ -26,7 +26,9 @@ from rolebias.training.conversations import read_conversations
 from rolebias.training.examples import Example
 from rolebias.training.tokens import Encoder
 
-REAL = Path(importlib.util.find_spec("trl").origin).with_name("chat_templates")
+if not (TRL := importlib.util.find_spec("trl")):
+    pytest.skip("the environment of the vLLM tests has no trl", allow_module_level=True)
+REAL = Path(TRL.origin).with_name("chat_templates")
 HELLO = (Message("user", "Hi"),)
 
 
