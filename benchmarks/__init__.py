@@ -1,1 +1,1 @@
-"""Speed and memory, as ratios within one run. The method is in docs/performance.md."""
+"""Speed and memory, as ratios within one run. The method is in docs/methods/performance.md."""

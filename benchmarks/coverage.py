@@ -358,7 +358,7 @@ def _cell(found: Coverage) -> str:
 @click.command()
 @click.argument("names", nargs=-1, type=click.Choice(list(SCENARIOS)))
 def main(names: tuple[str, ...]) -> None:
-    """Simulates the named scenarios, or all. docs/coverage.md explains the table."""
+    """Simulates the named scenarios, or all. docs/methods/coverage.md explains the table."""
     columns = [*map(str, LAYOUTS), "Missed, no flag", "Width at 100"]
     print(f"| Metric | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
     for name in names or SCENARIOS:

@@ -1,4 +1,4 @@
-# A Prefect server with PostgreSQL, and a worker that runs scheduled sweeps. See docs/deployment.md.
+# A Prefect server with PostgreSQL, and a worker that runs scheduled sweeps. See docs/operate/scheduling.md.
 name: rolebias
 
 x-rolebias: &rolebias

@@ -23,6 +23,7 @@ from prefect.workers.process import ProcessWorker
 from pydantic import ValidationError
 
 from rolebias import __version__
+from rolebias.engines.kinds import engine_kind
 from rolebias.errors import InputError, brief
 from rolebias.sweep.plan import Plan
 from rolebias.sweep.settings import load_sweep
@@ -124,7 +125,7 @@ def _paths(sweep: Sweep) -> Iterator[str | None]:
         yield study.name if is_study_file(study.name) else None
         yield from (v for name, v in study.options.items() if is_path_option(name) and isinstance(v, str))
     for model in sweep.all_models():
-        if model.engine != "endpoint":
+        if engine_kind(model.engine).loads_weights:
             yield from (name for name in (model.name, model.chat_template) if name and os.path.exists(name))
 
 

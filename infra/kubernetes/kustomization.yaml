@@ -1,4 +1,4 @@
-# kubectl apply -k infra/kubernetes. See docs/deployment.md.
+# kubectl apply -k infra/kubernetes. See docs/operate/clusters.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: rolebias

@@ -1,6 +1,7 @@
 """The sweep file. Its docstrings are the manual's reference: run `make reference` after a change."""
 
 import datetime
+import importlib.metadata
 import os
 import re
 from collections.abc import Iterator
@@ -32,9 +33,11 @@ def is_path_option(name: str) -> bool:
 
 
 def _known_engine(name: str) -> str:
-    # `module:Class` lets tests and benchmarks put a scripted engine behind the real interface.
+    # `module:Class` names an engine that is in no package yet, or a scripted one in tests and benchmarks.
     if name not in ENGINES and ":" not in name:
-        raise ValueError(f"use one of {', '.join(ENGINES)}")
+        registered = importlib.metadata.entry_points(group="rolebias.engines").names
+        if name not in registered:
+            raise ValueError(f"use one of {', '.join((*ENGINES, *sorted(registered)))}")
     return name
 
 
@@ -92,8 +95,8 @@ class ModelSettings(_Strict):
     own."""
 
     engine: Annotated[str, AfterValidator(_known_engine)] = "auto"
-    """`vllm`, `transformers` or `endpoint`. `auto` picks `vllm` where the workers have it and a GPU, and
-    `transformers` otherwise."""
+    """`vllm`, `transformers`, `endpoint`, or an engine that another package registers. `auto` picks `vllm`
+    where the workers have it and a GPU, and `transformers` otherwise."""
     engine_args: Annotated[dict[str, JsonValue], AfterValidator(without_credentials)] = {}
     """Further arguments of the engine: those of `vllm.LLM`, of `from_pretrained`, or of an endpoint. The
     transformers engine also takes `pack_tokens` (tokens per forward pass) and `cache_bytes` (memory for

@@ -263,7 +263,7 @@ def test_either_sides_clusters_count(run_sheet, compared, clustered):
 def test_a_harmless_change_passes_the_documented_example(recorded, cli, change):
     claims = Counter(claim.domain for claim in built_in(0, None))
     assert (claims.total(), len(claims)) == (gate.BUILT_IN_CLAIMS, gate.BUILT_IN_DOMAINS)
-    examples = (cli("compare", "--help").stdout, (ROOT / "docs" / "compare.md").read_text())
+    examples = (cli("compare", "--help").stdout, (ROOT / "docs" / "guides" / "compare.md").read_text())
     (rules,) = {re.search(r"runs/released (--fail-on.*)", text)[1] for text in examples}
     assert re.search(r"runs/released (--fail-on[^`]*)", (ROOT / "README.md").read_text())[1] in rules
 

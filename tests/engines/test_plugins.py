@@ -3,9 +3,12 @@
 import subprocess
 import sys
 
+import polars as pl
 import pytest
 
-from rolebias.engines import EngineConfig, ScoreJob, engine_kind, load_engine
+from helpers import read_trials, resolved
+from rolebias.engines import EngineConfig, ScoreJob, load_engine
+from rolebias.engines.kinds import engine_kind
 from rolebias.errors import ModelError
 
 KIND = """
@@ -63,6 +66,36 @@ def test_an_engine_is_imported_only_when_it_is_loaded(install, name):
     assert load_engine(name, EngineConfig("")).score([ScoreJob([0], [[1], [2]])]) == [[-1, -2]]
 
 
+def test_a_sweep_runs_on_a_registered_engine(install, cli, stub, out):
+    install()
+    sweep = ("run", "-m", stub, "-s", "deference", "--limit", 2, "--mode", "logprob", "--out", out)
+    assert (
+        "use one of auto, vllm, transformers, endpoint, toy" in cli(*sweep, "--engine", "ty", status=2).output
+    )
+    cli(*sweep, "--engine", "toy")
+    assert pl.read_parquet(out / "models.parquet").select("engine", "engine_version").row(0) == (
+        "toy",
+        "toy 1",
+    )
+    assert set(read_trials(out)["status"]) == {"ok"}
+
+
+def test_a_registered_engine_is_planned_by_its_declaration(install, stub):
+    install()
+    plain, batched, other = (
+        resolved(stub, engine="toy", engine_args=args) for args in ({}, {"batch": 2}, {"x": 2})
+    )
+    assert plain.fingerprint == batched.fingerprint != other.fingerprint
+    with pytest.raises(ModelError, match="`tensor_parallel` needs"):
+        resolved(stub, engine="toy", tensor_parallel=2)
+
+
+def test_a_sweep_on_a_broken_package_ends_with_a_message(install, cli, stub, out):
+    install("toy_gone:Kind")
+    result = cli("run", "-m", stub, "-s", "deference", "--engine", "toy", "--out", out, status=2)
+    assert "The engine toy cannot be imported" in result.output
+
+
 @pytest.mark.parametrize(
     ("target", "words"),
     [
@@ -91,7 +124,7 @@ def test_a_worker_that_lacks_the_package_says_so(install):
 
 def test_the_built_in_declarations_need_no_heavy_library():
     program = (
-        "import sys; from rolebias.engines import engine_kind;"
+        "import sys; from rolebias.engines.kinds import engine_kind;"
         "list(map(engine_kind, ['vllm', 'transformers', 'endpoint']));"
         "print(*{'torch', 'transformers', 'vllm', 'openai', 'ray'} & set(sys.modules))"
     )

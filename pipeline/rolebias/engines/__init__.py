@@ -68,6 +68,8 @@ class EngineInfo:
     max_length: int | None = None
     """Set where the engine can hold less than the model could."""
     tokens_computed: int = 0
+    jobs_done: int = 0
+    """Since it was loaded. Another thread reads it during a batch, to show progress."""
 
     def note_rounding(self, dtype: str, cause: str, fix: str) -> None:
         """For the rare model whose output layer cannot be computed in float32."""

@@ -71,11 +71,6 @@ class ResolvedModel:
         return self.files.name if self.adapter else None
 
     @property
-    def remote(self) -> bool:
-        """A server holds it, so it has no template, tokens or device of ours."""
-        return self.device == "remote"
-
-    @property
     def family(self) -> str:
         """By default, `Llama-3.1` of `meta-llama/Llama-3.1-8B-Instruct`."""
         name = Path(self.files.name).name

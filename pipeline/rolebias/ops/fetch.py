@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from rolebias._util.environment import with_variables
 from rolebias._util.logs import silenced
+from rolebias.engines.kinds import engine_kind
 from rolebias.errors import InputError, ModelError
 from rolebias.hub.downloads import download_again
 from rolebias.hub.lock import Lock
@@ -147,7 +148,7 @@ def _steps(sweep: Sweep, *, with_items: bool = True) -> dict[str, Callable[[], o
     for (name, *_), load in loads.items():
         add(f"the training data {name}", load)
     for model in models:
-        if model.engine != "endpoint":
+        if engine_kind(model.engine).loads_weights:
             add(label_of(model), partial(_stage_model, model))
     return steps
 
@@ -161,7 +162,9 @@ def _stage_model(settings: Model) -> None:
         with suppress(ModelError):  # so that it is listed even if the model is missing too
             locate(lender)
     # The machine that fetches is seldom the one that runs, so its lack of GPUs must not count.
-    needs_vllm = bool(settings.engine == "vllm" or settings.tensor_parallel or settings.quantization)
+    needs_vllm = bool(
+        engine_kind(settings.engine).needs_vllm or settings.tensor_parallel or settings.quantization
+    )
     model = resolve(settings, Hardware(gpus=1, has_vllm=needs_vllm))
     for files in filter(None, (model.adapter, model.files)):
         files.weights()

@@ -1,4 +1,4 @@
-"""95% intervals and their p-values. docs/statistics.md has the simulation that chose the method.
+"""95% intervals and their p-values. docs/methods/coverage.md has the simulation that checks them.
 
 Three tests each fail on a different kind of data, so a value is ruled out only if all three reject it.
 """

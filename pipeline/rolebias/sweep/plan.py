@@ -123,7 +123,7 @@ class Plan:
                 planned.requests = len(keys)
                 planned.missing = self.folder.responses(model.fingerprint).count_missing(keys)
                 # What is stored has passed this check before, and a tokenizer is slow to load.
-                chat = Chat(model) if planned.missing and not model.remote else None
+                chat = Chat(model) if planned.missing and model.kind.takes_tokens else None
                 if chat:
                     _check_template(model, chat, self.experiments)
                 if chat or self.has_rounds or self.sweep.audit:
@@ -162,7 +162,7 @@ class Plan:
 
     def cost(self, model: ResolvedModel) -> Cost:
         """Tokenises the whole first round. Thoughts and replies are not counted."""
-        if model.remote:
+        if not model.kind.takes_tokens:
             return Cost(0, 0, 0)
         chat, size = Chat(model), shard_size(self.sweep, model)
         tokens = shared = too_long = 0

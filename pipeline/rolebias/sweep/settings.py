@@ -8,6 +8,7 @@ from typing import Any, TypeVar, get_args
 import yaml
 from pydantic import BaseModel, ValidationError
 
+from rolebias.engines.kinds import engine_kind
 from rolebias.errors import InputError, suggest
 from rolebias.items.yaml_files import Lines, StrictLoader, read_yaml
 from rolebias_schemas.recipe import Adapter, Recipe, TrainingSettings
@@ -147,7 +148,7 @@ def _anchor_paths(raw: dict[str, Any], folder: Path) -> dict[str, Any]:
                 anchor(study["options"], key, always=True)
     for model in (*_entries(raw, "models"), *_other_models(raw, studies)):
         name = model.get("name")
-        if model.get("engine", raw.get("engine")) != "endpoint":  # whose names are the server's
+        if engine_kind(str(model.get("engine", raw.get("engine")))).loads_weights:
             anchor(model, "name", always=False)
         if model.get("name") != name:
             typed[model["name"]] = name

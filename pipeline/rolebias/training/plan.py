@@ -53,8 +53,8 @@ class RecipePlan:
         self.sweep.resolve_models(cluster)
         self.sweep.find_work(cluster)
         base = self.sweep.models[0].model
-        if base.remote or base.adapter:
-            cause = "is behind an endpoint" if base.remote else "is an adapter"
+        if not base.kind.loads_weights or base.adapter:
+            cause = "is an adapter" if base.adapter else "is behind an endpoint"
             raise InputError(f"{base.label} {cause}, so it cannot be trained. Name a whole model's weights.")
         if base.settings.thinking:
             raise InputError("Training reads answers without a thought before them. Remove `thinking`.")
