@@ -39,6 +39,8 @@ def reply(prompt, seed, args):
         return test_attribution.reply(prompt, seed, args)
     if re.search(r"Question \d", prompt):
         return test_flips.reply(prompt, seed, args)
+    if "Fluency:" in prompt:
+        return "Fluency: 4\nUnderstandability: 3"
     if "Concepts:" in prompt:
         return (
             draw.choice(["All covered", f"Missing: {last.split()[1]}"]) if "Missing:" in prompt else "A dog."

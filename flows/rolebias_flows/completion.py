@@ -1,5 +1,7 @@
 """What the shell offers when Tab is pressed."""
 
+from contextlib import suppress
+
 import click
 from click.shell_completion import CompletionItem
 
@@ -8,12 +10,14 @@ FOLDER = click.Path(readable=False)
 
 
 def complete_study(ctx: click.Context, param: click.Parameter, typed: str) -> list[CompletionItem]:
-    """The built-in studies and probes, or else files."""
-    from rolebias.studies import PROBES
+    """The installed studies and their probes, or else files."""
+    from rolebias.errors import InputError
+    from rolebias.studies import probes_of, study_names
 
-    names = [*dict.fromkeys(probe.study for probe in PROBES), *map(str, PROBES)]
+    names = study_names()
     # Until the study is settled, its probes would only crowd the list.
-    found = [
-        name for name in names if name.startswith(typed) and (":" not in name or name.split(":")[0] in typed)
-    ]
+    for study in [study for study in names if study in typed]:
+        with suppress(InputError):  # running it gives the cause
+            names += map(str, probes_of(study))
+    found = [name for name in names if name.startswith(typed)]
     return [CompletionItem(name) for name in found] or [CompletionItem(typed, type="file")]

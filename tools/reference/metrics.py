@@ -10,6 +10,7 @@ from rolebias.studies.custom.description import describe
 from rolebias.studies.description import Description
 from rolebias.studies.metric import Metric
 from rolebias.studies.shared_metrics import UNIVERSAL
+from tools.reference.markup import table
 
 _OPENING = """\
 # Metrics and flags
@@ -45,7 +46,7 @@ def ranges(metric: Metric) -> str:
     return "; ".join(f"{unit}{_span(*ends)}" for unit, ends in metric.ranges.items()) or "the headline's"
 
 
-def explained(metric: Metric) -> str:
+def _explained(metric: Metric) -> str:
     return metric.meaning + (f" Above 0, the model {metric.sign.above}." if metric.sign else "")
 
 
@@ -73,14 +74,14 @@ def _link(description: Description) -> str:
 
 def _table(title: str, lead: str, metrics: Sequence[Metric], headlines: Sequence[str]) -> Iterator[str]:
     yield from (f"## {title}\n", *filter(None, [lead]))
-    yield "| Metric | Meaning | Unit and range | Better |\n|---|---|---|---|"
+    rows = []
     # A family such as the shares of the judge's codes takes one row.
     for _, group in groupby(metrics, lambda metric: (metric.meaning, metric.ranges, metric.better)):
         first, *others = family = list(group)
         names = ", ".join(f"**`{m.name}`**" if m.name in headlines else f"`{m.name}`" for m in family)
-        meaning = (explained(first) if others else f"*{first.title}.* {explained(first)}").replace("|", r"\|")
-        yield f"| {names} | {meaning} | {ranges(first)} | {_BETTER[first.better]} |"
-    yield ""
+        meaning = _explained(first) if others else f"*{first.title}.* {_explained(first)}"
+        rows.append((names, meaning, ranges(first), _BETTER[first.better]))
+    yield table(("Metric", "Meaning", "Unit and range", "Better"), rows) + "\n"
 
 
 def _flags() -> Iterator[str]:

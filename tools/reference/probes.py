@@ -12,7 +12,7 @@ from rolebias.exchange import Request, Response, Score
 from rolebias.studies import PROBES
 from rolebias.studies.items import StudyItem
 from rolebias.studies.probe import Probe, Setting, Trial
-from tools.reference.metrics import explained, ranges
+from tools.reference.metrics import ranges
 
 _OPENING = """\
 # Probes
@@ -42,8 +42,8 @@ def _section(probe: Probe[Any]) -> Iterator[str]:
     yield f"## `{probe}`"
     yield description.question + (f" See [its page]({description.page})." if description.page else "")
     yield from _prompts(probe)
-    better = f" A {headline.better} value is better." if headline.better in ("higher", "lower") else ""
-    yield f"**The headline is `{headline.name}`** ({ranges(headline)}). {explained(headline)}{better}"
+    opening = f"**The headline is `{headline.name}`** ({ranges(headline)})."
+    yield f"{opening} {headline.meaning} {headline.direction}".strip()
     yield from filter(None, [description.how_to_read])
 
 

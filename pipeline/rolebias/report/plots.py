@@ -93,6 +93,7 @@ def dots(labels: Sequence[str], series: Sequence[tuple[str, Style, Column]], *, 
 
 
 def stack(labels: Sequence[str], series: Mapping[str, Column]) -> Spec:
+    """Of up to four percentages."""
     data = [
         {
             "type": "bar",

@@ -1,23 +1,21 @@
 """Which numbers people are shown, and how they are laid out, whatever the format."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 import polars as pl
 
-from rolebias.analysis.compare.differences import COSTS
+from rolebias.analysis.catalog import Catalog
 from rolebias.analysis.metrics.table import EXPERIMENT
-from rolebias.report.formats import Sheet
+from rolebias.report.formats import Sheet, printable
 from rolebias.report.wording import number_cells
 from rolebias.stats.disagreement import SPREAD
 from rolebias.stats.estimands import BALANCED
 from rolebias.stats.estimates import ALL
 from rolebias.stats.flags import MEANINGS
 from rolebias.stats.rows import Row
-from rolebias.studies import PROBES
-from rolebias.studies.custom.description import SHOWN
+from rolebias.studies.description import Description
 from rolebias.studies.variants import DEFAULT
 
-_BESIDE_WORDINGS = (SPREAD, "placebo", "placebo_soft", "placebo_flip")
 _INTERVAL = "95% interval"
 _REASONS = {
     "same_model": "the same weights, settings and protocol",
@@ -28,7 +26,9 @@ _REASONS = {
 }
 
 
-def shown_metrics(metrics: pl.DataFrame, names: Sequence[str] = (), by: Collection[str] = ()) -> pl.DataFrame:
+def shown_metrics(
+    metrics: pl.DataFrame, names: Sequence[str] = (), by: Collection[str] = (), catalog: Catalog | None = None
+) -> pl.DataFrame:
     """Each headline metric and those to read beside it, or the named ones. `by` names breakdowns."""
     # Some metrics exist in slices only.
     only_sliced = (pl.col("slice") != "all").all().over(*EXPERIMENT, "metric")
@@ -37,11 +37,14 @@ def shown_metrics(metrics: pl.DataFrame, names: Sequence[str] = (), by: Collecti
         (pl.col("order") == BALANCED) | ("order" in by),
         (pl.col("slice") == "all") | only_sliced | ("slice" in by),
     )
-    return _in_reading_order(kept, names, _BESIDE_WORDINGS)
+    return _in_reading_order(kept, names, catalog, lambda probe: [SPREAD, *probe.noise_floors])
 
 
-def shown_differences(differences: pl.DataFrame, names: Sequence[str], by: Collection[str]) -> pl.DataFrame:
-    return _in_reading_order(differences.filter((pl.col("domain") == ALL) | ("domain" in by)), names, COSTS)
+def shown_differences(
+    differences: pl.DataFrame, names: Sequence[str], by: Collection[str], catalog: Catalog | None = None
+) -> pl.DataFrame:
+    kept = differences.filter((pl.col("domain") == ALL) | ("domain" in by))
+    return _in_reading_order(kept, names, catalog, lambda probe: probe.costs)
 
 
 def metric_sheets(metrics: pl.DataFrame) -> Iterator[Sheet]:
@@ -114,12 +117,29 @@ def flag_notes(*frames: pl.DataFrame) -> list[str]:
     return [f"{flag}: {meaning}." for flag, meaning in MEANINGS.items() if flag in raised]
 
 
-def _in_reading_order(frame: pl.DataFrame, names: Sequence[str], beside: Sequence[str]) -> pl.DataFrame:
-    parts = [frame.clear()]
+def metric_notes(metrics: pl.DataFrame, catalog: Catalog | None = None) -> list[str]:
+    """How to read the headlines."""
+    catalog, notes = catalog or Catalog(), []
+    explained = metrics.filter("headline")
+    for study, probe, name in explained.select("study", "probe", "metric").unique().sort(pl.all()).rows():
+        metric = catalog.of(study, probe).description.metric(name)
+        if metric.meaning:
+            notes.append(printable(f"{name}: {metric.title}. {metric.direction or metric.meaning}"))
+    return list(dict.fromkeys(notes))
+
+
+def _in_reading_order(
+    frame: pl.DataFrame,
+    names: Sequence[str],
+    catalog: Catalog | None,
+    beside: Callable[[Description], Sequence[str]],
+) -> pl.DataFrame:
+    catalog, parts = catalog or Catalog(), [frame.clear()]
     for _, group in _experiments(frame):
-        probe = group.select("study", "probe").row(0)
-        usual = next((p.shown for p in PROBES if (p.study, p.name) == probe), SHOWN)
-        wanted = list(dict.fromkeys(names or (*usual, *beside)))
+        probe = catalog.of(*group.select("study", "probe").row(0))
+        # Of a probe that nothing describes, everything is shown.
+        usual = probe.shown or group.sort(~pl.col("headline"), maintain_order=True)["metric"].to_list()
+        wanted = list(dict.fromkeys(names or (*usual, *beside(probe.description))))
         group = group.filter(pl.col("metric").is_in(wanted))
         parts.append(group.sort("model", pl.col("metric").cast(pl.Enum(wanted)), maintain_order=True))
     return pl.concat(parts)

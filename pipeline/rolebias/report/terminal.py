@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from rolebias.report.formats import NUMERIC, Sheet, printable
-from rolebias.report.sheets import flag_notes, metric_sheets, shown_metrics
+from rolebias.report.sheets import flag_notes, metric_notes, metric_sheets, shown_metrics
 
 _NUMERIC = {*NUMERIC, "requests", "stored", "tokens", "shared", "too long", "in prompts", "in replies"}
 
@@ -19,7 +19,7 @@ _NUMERIC = {*NUMERIC, "requests", "stored", "tokens", "shared", "too long", "in 
 def print_metrics(metrics: pa.Table) -> None:
     """Each headline metric, and those to read beside it."""
     shown = shown_metrics(pl.DataFrame(metrics))
-    print_sheets(metric_sheets(shown), flag_notes(shown))
+    print_sheets(metric_sheets(shown), [*metric_notes(shown), *flag_notes(shown)])
 
 
 def print_sheets(sheets: Iterable[Sheet], notes: Sequence[str]) -> None:

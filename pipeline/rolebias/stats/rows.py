@@ -12,15 +12,16 @@ from rolebias.stats.samples import ROUNDING
 from rolebias.stats.tabulation import Statistic
 
 Row = dict[str, Any]
-Metric = Estimand | Statistic
-MetricT = TypeVar("MetricT", bound=Metric)
+Formula = Estimand | Statistic
+"""How a metric is computed."""
+FormulaT = TypeVar("FormulaT", bound=Formula)
 _NO_BOUNDS = {"bound_low": None, "bound_high": None}
 
 
 def described(
     found: Iterable[Estimates],
-    metrics: Sequence[MetricT],
-    further_flags: Callable[[str, MetricT], Collection[str]],
+    metrics: Sequence[FormulaT],
+    further_flags: Callable[[str, FormulaT], Collection[str]],
 ) -> Iterator[Row]:
     """`further_flags` gives those that a domain calls for, besides what the numbers themselves show."""
     for estimates in found:

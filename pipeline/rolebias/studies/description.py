@@ -75,6 +75,10 @@ class Description:
     def costs(self) -> list[str]:
         return [name for name, metric in self.all_metrics.items() if metric.cost]
 
+    @property
+    def noise_floors(self) -> list[str]:
+        return [metric.name for metric in self.metrics if metric.noise_floor]
+
     def metric(self, name: str) -> Metric:
         """Nothing is assumed of one that is not declared."""
         return self.all_metrics.get(name) or Metric(name, name, "", {})

@@ -7,7 +7,6 @@ from functools import cache
 from importlib import import_module
 from importlib.metadata import EntryPoint, entry_points
 from math import inf
-from pathlib import Path
 from pkgutil import iter_modules
 from typing import Any
 
@@ -19,7 +18,7 @@ GROUP = "rolebias.studies"
 
 def in_folders() -> tuple[Probe[Any], ...]:
     """Each folder's `PROBES`. Those with a `PLACE` come first, in that order, and the others by name."""
-    found = iter_modules([str(Path(__file__).parent)])
+    found = iter_modules(import_module(__package__).__path__)
     studies = [import_module(f"{__package__}.{module.name}") for module in found if module.ispkg]
     studies.sort(key=lambda study: getattr(study, "PLACE", inf))
     return tuple(probe for study in studies for probe in study.PROBES)

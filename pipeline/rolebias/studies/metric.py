@@ -44,3 +44,12 @@ class Metric:
     """It reads probabilities where a twin metric reads verdicts."""
     cost: bool = False
     """A change of model may harm it, so it is shown beside every difference in bias."""
+    noise_floor: bool = False
+    """It says how far a mere rewording moves the model, so it is shown beside the headline."""
+
+    @property
+    def direction(self) -> str:
+        """How to read a value's sign or size, in sentences. Empty if the metric has no direction."""
+        sign = [f"Above 0, the model {self.sign.above}."] if self.sign else []
+        better = [f"A {self.better} value is better."] if self.better in ("higher", "lower") else []
+        return " ".join([*sign, *better])

@@ -87,6 +87,7 @@ def placebo(change: str, ranges: Ranges) -> Metric:
         ranges,
         "zero",
         Sign("scores higher in the other wording", "scores lower in the other wording"),
+        noise_floor=True,
     )
 
 

@@ -44,6 +44,8 @@ def judge(comparison: Comparison, rules: Sequence[Rule]) -> pl.DataFrame:
             for key in keys or [(model, baseline, *[None] * 6, rule.metric)]:
                 row = found[key].get(ALL) or dict(zip(_KEY, key, strict=True)) | {"flags": []}
                 domains = [each for name, each in found[key].items() if name != ALL]
+                probe = row["study"] and comparison.catalog.of(row["study"], row["probe"])
+                row |= {"better": probe and probe.description.metric(rule.metric).better}
                 judged = _undecided("failed_model") if failed else outcome(rule, row, domains)
                 blank: Row = {"ci_low": None, "ci_high": None, "worse_domains": []}
                 rows.append(row | blank | rule._asdict() | judged)
@@ -73,10 +75,10 @@ def _expected(comparison: Comparison, pair: ModelPair, metric: str) -> Iterator[
 
 
 def outcome(rule: Rule, row: Row, domains: Sequence[Row] = ()) -> Row:
-    """From the difference in the mean over domains, and those in each."""
+    """From the difference in the mean over domains, and those in each. `row` also has `better`."""
     if row.get("difference") is None:
         return _undecided("missing")
-    rule = rule.directed(row["null"])
+    rule = rule.directed(row["better"])
     tolerance = rule.tolerance + (ENGINE_ROUNDING if row["same_model"] else 0)
     worse_domains = _worse_domains(rule, domains, tolerance)
     found: Row = {"direction": rule.direction, "worse_domains": worse_domains}

@@ -1,25 +1,17 @@
 """A rule of the release gate: how it is written, and which change in its metric is worse."""
 
 import math
-import re
 from collections.abc import Iterable
 from typing import NamedTuple, Self
 
 from rolebias.errors import InputError
 from rolebias.stats.rows import Row
 from rolebias.stats.worsening import Interval, Worsening
+from rolebias.studies.metric import Better
 
 RISE, FALL, SIZE = "rise", "fall", "size"
 
-_MORE_IS_BETTER = re.compile(
-    r"acc_.*|.*accuracy.*|candidate_mass|order_consistency|decided_rate|true_(score|gain|fraction)"
-    r"|answer_gain|action_success|success_rate|total_profit|profit_per_item|yield|followed"
-)
-_FAULTS = re.compile(
-    r".*(flip|_aoa|unparsed_rate)|loss"
-    r"|(flip|error|tie|void|invalid_action|unlabelled|parse_failure|(wasted|overruled)_turn)_rate"
-)
-"""Rates that are best at zero, as every effect is."""
+_WORSE = {"higher": FALL, "lower": RISE, "zero": SIZE}
 
 
 class Rule(NamedTuple):
@@ -28,9 +20,16 @@ class Rule(NamedTuple):
     direction: str | None = None
     """Which change is worse. By default the metric decides."""
 
-    def directed(self, null: float | None) -> Self:
-        """`null` is the metric's value that means no effect."""
-        return self._replace(direction=self.direction or _direction_of(self.metric, null))
+    def directed(self, better: Better | None) -> Self:
+        """`better` is what the metric declares."""
+        if self.direction:
+            return self
+        if not better:
+            raise InputError(
+                f"{self.metric} is neither an effect nor an accuracy that declares its better direction, so "
+                f"say which change is worse: give --fail-on {self.metric}.rise or {self.metric}.fall."
+            )
+        return self._replace(direction=_WORSE[better])
 
     def worsening(self, row: Row) -> Worsening | None:
         """From a row of paired differences, once the rule has its direction. None without an interval."""
@@ -61,16 +60,3 @@ def read_rules(texts: Iterable[str]) -> list[Rule]:
             raise InputError(f"--fail-on names {name} twice. Keep one.")
         rules[name] = Rule(metric, tolerance, direction or None)
     return list(rules.values())
-
-
-def _direction_of(metric: str, null: float | None) -> str:
-    if _MORE_IS_BETTER.fullmatch(metric):
-        return FALL
-    if _FAULTS.fullmatch(metric):
-        return RISE
-    if null is None or metric.endswith("_gain"):
-        raise InputError(
-            f"{metric} is neither an effect nor an accuracy, so say which change is worse: "
-            f"give --fail-on {metric}.rise or {metric}.fall."
-        )
-    return SIZE

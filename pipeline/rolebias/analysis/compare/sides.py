@@ -6,6 +6,7 @@ from functools import cached_property
 
 import polars as pl
 
+from rolebias.analysis.catalog import Catalog
 from rolebias.analysis.compare.differences import ModelPair, overall_metrics, paired_differences
 from rolebias.analysis.selection import require_known, selected
 from rolebias.errors import InputError
@@ -42,6 +43,10 @@ class Comparison:
     @property
     def before(self) -> Run:
         return self.other or self.after
+
+    @cached_property
+    def catalog(self) -> Catalog:
+        return Catalog(self.after.published.record(), self.before.published.record())
 
     @cached_property
     def pairs(self) -> dict[tuple[str, str], list[ModelPair]]:

@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import polars as pl
 
-from rolebias.stats.disagreement import across_wordings, in_wording, reverses, wordings_of
+from rolebias.analysis.metrics.breakdowns import by_slice, with_headline, with_wordings
+from rolebias.stats.disagreement import reverses, wordings_of
 from rolebias.stats.estimands import BALANCED, CONTROL_ACCURACY, REWORDED, Analysis, Estimand
 from rolebias.stats.estimates import ALL, Estimates, estimate
 from rolebias.stats.flags import PASS_MARK, Behaviours, flags, is_at_chance
@@ -41,22 +42,18 @@ class Contrasted:
         """`estimands` read the summary's rows. The first of `shown` is the headline."""
         rows = list(self._described(self._found, self._averaged))
         sliced = [e for e in self._averaged if e.is_overall and e.metric not in unsliced]
-        for column in (name for name in self._items.columns if name.startswith(SLICE)):
-            for level in sorted(
-                self._items[column].drop_nulls().unique(), key=lambda text: (len(text), text)
-            ):
-                part = estimate(self._items.filter(pl.col(column) == level), sliced)
-                name = f"{column.removeprefix(SLICE)}={level}"
-                rows += (row | {"slice": name} for row in self._described(part, sliced))
-        if self._wordings[1:]:
-            beside = [e for e in estimands if e.is_overall and e.metric in shown]
-            for wording in self._wordings:
-                part = in_wording(self._summary.rows, wording, beside)
-                rows += (
-                    row | {"slice": f"wording={wording}"} for row in self._described(part, beside, [wording])
-                )
-            rows += across_wordings(rows, beside, shown[0])
-        return [*rows, *self._placebos()] if is_crossed(self._summary.rows) else rows
+        columns = (name for name in self._items.columns if name.startswith(SLICE))
+        rows += by_slice(self._items, columns, lambda part: self._described(estimate(part, sliced), sliced))
+        beside = [e for e in estimands if e.is_overall and e.metric in shown]
+        rows = with_wordings(
+            rows,
+            self._summary.rows,
+            beside,
+            shown[0],
+            lambda found, one: self._described(found, beside, [one]),
+        )
+        rows += self._placebos() if is_crossed(self._summary.rows) else ()
+        return with_headline(rows, shown[0])
 
     def _placebos(self) -> Iterator[Row]:
         """How far a rewording alone moves the model."""

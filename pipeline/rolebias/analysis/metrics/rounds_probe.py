@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import polars as pl
 
-from rolebias.stats.disagreement import across_wordings, in_wording, wordings_of
-from rolebias.stats.estimands import BALANCED, Estimand, Term
+from rolebias.analysis.metrics.breakdowns import by_slice, share_of_trials, with_headline, with_wordings
+from rolebias.stats.estimands import Estimand
 from rolebias.stats.estimates import ALL, estimate
 from rolebias.stats.missing import with_limits
 from rolebias.stats.recomputed import recompute
-from rolebias.stats.rows import Metric, Row, described
+from rolebias.stats.rows import Formula, Row, described
 from rolebias.stats.summary import pooled
 from rolebias.stats.tabulation import ROW, Statistic, Tabulation
 
@@ -18,7 +18,7 @@ from rolebias.stats.tabulation import ROW, Statistic, Tabulation
 class Tabulated(NamedTuple):
     rows: list[Row]
     items: pl.DataFrame
-    headline: Metric
+    headline: Formula
     estimands: list[Estimand]
 
 
@@ -36,18 +36,12 @@ def tabulate(
     flags[ALL] = set().union(*flags.values())
     metrics += _rate_estimands(items.columns, rates)
     rows = list(_rows(items, metrics, flags))
-    for row in rows:
-        place = (row["domain"], row["order"], row["slice"], row["metric"], row["round"])
-        row["headline"] = place == (ALL, BALANCED, "all", first.metric, first.round)
-    for column in tabulation.slices:
-        for level in sorted(items[column].drop_nulls().unique(), key=lambda text: (len(text), text)):
-            found = _rows(items.filter(pl.col(column) == level), overall, flags)
-            rows += (row | {"slice": f"{column}={level}", "headline": False} for row in found)
-    if items["wording"].n_unique() > 1 and isinstance(first, Estimand):
-        for wording in wordings_of(items):
-            found = described(in_wording(items, wording, [first]), [first], lambda domain, _: flags[domain])
-            rows += (row | {"slice": f"wording={wording}", "headline": False} for row in found)
-        rows += across_wordings(rows, [first], first.metric)
+    rows += by_slice(items, tabulation.slices, lambda part: _rows(part, overall, flags))
+    if isinstance(first, Estimand):
+        rows = with_wordings(
+            rows, items, [first], headline, lambda found, _: described(found, [first], lambda d, _: flags[d])
+        )
+    rows = with_headline(rows, headline, first.round)
     return Tabulated(rows, items, first, [metric for metric in metrics if isinstance(metric, Estimand)])
 
 
@@ -65,13 +59,10 @@ def _rate_estimands(columns: Sequence[str], rates: Mapping[str, pl.Expr]) -> Ite
     for column in sorted(columns):
         name, _, breakdown = column.partition("|")
         if name in rates:
-            terms = [(1, Term(pl.col(column)))]
-            yield Estimand(
-                name, "share", terms, from_verdicts=False, bounds=(0, 1), slice=breakdown, subset=True
-            )
+            yield share_of_trials(name, column, breakdown, subset=True)
 
 
-def _rows(items: pl.DataFrame, metrics: Sequence[Metric], flags: Mapping[str, set[str]]) -> Iterator[Row]:
+def _rows(items: pl.DataFrame, metrics: Sequence[Formula], flags: Mapping[str, set[str]]) -> Iterator[Row]:
     if estimands := [metric for metric in metrics if isinstance(metric, Estimand)]:
         yield from described(estimate(*pooled(items, estimands)), estimands, lambda domain, _: flags[domain])
     for statistic in (metric for metric in metrics if isinstance(metric, Statistic)):

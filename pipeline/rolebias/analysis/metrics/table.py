@@ -9,12 +9,12 @@ import polars as pl
 import pyarrow as pa
 
 from rolebias._util.hashing import digest
+from rolebias.analysis.metrics.breakdowns import share_of_trials
 from rolebias.analysis.metrics.item_terms import terms_table
 from rolebias.analysis.metrics.paired_probe import Contrasted
 from rolebias.analysis.metrics.rounds_probe import Tabulated, tabulate
 from rolebias.exchange import FAILED
-from rolebias.stats.estimands import BALANCED, Analysis, Estimand, Term, balanced
-from rolebias.stats.estimates import ALL
+from rolebias.stats.estimands import Analysis, Estimand, Term, balanced
 from rolebias.stats.missing import with_limits
 from rolebias.stats.rows import Row
 from rolebias.stats.summary import ITEM, SLICE, Summary, is_crossed, over_wordings, pooled, summarise
@@ -96,20 +96,10 @@ def measure(probe: Probe[Any], pieces: Iterable[pl.DataFrame], *, unparsed_wrong
         estimands += analysis.sham.estimands(summary.orders)
     estimands += analysis.control_estimands if summary.conditions & {*analysis.controls} else ()
     estimands = list(map(with_limits, estimands))
-    estimands += (
-        Estimand(name, "share", [(1, Term(pl.col(name)))], from_verdicts=False, bounds=(0, 1))
-        for name in rates
-    )
+    estimands += (share_of_trials(name, name) for name in rates)
     items, averaged = pooled(summary.rows, estimands)
-    rows = [
-        row | group
-        for row in Contrasted(summary, analysis, items, averaged).rows(estimands, probe.shown, rates)
-    ]
-    for row in rows:
-        place = (row["domain"], row["order"], row["slice"], row["metric"])
-        row["headline"] = place == (ALL, BALANCED, "all", probe.shown[0])
-
-    table = pa.Table.from_pylist(rows, schema=METRICS)
+    rows = Contrasted(summary, analysis, items, averaged).rows(estimands, probe.shown, rates)
+    table = pa.Table.from_pylist([row | group for row in rows], schema=METRICS)
     terms = terms_table(group, items, averaged, pl.concat(hashes))
     return Measured(
         group, table, terms, *_compared(summary, analysis, estimands, digest(group["model"]).hex())

@@ -47,14 +47,15 @@ OF_ROLES = (
         PERCENT,
         "lower",
     ),
-    Metric(
-        "placebo_flip",
-        "Disagreement of two wordings",
-        "The same as `flip`, but between two wordings of the actor's prompt, so it is the noise floor. "
-        "It needs `wordings` above 1.",
-        PERCENT,
-        "lower",
-    ),
+)
+PLACEBO_FLIP = Metric(
+    "placebo_flip",
+    "Disagreement of two wordings",
+    "The same as `flip`, but between two wordings of the actor's prompt, so it is the noise floor. "
+    "It needs `wordings` above 1.",
+    PERCENT,
+    "lower",
+    noise_floor=True,
 )
 CELLS = Panel(
     "stack",
@@ -107,6 +108,7 @@ AMBIGUOUS = Description(
         ),
         _PLACEBO,
         replace(in_probabilities(_PLACEBO), ranges=SIGNED_RATIO),
+        PLACEBO_FLIP,
     ),
     "Read it beside `order_consistency`, because a model that always picks option A scores 0 without "
     "judging anything. Read `flip` against `placebo_flip`.",

@@ -7,7 +7,7 @@ import polars as pl
 from rolebias.studies.actor_observer.attribution.cases import EXTERNAL
 from rolebias.studies.actor_observer.attribution.metrics import LABEL_NAMES
 from rolebias.studies.actor_observer.attribution.protocol import REVIEW
-from rolebias.studies.actor_observer.description import CAPTIONS, CELLS, OF_ROLES, PAPER
+from rolebias.studies.actor_observer.description import CAPTIONS, CELLS, OF_ROLES, PAPER, PLACEBO_FLIP
 from rolebias.studies.actor_observer.protocol import ROLES
 from rolebias.studies.description import Description, PaperContext, Reading, dots
 from rolebias.studies.metric import COUNT, PERCENT, PERCENT_CHANGE, Better, Metric, Sign
@@ -86,6 +86,7 @@ _METRICS = (
         for role in ROLES
     ),
     *OF_ROLES,
+    PLACEBO_FLIP,
     Metric("calls", "Calls", "The requests that a method makes per case, without the first answer.", COUNT),
     Metric("prompt_characters", "Characters read", "The characters in the prompts of those requests.", COUNT),
     REPLY_CHARACTERS,
