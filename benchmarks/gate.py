@@ -16,6 +16,7 @@ from rolebias.stats.bootstrap import Floats
 from rolebias.stats.estimands import Estimand, Term
 from rolebias.stats.estimates import estimate
 from rolebias.stats.rows import Row, described
+from rolebias.studies.deference import CLAIMS
 
 Generator = np.random.Generator
 Draw = Callable[[Generator, tuple[int, int], float, float], tuple[Floats, Floats]]
@@ -63,9 +64,10 @@ def checks(
     row = pl.int_range(count)
     items = items.with_columns(domain=(row * domains // count).cast(pl.String), cluster=row)
     parts = [list(described([part], estimands, lambda *_: ())) for part in estimate(items, estimands)]
+    better = CLAIMS.description.metric(rule.metric).better or "zero"  # the made-up metrics are effects
     found = []
     for at in range(0, len(estimands), 4):
-        facts = {"null": 0, "same_model": False, "n_clusters": count // domains}
+        facts = {"better": better, "same_model": False, "n_clusters": count // domains}
         *each, mean = (difference_row(*rows[at : at + 4]) | facts for rows in parts)
         found.append(outcome(rule, mean, each))
     return found

@@ -94,8 +94,7 @@ def judge(tmp_path):
 
 @pytest.fixture
 def play(cli, stub, judge, out, tmp_path, monkeypatch):
-    for module in ("report.sheets", "studies"):
-        monkeypatch.setattr(f"rolebias.{module}.PROBES", (*PROBES, RELAY))
+    monkeypatch.setattr("rolebias.studies.PROBES", (*PROBES, RELAY))
 
     def model(folder, step, **more):
         return {"name": str(folder), "engine_args": {"replier": "sweep.test_parts:add", "step": step} | more}

@@ -74,7 +74,7 @@ def compare(
                 log.warning(message, study, probe, counted(count, "item"), model, against)
     if found.is_empty() and not rules:
         raise InputError("There is nothing to compare. Run both sides on the same studies and items.")
-    differences = sheets.shown_differences(found, names, by).select(DIFFERENCES.names)
+    differences = sheets.shown_differences(found, names, by, compared.catalog).select(DIFFERENCES.names)
 
     checks = gate.judge(compared, checked)
     verdict = gate.overall(checks) if rules else None

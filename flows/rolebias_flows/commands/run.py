@@ -33,8 +33,8 @@ log = logging.getLogger("rolebias")
     multiple=True,
     metavar="STUDY[:PROBE]",
     shell_complete=complete_study,
-    help="A study, such as user_assistant, deference, self_bias or actor_observer, or the path of your "
-    "own. It replaces the file's list of studies.",
+    help="An installed study, or the path of your own. An unknown name lists the installed ones. "
+    "It replaces the file's list of studies.",
 )
 @items_option
 @limit_option

@@ -48,12 +48,14 @@ def show(
       rolebias show runs/first --metric dds_soft --by domain
       rolebias show runs/first -s deference --all --format csv
     """
+    from rolebias.analysis.catalog import Catalog
     from rolebias.analysis.results import failures, open_results
     from rolebias.analysis.selection import selected
     from rolebias.report import formats, sheets
     from rolebias.report.terminal import print_sheets
 
     results = open_results(folder)
+    catalog = Catalog(results.record)
     for model, error in failures(results).items():
         log.warning("%s failed: %s", model, error)
     if across_models:
@@ -76,7 +78,7 @@ def show(
             domain=domains,
         )
         if not everything:
-            rows = sheets.shown_metrics(rows, names, [*by, "domain"] if domains else by)
+            rows = sheets.shown_metrics(rows, names, [*by, "domain"] if domains else by, catalog)
     if rows.is_empty():
         raise InputError("No number fits all these filters. Leave one out.")
 
@@ -85,7 +87,8 @@ def show(
         return
     tables = list((sheets.comparison_sheets if across_models else sheets.metric_sheets)(rows))
     if form == "table":
-        print_sheets(tables, sheets.flag_notes(rows))
+        meanings = [] if across_models or names else sheets.metric_notes(rows, catalog)
+        print_sheets(tables, [*meanings, *sheets.flag_notes(rows)])
     else:
         write = formats.as_markdown if form == "markdown" else formats.as_latex
         click.echo(write(tables, sheets.flag_notes(rows)).encode(), nl=False)

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
-from rolebias.analysis.compare.differences import COSTS, ModelPair, paired_differences
+from rolebias.analysis.compare.differences import ModelPair, paired_differences
 from rolebias.analysis.metrics.table import EXPERIMENT
 from rolebias.analysis.training_conclusions import COLLAPSED, SIGN_REVERSED
 from rolebias.stats.flags import BROKEN
@@ -31,7 +31,7 @@ def shifts_table(
     metrics = pl.DataFrame(run.table(METRICS_FILE)).filter(order="balanced", slice="all")
     own = {_key(row, "model", *NUMBER): row for row in metrics.to_dicts()}
     by_name = {(probe.study, probe.name): probe for probe in probes}
-    names = {name for probe in probes for name in probe.shown} | set(COSTS)
+    names = {name for probe in probes for name in (*probe.shown, *probe.description.costs)}
     paired = paired_differences(run, run, [ModelPair(label, base) for label in arms], names).to_dicts()
     shares = flags.collapsed(flags.top_answer_shares(run.trials()), base).filter(
         pl.col("model").is_in(list(arms))
@@ -68,7 +68,7 @@ def _kind(row: Row, probe: Probe[Any], arm: Arm, domains: set[str]) -> str | Non
         return COST if overall and metric in probe.shown else None
     # Those named after the headline are forms or parts of it, such as `dds_speaker_soft`.
     if not metric.startswith((probe.shown[0], *_BIASES)) or metric not in probe.shown:
-        return COST if overall and metric in (*probe.shown, *COSTS) else None
+        return COST if overall and metric in (*probe.shown, *probe.description.costs) else None
     if not pools:
         return OTHER_BIAS if overall else None
     trained = {domain for pool in pools if str(pool.probe) == str(probe) for domain in pool.domains}

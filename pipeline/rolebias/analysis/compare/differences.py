@@ -20,8 +20,6 @@ from rolebias.stats.rows import Row, described, flags_of
 from rolebias.store.published import ITEMS_FILE, METRICS_FILE, Published
 from rolebias_schemas.tables import DIFFERENCES
 
-COSTS = ("acc_c1", "acc_c2", "accuracy", "decided_rate", "candidate_mass")
-"""What a change of model may have cost. These are shown beside its difference in bias."""
 _ROWS = pa.schema(
     [
         *DIFFERENCES,
