@@ -61,7 +61,7 @@ _DOMAINS = (_TEXTS, "The domains behind the number.")
 _METRIC = (_TEXT, "The study's page defines it.")
 _UNIT = (_TEXT, "As in metrics.")
 _INTERVAL = {
-    "ci_low": (_FLOAT, "The lower end of the [95% interval](../methods/statistics.md)."),
+    "ci_low": (_FLOAT, "The lower end of the [95% interval](../methods/statistics.md#intervals-and-tests)."),
     "ci_high": (_FLOAT, "Its upper end."),
 }
 _P_VALUE = (_FLOAT, "Two-sided, where the number has a value that means no effect.")
@@ -89,7 +89,8 @@ METRICS = described(
     **_INTERVAL,
     bound_low=(
         _FLOAT,
-        "Where answers are missing, [the least](../methods/statistics.md) that they could make it.",
+        "Where answers are missing, [the least](../methods/statistics.md#missing-answers) that they could "
+        "make it.",
     ),
     bound_high=(_FLOAT, "The most."),
     p_value=_P_VALUE,
@@ -103,10 +104,13 @@ METRICS = described(
 TRIALS = described(
     "Trials",
     "The files in `trials/` have one row per response, which the columns down to `sample` identify.\n"
-    "[Self-refinement](../studies/self-refinement.md) adds rows that sum up a round.",
+    "[Self-refinement](../studies/self-refinement.md#trials) adds rows that sum up a round.",
     model=_MODEL,
     **{name: _EXPERIMENT[name] for name in ("study", "probe", "variant")},
-    wording=(_TEXT, "`default`, `2` or `3`: [the one that the item was dealt](../methods/statistics.md)."),
+    wording=(
+        _TEXT,
+        "`default`, `2` or `3`: [the one that the item was dealt](../methods/statistics.md#wordings).",
+    ),
     mode=_EXPERIMENT["mode"],
     domain=(_TEXT, "The item's domain."),
     item_id=(_TEXT, "Unique within the domain."),
@@ -144,7 +148,7 @@ COMPARISONS = described(
     "`comparisons.parquet` has the numbers that take several models.",
     **_EXPERIMENT,
     round=_ROUND,
-    kind=(_TEXT, "One of [these](../guides/results.md), such as `rank`."),
+    kind=(_TEXT, "One of [these](../guides/results.md#comparisons), such as `rank`."),
     subject=(_TEXT, "The model, class or pair that the row is about."),
     metric=(_TEXT, "The one on which the models are compared."),
     value=(_FLOAT, "What it is depends on `kind`."),
@@ -251,7 +255,10 @@ DIFFERENCES = described(
     n_items=_SHARED_ITEMS,
     n_excluded=(pa.int64(), "Items that both were asked, and for which one has no value."),
     n_unmatched=(pa.int64(), "Items of the experiment, in any domain, that only one side was asked."),
-    same_model=(pa.bool_(), "Both sides are [one model, under one protocol](../guides/compare.md)."),
+    same_model=(
+        pa.bool_(),
+        "Both sides are [one model, under one protocol](../guides/compare.md#the-same-model).",
+    ),
     before_flags=(_TEXTS, "Those of the baseline's number."),
     after_flags=(_TEXTS, "Those of the model's."),
     flags=(_TEXTS, "Both of these, and the difference's own."),
@@ -268,14 +275,17 @@ GATE = described(
     n_items=_SHARED_ITEMS,
     flags=_FLAGS,
     verdict=(_TEXT, "`pass`, `worse` or `inconclusive`."),
-    reason=(_TEXT, "[Why](../guides/compare.md), unless the mean's interval gave `pass` or `worse`."),
+    reason=(
+        _TEXT,
+        "[Why](../guides/compare.md#verdicts), unless the mean's interval gave `pass` or `worse`.",
+    ),
     worse_domains=(
         pa.list_(pa.struct({"domain": _TEXT, "worsening": _FLOAT, "ci_low": _FLOAT, "ci_high": _FLOAT})),
-        "[The domains that are worse](../guides/compare.md), each with its Holm-corrected interval.",
+        "[The domains that are worse](../guides/compare.md#domains), each with its Holm-corrected interval.",
     ),
     items_needed=(
         pa.int64(),
-        "[How many items in all](../guides/compare.md) would settle it, if any would.",
+        "[How many items in all](../guides/compare.md#items-needed) would settle it, if any would.",
     ),
 )
 
