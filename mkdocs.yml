@@ -22,7 +22,7 @@ markdown_extensions:
   - toc: {permalink: true}
 
 nav:
-  - index.md
+  - Start: index.md
   - probes.md
   - glossary.md
   - Tutorials:
