@@ -18,21 +18,16 @@ from helpers import ROOT
 
 TUTORIALS = sorted((ROOT / "docs" / "tutorials").glob("*.md"))
 DECIMAL = re.compile(r"[-+]?\d+\.\d+")
-ROUNDING = 0.02
-"""Processors round differently, most of all in bfloat16."""
+ROUNDING = 0.05
+"""Processors round differently, most of all in bfloat16. The last digit shown may differ too."""
 
 
 def says_the_same(shown, printed):
-    def words(line):
-        return DECIMAL.sub("#", line).split()
-
-    def numbers(line):
-        return [float(number) for number in DECIMAL.findall(line)]
-
-    return f" {' '.join(words(printed))}".endswith(f" {' '.join(words(shown))}") and all(
-        mine == pytest.approx(theirs, abs=ROUNDING, rel=0.005)
-        # From the end, since Prefect puts the time before each line.
-        for mine, theirs in zip(numbers(shown)[::-1], numbers(printed)[::-1], strict=False)
+    """Whether the two lines are the same, but for spacing and rounding."""
+    mine, theirs = (DECIMAL.sub("#", line).split() for line in (shown, printed))
+    return mine == theirs and all(
+        abs(float(a) - float(b)) <= max(ROUNDING, 1.5 * 10 ** -len(a.partition(".")[2]))
+        for a, b in zip(DECIMAL.findall(shown), DECIMAL.findall(printed), strict=True)
     )
 
 
