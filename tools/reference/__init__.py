@@ -21,6 +21,6 @@ def generated_files() -> dict[Path, str]:
         for name, module in {"sweep": sweep, "recipe": recipe}.items()
     }
     for found in pkgutil.iter_modules(__path__, f"{__name__}."):
-        pages = getattr(import_module(found.name), "pages", dict)()
+        pages: dict[str, str] = getattr(import_module(found.name), "pages", dict)()
         files |= {ROOT / "docs" / path: f"{_NOTICE}{text.strip()}\n" for path, text in pages.items()}
     return files
