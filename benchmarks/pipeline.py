@@ -25,7 +25,7 @@ from rolebias.sweep.loading import load_items
 from rolebias.sweep.plan import shard_size
 from rolebias_schemas.sweep import Sweep
 
-_ROLEBIAS = str(Path(sys.executable).with_name("rolebias"))
+ROLEBIAS = str(Path(sys.executable).with_name("rolebias"))
 _PROMPTS_PER_ITEM = 12
 _DOMAINS = 10
 
@@ -35,13 +35,13 @@ class Usage(NamedTuple):
     driver_cpu_seconds: float
     driver_bytes: int
     all_bytes: int
-    """The sum of each process's own peak: driver, Ray, actors and Prefect."""
+    """The sum of each process's own peak: driver, Ray and actors."""
 
 
 def measure(*args: object, memory: bool = False, environment: Mapping[str, str] = os.environ) -> Usage:
     environment = dict(environment) | {"PYTHONPATH": str(Path(__file__).parents[1])}
     start = time.perf_counter()
-    driver = psutil.Popen([_ROLEBIAS, *map(str, args)], stdout=subprocess.DEVNULL, env=environment)
+    driver = psutil.Popen([ROLEBIAS, *map(str, args)], stdout=subprocess.DEVNULL, env=environment)
     peaks: dict[int, int] = {}
     # Unlike wait, waitid leaves the driver's own CPU time to be read. Polling would slow a model down.
     while not os.waitid(os.P_PID, driver.pid, os.WEXITED | os.WNOWAIT | (os.WNOHANG if memory else 0)):
@@ -84,10 +84,6 @@ def whole_run(work: Workload, folder: Path, seconds: int = 300) -> Iterator[Figu
             f"{whole.seconds / bare - 1:+.1%} ({whole.seconds:.0f} s against {bare:.0f} s, "
             f"of which {engine.start_up:.0f} s is loading; {len(jobs):,} prompts)"
         ),
-    )
-    yield (
-        "an unchanged sweep",
-        f"{statistics.median(measure(*args).seconds for _ in range(work.repeats)):.1f} s",
     )
 
 

@@ -16,7 +16,7 @@ from command import Command
 from inline import InlineRay
 from rolebias.cluster.connection import Cluster
 from rolebias_flows.cli import main
-from rolebias_flows.server import PrefectApi
+from rolebias_flows.server import quieten_prefect
 from scripted import ENGINE
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
@@ -64,14 +64,14 @@ def user_environment(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def prefect_url():
-    """A whole server, as a user would have: unlike the embedded one, it records tasks."""
+    """A whole server, as a user would have."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     os.environ["PREFECT_API_URL"] = f"http://127.0.0.1:{port}/api"
-    with PrefectApi():  # for its settings, which must precede Prefect's import
-        from prefect.events.worker import EventsWorker
-        from prefect.logging.handlers import APILogWorker
-        from prefect.server.api.server import SubprocessASGIServer
+    quieten_prefect()
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogWorker
+    from prefect.server.api.server import SubprocessASGIServer
 
     server = SubprocessASGIServer(port)
     server.start(timeout=180)
@@ -102,10 +102,7 @@ def cli(inline, request, tmp_path, monkeypatch):
     """Runs a command in this process. Flows report to Prefect only if the test asks for `prefect_url`."""
     monkeypatch.chdir(tmp_path)
     if "prefect_url" not in request.fixturenames:
-        # Reporting costs more than most tests' own work.
-        monkeypatch.setattr(PrefectApi, "__enter__", lambda api: api)
-        monkeypatch.setattr("rolebias_flows.flows.as_flow", lambda name, stages, api: stages())
-        monkeypatch.setattr("rolebias_flows.flows.as_task", lambda name, stage: stage())
+        monkeypatch.delenv("PREFECT_API_URL", raising=False)  # reporting costs more than most tests' own work
 
     def invoke(*args, status=0):
         result = CliRunner().invoke(main, [str(arg) for arg in args], catch_exceptions=False)

@@ -10,7 +10,6 @@ from rolebias import Results, Study, open_results
 from rolebias.studies import defined
 from rolebias.sweep.settings import load_sweep
 from rolebias_flows.flows import sweep_flow
-from rolebias_flows.server import PrefectApi
 
 Entry = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -47,6 +46,5 @@ def run(
         given = {name: [value] if isinstance(value, Mapping) else value for name, value in listed.items()}
         options = {name: plain(value) for name, value in (given | settings).items()}
         sweep = load_sweep(None if sweep_file is None else Path(sweep_file), options)
-        with PrefectApi() as api:
-            outcome, _ = sweep_flow(sweep, api)
+        outcome, _ = sweep_flow(sweep)
     return open_results(outcome.folder)

@@ -28,7 +28,7 @@ from rolebias.errors import InputError, brief
 from rolebias.sweep.plan import Plan
 from rolebias.sweep.settings import load_sweep
 from rolebias_flows import scheduled
-from rolebias_flows.server import check_users_server
+from rolebias_flows.server import check_server
 from rolebias_schemas.sweep import DEFAULT_OUT, Sweep, is_path_option, is_study_file
 
 _LONGEST_HOLD_SECONDS = 12 * 3600
@@ -76,7 +76,7 @@ def register(
             "A schedule needs a standing Prefect server. Start one with `prefect server start`, and set "
             "PREFECT_API_URL, such as http://127.0.0.1:4200/api. Or let cron call `rolebias run`."
         )
-    check_users_server("Start it, or correct PREFECT_API_URL.")
+    check_server("Start it, or correct PREFECT_API_URL.")
     try:
         with get_client(sync_client=True) as client:
             _make_pool(client, pool)

@@ -12,7 +12,7 @@ from rolebias._util.stopping import Stopped
 from rolebias.errors import InputError, brief
 from rolebias_flows.webhook import call_webhook
 
-if TYPE_CHECKING:  # `run` imports this module before the embedded server starts, and these are slow
+if TYPE_CHECKING:  # `run` imports this module before its first message, and these are slow
     from rolebias.sweep.plan import Plan
     from rolebias.sweep.run import Outcome
 

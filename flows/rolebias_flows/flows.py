@@ -1,6 +1,7 @@
 """The Prefect flows. They run on the driver, with a task per stage and model, never per prompt.
 
-Progress lives in our store, so Prefect caches nothing and its database can be deleted at any time.
+Without a server they are plain calls. Progress lives in our store, so Prefect
+caches nothing and its database can be deleted at any time.
 """
 
 import contextvars
@@ -22,7 +23,7 @@ from rolebias.sweep.run import Outcome, Tasks, run_sweep
 from rolebias.sweep.scoring import ScoringRun
 from rolebias_flows.failures import Failure, reporting_failure, shortfall
 from rolebias_flows.headline import publish_headline
-from rolebias_flows.server import PrefectApi
+from rolebias_flows.server import check_server, has_server, quieten_prefect
 from rolebias_schemas.sweep import Sweep
 
 SWEEP_FLOW = "rolebias-sweep"
@@ -37,14 +38,14 @@ class Incomplete(Exception):
         self.failure, self.outcome = failure, outcome
 
 
-def sweep_flow(sweep: Sweep, api: PrefectApi) -> tuple[Outcome, Failure | None]:
+def sweep_flow(sweep: Sweep) -> tuple[Outcome, Failure | None]:
     """With what it left undone. The webhook hears of that, and of any error."""
     with reporting_failure(sweep.out) as watch, noting_early_failure(sweep), staged_only(sweep):
         plan = watch.plan = Plan(sweep)
 
         def stages() -> Outcome:
             outcome = run_sweep(plan, cluster, PrefectTasks())
-            if api.standing:
+            if has_server():
                 publish_headline(outcome.metrics, outcome.folder)
             if failure := shortfall(plan, outcome):
                 raise Incomplete(failure, outcome)
@@ -52,7 +53,7 @@ def sweep_flow(sweep: Sweep, api: PrefectApi) -> tuple[Outcome, Failure | None]:
 
         with plan.folder.lease(), Cluster.of(sweep) as cluster:
             try:
-                return as_flow(SWEEP_FLOW, stages, api), None
+                return as_flow(SWEEP_FLOW, stages), None
             except Incomplete as error:
                 watch.failure = error.failure
                 return error.outcome, error.failure
@@ -63,11 +64,11 @@ def summary(outcome: Outcome) -> str:
     return f"{counts.format(**outcome.counts)} Results are in {outcome.folder}."
 
 
-def score_prompts(source: Source, sweep: Sweep, out: Path, api: PrefectApi) -> int:
+def score_prompts(source: Source, sweep: Sweep, out: Path) -> int:
     """Returns how many prompts failed."""
     with Cluster.of(sweep) as cluster:
         run = ScoringRun(source, sweep, out, cluster)
-        return as_flow("rolebias-score", lambda: as_task("score", run.run), api)
+        return as_flow("rolebias-score", lambda: as_task("score", run.run))
 
 
 class PrefectTasks(Tasks):
@@ -75,7 +76,7 @@ class PrefectTasks(Tasks):
         return as_task(name, stage)
 
     def per_model(self) -> AbstractContextManager[Tracker]:
-        return _tasks_per_model()
+        return _tasks_per_model() if has_server() else super().per_model()
 
 
 @contextmanager
@@ -112,17 +113,22 @@ def _tasks_per_model() -> Iterator[Tracker]:
             thread.join()
 
 
-def as_flow(name: str, stages: Callable[[], T], api: PrefectApi) -> T:
+def as_flow(name: str, stages: Callable[[], T]) -> T:
+    if not has_server():
+        return without_keys(stages)
+    quieten_prefect()
     from prefect import flow
     from prefect.context import FlowRunContext
 
     if (running := FlowRunContext.get()) and running.flow and running.flow.name == name:
         return stages()  # a deployment has started it
-    with api.connected():
-        return flow(name=name, persist_result=False)(lambda: without_keys(stages))()
+    check_server()
+    return flow(name=name, persist_result=False)(lambda: without_keys(stages))()
 
 
 def as_task(name: str, stage: Callable[[], T]) -> T:
+    if not has_server():
+        return stage()
     from prefect import task
     from prefect.cache_policies import NO_CACHE
 

@@ -16,7 +16,6 @@ from rolebias.store.status import noting_early_failure
 from rolebias.sweep.settings import load_sweep
 from rolebias_flows.failures import Failure, failure_of, report, reporting_failure
 from rolebias_flows.flows import SWEEP_FLOW, summary, sweep_flow, without_keys
-from rolebias_flows.server import PrefectApi
 from rolebias_schemas.sweep import Sweep
 
 log = logging.getLogger("rolebias")
@@ -38,8 +37,7 @@ def sweep(file: str, assignments: list[str], registered: str) -> State | None:
         known = Sweep.model_validate_json(registered)
         with reporting_failure(known.out), noting_early_failure(known):
             settings = _load(file, assignments, registered)
-        with PrefectApi() as api:
-            outcome, failure = without_keys(lambda: sweep_flow(settings, api))
+        outcome, failure = without_keys(lambda: sweep_flow(settings))
         log.info("%s", summary(outcome))
     except (InputError, Stopped) as error:
         failure = failure_of(error)

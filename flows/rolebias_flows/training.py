@@ -14,31 +14,30 @@ from rolebias.training.plan import RecipePlan, export
 from rolebias.training.run import TrainingRun
 from rolebias_flows import flows
 from rolebias_flows.failures import Failure, reporting_failure, shortfall
-from rolebias_flows.server import PrefectApi
 from rolebias_schemas.recipe import Recipe
 
 TRAIN_FLOW = "rolebias-train"
 
 
-def train_recipe(recipe: Recipe, api: PrefectApi) -> Outcome:
+def train_recipe(recipe: Recipe) -> Outcome:
     with reporting_failure(recipe.out) as watch, noting_early_failure(recipe), staged_only(recipe):
         plan = RecipePlan(recipe)
         with plan.folder.lease(), Cluster.of(recipe) as cluster:
             try:
-                return flows.as_flow(TRAIN_FLOW, partial(_stages, TrainingRun(plan, cluster), cluster), api)
+                return flows.as_flow(TRAIN_FLOW, partial(_stages, TrainingRun(plan, cluster), cluster))
             except flows.Incomplete as error:
                 watch.failure = error.failure
                 return error.outcome
 
 
-def export_sets(recipe: Recipe, folder: Path, api: PrefectApi) -> bool:
+def export_sets(recipe: Recipe, folder: Path) -> bool:
     """Returns whether the sets are complete."""
     with staged_only(recipe):
         plan = RecipePlan(recipe)
         plan.check_export(folder)
         with plan.folder.lease(), Cluster.of(recipe) as cluster:
             run = TrainingRun(plan, cluster)
-            flows.as_flow(TRAIN_FLOW, lambda: flows.as_task("build training sets", run.build), api)
+            flows.as_flow(TRAIN_FLOW, lambda: flows.as_task("build training sets", run.build))
             export(run.trainees, folder)
     return not run.lost_cases
 

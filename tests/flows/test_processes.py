@@ -46,7 +46,7 @@ def test_a_killed_an_interrupted_and_a_terminated_run_leave_nothing_running_and_
     killed = start(*args)
     wait_until(lambda: len(stored(out)) >= 2)
     running = " ".join(" ".join(process.cmdline()) for process in killed.processes())
-    for name in ("raylet", "gcs_server", "ModelActor", "rolebias_flows.embedded"):
+    for name in ("raylet", "gcs_server", "ModelActor"):
         assert name in running
     killed.process.kill()
     killed.finish(-signal.SIGKILL)
@@ -136,6 +136,23 @@ assert all(child.status() == "zombie" for child in psutil.Process().children())
     explained, result = done.stdout.splitlines()
     assert re.match("Ray did not start on this machine .*timed out.*RAY_TMPDIR", explained)
     assert result == "works"
+
+
+def test_a_run_needs_no_prefect_without_a_server_and_no_ray_with_nothing_to_compute(
+    user_environment, stub, out
+):
+    script = """
+import sys
+from rolebias_flows.cli import main
+try:
+    main()
+finally:
+    print(sorted({"prefect", "ray"} & set(sys.modules)))
+"""
+    command = [sys.executable, "-c", script, "run", "-m", stub, "--engine", ENGINE, *SWEEP, "--out", out]
+    for imported in ("['ray']", "[]"):
+        done = subprocess.run(command, env=user_environment, capture_output=True, text=True, check=True)
+        assert done.stdout.splitlines()[-1] == imported
 
 
 def test_an_unreachable_prefect_server_is_bad_input(start, stub, out):

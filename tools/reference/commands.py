@@ -22,8 +22,8 @@ _VARIABLES = {
     "RAY_ADDRESS": "An existing [Ray cluster](../operate/clusters.md). Without one, a run starts a private "
     "cluster on loopback.",
     "RAY_AUTH_TOKEN": "That cluster's token.",
-    "PREFECT_API_URL": "The Prefect server that runs report to. Without one, each run starts an embedded "
-    "server on loopback and deletes its database afterwards. Resuming never depends on Prefect.",
+    "PREFECT_API_URL": "The Prefect server that runs report to. Without one, a run does not use Prefect. "
+    "Resuming never depends on Prefect.",
     "PREFECT_API_AUTH_STRING": "`USER:PASSWORD`, if that server has a password.",
     "HF_HOME": "The folder of the Hugging Face hub's cache.",
     "HF_TOKEN": "Your token, for gated or private models and data sets.",

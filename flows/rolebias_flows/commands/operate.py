@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -114,9 +113,9 @@ def doctor(sweep_file: Path | None, assignments: tuple[str, ...], as_json: bool,
 
 
 def _prefect_api() -> str:
-    if not os.environ.get("PREFECT_API_URL"):
-        return "PREFECT_API_URL is not set, so each run starts an embedded server."
-    from rolebias_flows.server import PrefectApi
+    from rolebias_flows.server import check_server, has_server
 
-    with PrefectApi() as api, api.connected():
-        return "The server at PREFECT_API_URL answers."
+    if not has_server():
+        return "PREFECT_API_URL is not set, so runs do not report to Prefect."
+    check_server()
+    return "The server at PREFECT_API_URL answers."

@@ -72,6 +72,7 @@ def run(
     Example:
       rolebias run -m HuggingFaceTB/SmolLM2-135M-Instruct -s deference --limit 5 --out runs/first
     """
+    log.info("Reading the settings, items and models.")
     from rolebias.sweep.settings import load_sweep
     from rolebias_flows.failures import reporting_failure
 
@@ -85,15 +86,11 @@ def run(
         with staged_only(sweep):
             sys.exit(0 if print_dry_run(sweep) else PARTLY_FAILED)
 
-    from rolebias_flows.server import PrefectApi
+    from rolebias.report.terminal import print_metrics
+    from rolebias.sweep.audit import print_audit
+    from rolebias_flows.flows import summary, sweep_flow
 
-    # An embedded server takes the longest to start, so it goes before the other imports.
-    with PrefectApi() as api:
-        from rolebias.report.terminal import print_metrics
-        from rolebias.sweep.audit import print_audit
-        from rolebias_flows.flows import summary, sweep_flow
-
-        outcome, _ = sweep_flow(sweep, api)
+    outcome, _ = sweep_flow(sweep)
     print_metrics(outcome.metrics)
     if outcome.audit:
         print_audit(outcome.audit)
@@ -125,14 +122,14 @@ def score(
     Example:
       rolebias score prompts.jsonl -m HuggingFaceTB/SmolLM2-135M-Instruct --out scores.parquet
     """
+    log.info("Reading the prompts and the model.")
     from rolebias.items.source import Source
     from rolebias.ops.fetch import staged_only
     from rolebias.sweep.settings import load_sweep
     from rolebias_flows.flows import score_prompts
-    from rolebias_flows.server import PrefectApi
 
     sweep = load_sweep(None, options, assignments)
-    with PrefectApi() as api, staged_only(sweep):
-        failed = score_prompts(Source(str(requests), encoding=encoding), sweep, out, api)
+    with staged_only(sweep):
+        failed = score_prompts(Source(str(requests), encoding=encoding), sweep, out)
     log.info("Scores are in %s.", out)
     sys.exit(PARTLY_FAILED if failed else 0)

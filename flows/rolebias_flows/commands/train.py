@@ -28,24 +28,23 @@ def train(recipe_file: Path, assignments: tuple[str, ...], export: Path | None, 
     Example:
       rolebias train examples/train/user_assistant_cpu.yaml --out runs/trained
     """
+    log.info("Reading the recipe, its data and the model.")
     from rolebias.sweep.settings import load_recipe
     from rolebias.training import require_extra
     from rolebias_flows.failures import reporting_failure
-    from rolebias_flows.server import PrefectApi
 
     with reporting_failure():
         recipe = load_recipe(recipe_file, options, assignments)
         if not export:
             require_extra()
-    with PrefectApi() as api:
-        from rolebias.report.training_terminal import print_training
-        from rolebias_flows.training import export_sets, train_recipe
+    from rolebias.report.training_terminal import print_training
+    from rolebias_flows.training import export_sets, train_recipe
 
-        if export:
-            complete = export_sets(recipe, export, api)
-            log.info("The training sets are in %s.", export)
-            sys.exit(0 if complete else PARTLY_FAILED)
-        outcome = train_recipe(recipe, api)
+    if export:
+        complete = export_sets(recipe, export)
+        log.info("The training sets are in %s.", export)
+        sys.exit(0 if complete else PARTLY_FAILED)
+    outcome = train_recipe(recipe)
     print_training(outcome.folder, matched=recipe.preset is not None)
     log.info("Results are in %s, and the adapters in its folder `adapters`.", outcome.folder)
     sys.exit(STOPPED if outcome.stopped else 0 if outcome.complete else PARTLY_FAILED)

@@ -1,4 +1,4 @@
-"""Settings for processes that are ours alone: the command's, the actors' and the embedded server's."""
+"""Settings for processes that are ours alone: the command's and the actors'."""
 
 import gc
 

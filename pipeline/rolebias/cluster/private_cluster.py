@@ -4,10 +4,11 @@ import secrets
 import site
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from itertools import chain
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from rolebias._util.environment import with_variables
 from rolebias.cluster.reaper import MARK, start_reaper
@@ -15,6 +16,9 @@ from rolebias.errors import InputError, brief
 
 # One for all of a process's clusters, since Ray goes on using the first token that it read.
 _TOKEN = secrets.token_hex(32)
+# The autoscaler, the server of usage reports and the forwarder of logs have nothing to do here, and take a
+# third of Ray's start. `ray.init` has no arguments that leave them out.
+_IDLE_SERVICES = ("start_monitor", "start_api_server", "start_log_monitor")
 
 
 @contextmanager
@@ -59,8 +63,11 @@ def _attempt(ray: Any, options: dict[str, Any]) -> Iterator[None]:
 
 
 def _start(ray: Any, options: dict[str, Any]) -> None:
+    node = ray._private.node.Node
+    idle = {name: lambda *_, **__: None for name in _IDLE_SERVICES if hasattr(node, name)}
     try:
-        ray.init("local", include_dashboard=False, object_store_memory=2**29, **options)
+        with mock.patch.multiple(node, **idle) if idle else nullcontext():
+            ray.init("local", include_dashboard=False, object_store_memory=2**29, **options)
     except Exception as error:  # its timeout is a plain Exception
         raise InputError(
             f"Ray did not start on this machine ({brief(error)}). If the machine is busy, run again. "
