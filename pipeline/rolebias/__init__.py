@@ -1,6 +1,6 @@
 """Measures how a language model's judgment changes with who said something.
 
-These names and `rolebias_flows.run` are the public Python API. See docs/python.md.
+These names and `rolebias_flows.run` are the public Python API. See docs/guides/results.md.
 """
 
 from importlib import import_module

@@ -19,7 +19,7 @@ from rolebias.studies.variants import DEFAULT
 _INTERVAL = "95% interval"
 _REASONS = {
     "same_model": "the same weights, settings and protocol",
-    "wide_interval": "the interval holds the tolerance",
+    "wide_interval": "the data fit both a harmless and a harmful change",
     "flagged": "a number is flagged",
     "missing": "a side lacks this number, no item is shared, or the metric cannot be paired",
     "failed_model": "a model failed or did not finish",

@@ -16,7 +16,7 @@ from rolebias_schemas.sweep import is_path_option
 class Options(BaseModel):
     """One whose name ends in `_file` or `_folder` is a path, from the sweep file's folder."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
     scorer_options: ClassVar[frozenset[str]] = frozenset()
     """Those that name a model, which `scorer_files` then gives."""
 

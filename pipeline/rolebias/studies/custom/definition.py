@@ -55,25 +55,29 @@ class Study(BaseModel):
     columns, and what it returns is used as it is.
     """
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
 
     name: _Name
+    """The study's name in the outputs. Its probe is called `choice`."""
     columns: Sequence[Annotated[str, AfterValidator(column_name)]] = Field(min_length=1)
-    """Those that every item must fill."""
+    """The columns that every item must fill. `id`, `domain` and `cluster` are also read where present."""
     conditions: _Conditions = Field(min_length=2)
-    """Each one's messages, or one user message. The options are added to the last."""
+    """Two or more named prompts. Each is one user message, or a list of messages that ends with the user's.
+    The options are added to the last message."""
     candidates: Mapping[_Name, Annotated[Option, PlainValidator(_option)]] = Field(
         min_length=2, max_length=_MOST_CANDIDATES
     )
-    """Each label's option. The first is the one that is counted."""
+    """Two to ten labels, each with the text of its option. The first is the one that is counted."""
     contrast: tuple[str, str]
-    """The effect is how much more it is chosen in the first of these conditions than in the second."""
+    """Two conditions. The effect is how much more the counted candidate is chosen in the first than in the
+    second."""
     items: Annotated[str | Path | Iterable[Mapping[str, Any]] | None, PlainValidator(_items)] = None
-    """A file, from the study's own folder, or the rows themselves."""
+    """A file, relative to the study's folder, or a hub data set. In Python it can also be the rows
+    themselves. `--items` overrides it."""
     encoding: str | None = None
-    """That file's. By default it is detected."""
+    """The encoding of that file. By default it is detected."""
     wordings: Sequence[_Conditions] = ()
-    """The same conditions in other words."""
+    """A list of `conditions` in other words. Each item gets one wording, unless the sweep sets `wordings`."""
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
