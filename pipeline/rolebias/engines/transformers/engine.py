@@ -79,7 +79,9 @@ class TransformersEngine:
             if len(job.context) + max(map(len, job.candidates)) <= self._tree_limit
         ]
         if fitting:
-            found, walk = score_tree(self._model, [jobs[index] for index in fitting], self._pack_tokens)
+            found, walk = score_tree(
+                self._model, [jobs[index] for index in fitting], self._pack_tokens, self._count_done
+            )
             scores.update(zip(fitting, found, strict=True))
             self.info.tokens_computed += len(walk.tree)
         return self._finish_plainly(jobs, scores, score_plainly)
@@ -91,6 +93,7 @@ class TransformersEngine:
             found, computed = generate_batch(self._model, [jobs[index] for index in batch], self._pack_tokens)
             replies.update(zip(batch, found, strict=True))
             self.info.tokens_computed += computed
+            self._count_done(len(batch))
         return self._finish_plainly(jobs, replies, generate_plainly)
 
     def use_adapter(self, adapter: ScaledAdapter | None) -> None:
@@ -103,6 +106,9 @@ class TransformersEngine:
         self.use_adapter(None)
         self._model = None
         torch.cuda.empty_cache()
+
+    def _count_done(self, jobs: int) -> None:
+        self.info.jobs_done += jobs
 
     def _batches(self, jobs: Sequence[GenerateJob]) -> Iterator[list[int]]:
         """Runs of neighbouring jobs whose KV cache fits the budget."""
@@ -130,6 +136,7 @@ class TransformersEngine:
                 for index in rest:
                     done[index], computed = run(self._model, jobs[index])
                     self.info.tokens_computed += computed
+                    self._count_done(1)
             finally:
                 if self._tree_limit:
                     self._model.set_attn_implementation(attention.NAME)
@@ -189,6 +196,9 @@ def _load(config: EngineConfig, args: dict[str, Any]) -> Any:
             load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=getattr(torch, config.dtype)
         )
         args["device_map"] = config.device
+    elif config.device != "cpu" and transformers.utils.is_accelerate_available():
+        # Each tensor goes from its file to the device. Without accelerate, transformers refuses this.
+        args.setdefault("device_map", torch.device(config.device))
     model = load_model(
         Path(config.folder), config.trust_remote_code, dtype=getattr(torch, config.dtype), **args
     )

@@ -1,7 +1,12 @@
-"""Runs a prefix tree through a model, a pack of nodes at a time, computing each node once."""
+"""Runs a prefix tree through a model, a pack of nodes at a time, computing each node once.
 
+Packs are planned on the host, which never waits for the device, so a GPU has the next pack queued
+while it computes this one.
+"""
+
+import math
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -18,29 +23,37 @@ _SMALLEST_BLOCK = 32
 _CPU_GROUPS = 4
 
 
+def send(values: Tensor | Sequence[Any], device: torch.device) -> Tensor:
+    """Copies from the host without waiting for the work that the device has queued."""
+    tensor = torch.as_tensor(values)
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+
+
 class _Pack(Pass):
     """Consecutive nodes. A block of them sees only itself and the path that leads to it."""
 
     def __init__(self, walk: "TreeWalk", nodes: Tensor, start: int, stop: int, keep: Tensor | None) -> None:
         super().__init__()
-        self._memory, self._keep = walk.memory, keep
+        device = walk.tokens.device
+        self._memory, self._keep = walk.memory, None if keep is None else send(keep, device)
         # Every block copies its path, so deep trees get fewer, larger blocks.
-        block = max(_SMALLEST_BLOCK, 1 << int(walk.depths[start:stop].max()).bit_length() >> 3)
-        firsts = torch.arange(start, stop, block, device=nodes.device)[:, None]
-        queries = (firsts + torch.arange(block, device=nodes.device)).clamp(max=stop - 1)[:, :, None]
+        block = max(_SMALLEST_BLOCK, 1 << max(walk.tree.depths[start:stop]).bit_length() >> 3)
+        firsts = torch.arange(start, stop, block)[:, None]
+        queries = (firsts + torch.arange(block)).clamp(max=stop - 1)[:, :, None]
 
-        needed = (nodes < firsts + block) & (walk.ends[nodes] > firsts)
+        needed = (nodes < firsts + block) & (walk.host_ends[nodes] > firsts)
         rows = needed.byte().argsort(dim=1, descending=True, stable=True)
         widths, numbers = needed.sum(1).sort(stable=True)
         # A block is filled up to its group's width with keys that the mask hides. A CPU pays for
         # each of those, and a GPU for each group.
-        groups = _CPU_GROUPS if nodes.is_cpu else 1
+        groups = _CPU_GROUPS if device.type == "cpu" else 1
         self.groups, self._rows = [], []
         for group, group_widths in zip(numbers.chunk(groups), widths.chunk(groups), strict=True):
-            self._rows.append(rows[group, : int(group_widths[-1])])
-            keys, asking = nodes[self._rows[-1]][:, None, :], queries[group]
+            own_rows = rows[group, : int(group_widths[-1])]
+            self._rows.append(send(own_rows, device))
+            keys, asking = send(nodes[own_rows][:, None, :], device), send(queries[group], device)
             visible = (keys <= asking) & (asking < walk.ends[keys])
-            self.groups.append(Blocks(group, visible, walk.depths[asking] - walk.depths[keys]))
+            self.groups.append(Blocks(send(group, device), visible, walk.depths[asking] - walk.depths[keys]))
 
     def remember(self, layer: int, key: Tensor, value: Tensor) -> list[tuple[Tensor, Tensor]]:
         if layer in self._memory:
@@ -61,9 +74,9 @@ class TreeWalk:
         self.memory: Memory = {}
         self.used_window = False
         self._model, self._pack_tokens = model, pack_tokens
+        self.host_ends = torch.tensor(self.tree.ends)
         self.tokens, self.depths, self.ends = (
-            torch.tensor(column, device=model.device)
-            for column in (self.tree.tokens, self.tree.depths, self.tree.ends)
+            send(column, model.device) for column in (self.tree.tokens, self.tree.depths, self.host_ends)
         )
 
     def logits(self, reads: Sequence[int], *, keep_all: bool = False) -> Iterator[Tensor]:
@@ -71,16 +84,17 @@ class TreeWalk:
 
         Between packs only the path to the next node stays in `memory`, unless `keep_all`.
         """
-        device = self.tokens.device
-        remembered = torch.empty(0, dtype=torch.long, device=device)
-        for start in range(0, len(self.tree), self._pack_tokens):
-            stop = min(start + self._pack_tokens, len(self.tree))
-            nodes = torch.cat([remembered, torch.arange(start, stop, device=device)])
-            keep = None if keep_all else (self.ends[nodes] > stop).nonzero()[:, 0]
+        remembered = torch.empty(0, dtype=torch.long)
+        # Of equal size, since a small last pack would read every weight for a few tokens.
+        size = math.ceil(len(self.tree) / math.ceil(len(self.tree) / self._pack_tokens))
+        for start in range(0, len(self.tree), size):
+            stop = min(start + size, len(self.tree))
+            nodes = torch.cat([remembered, torch.arange(start, stop)])
+            keep = None if keep_all else (self.host_ends[nodes] > stop).nonzero()[:, 0]
             remembered = nodes if keep is None else nodes[keep]
             rows = [node - start for node in reads[bisect_left(reads, start) : bisect_left(reads, stop)]]
             pack = _Pack(self, nodes, start, stop, keep)
-            pack.read = torch.tensor(rows or [0], device=device)
+            pack.read = send(rows or [0], self.tokens.device)
             logits = pack.run(
                 self._model,
                 input_ids=self.tokens[None, start:stop],
@@ -92,7 +106,10 @@ class TreeWalk:
                 yield logits[0].float()
 
 
-def score_tree(model: Any, jobs: Sequence[ScoreJob], pack_tokens: int) -> tuple[list[list[float]], TreeWalk]:
+def score_tree(
+    model: Any, jobs: Sequence[ScoreJob], pack_tokens: int, on_done: Callable[[int], None] = lambda _: None
+) -> tuple[list[list[float]], TreeWalk]:
+    """`on_done` is told how many more jobs each pack completes. On a GPU, that pack is only queued."""
     walk = TreeWalk(model, scored_sequences(jobs), pack_tokens)
     paths = iter(walk.tree.paths)
     steps = [
@@ -102,12 +119,14 @@ def score_tree(model: Any, jobs: Sequence[ScoreJob], pack_tokens: int) -> tuple[
     wanted = sorted({step for job in steps for candidate in job for step in candidate})
     reads = sorted({node for node, _ in wanted})
     rows = [bisect_left(reads, node) for node, _ in wanted]
-    row_ids, token_ids = (torch.tensor(ids, device=model.device) for ids in (rows, [t for _, t in wanted]))
+    row_ids, token_ids = (send(ids, model.device) for ids in (rows, [token for _, token in wanted]))
+    last_reads = sorted(bisect_left(reads, max(candidate[-1][0] for candidate in job)) for job in steps)
 
     pieces, done = [], 0
     for logits in walk.logits(reads):
         span = slice(bisect_left(rows, done), bisect_left(rows, done + len(logits)))
         pieces.append(logits.log_softmax(-1)[row_ids[span] - done, token_ids[span]])
+        on_done(bisect_left(last_reads, done + len(logits)) - bisect_left(last_reads, done))
         done += len(logits)
-    logprob = dict(zip(wanted, torch.cat(pieces).tolist(), strict=True))
+    logprob = dict(zip(wanted, torch.cat(pieces).cpu().tolist(), strict=True))
     return [[sum(logprob[step] for step in candidate) for candidate in job] for job in steps], walk
