@@ -1,6 +1,7 @@
 """Batched generation: prompts share a prefix tree, then each reply grows in its own KV row."""
 
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 from rolebias.engines import Completion, GenerateJob
 from rolebias.engines.transformers.attention import Blocks, Pass
 from rolebias.engines.transformers.packs import Memory, TreeWalk, gather
-from rolebias.engines.transformers.sampling import GrowingReply, advance
+from rolebias.engines.transformers.replies import GrowingReplies
 
 
 class _Cache:
@@ -30,18 +31,11 @@ class _Cache:
         cache[:, :, : self.width] = gather(states, rows)
         return cache
 
-    def drop_finished(self, replies: list[GrowingReply]) -> list[GrowingReply]:
-        """Moves unfinished replies from the end into the rows of finished ones."""
-        count = sum(not reply.done for reply in replies)
-        holes = [row for row in range(count) if replies[row].done]
-        movers = [row for row in range(count, len(replies)) if not replies[row].done]
-        remaining = replies[:count]
-        for hole, mover in zip(holes, movers, strict=True):
-            remaining[hole] = replies[mover]
-            for layer in self.layers:
-                for states in layer:
-                    states[hole, :, : self.width] = states[mover, :, : self.width]
-        return remaining
+    def move(self, moves: Tensor) -> None:
+        holes, movers = moves
+        for layer in self.layers:
+            for states in layer:
+                states[holes, :, : self.width] = states[movers, :, : self.width]
 
 
 class _Step(Pass):
@@ -49,7 +43,6 @@ class _Step(Pass):
         super().__init__()
         self._cache, self._positions = cache, positions
         self._rows = torch.arange(len(positions), device=positions.device)
-        cache.width = int(positions.max()) + 1
         distance = positions[:, None, None] - torch.arange(cache.width, device=positions.device)
         self.groups = [Blocks(slice(None), distance >= 0, distance)]
 
@@ -62,24 +55,31 @@ class _Step(Pass):
 
 
 def generate_batch(
-    model: Any, jobs: Sequence[GenerateJob], pack_tokens: int
+    model: Any,
+    jobs: Sequence[GenerateJob],
+    pack_tokens: int,
+    on_end: Callable[[int], None] = lambda count: None,
 ) -> tuple[list[Completion | None], int]:
-    """The completions, and how many tokens the model computed."""
+    """The completions, and how many tokens the model computed. `on_end` is given how many just ended."""
     walk = TreeWalk(model, [job.context for job in jobs], pack_tokens)
     lasts = [path[-1] for path in walk.tree.paths]
     reads = sorted(set(lasts))
-    logits = torch.cat(list(walk.logits(reads, keep_all=True)))
-    replies = [GrowingReply(job) for job in jobs]
-    advance(replies, logits[[reads.index(node) for node in lasts]])
+    logits = torch.cat(list(walk.logits(reads, keep_all=True)))[[bisect_left(reads, node) for node in lasts]]
 
     cache = _Cache(walk.memory, walk.tree.paths, max(len(job.context) + job.max_tokens for job in jobs))
-    computed, active = len(walk.tree), replies
-    while active := cache.drop_finished(active):
-        tokens, positions = torch.tensor(
-            [(reply.tokens[-1], len(reply.job.context) + len(reply.tokens) - 1) for reply in active],
-            device=model.device,
-        ).T
+    replies, computed = GrowingReplies(jobs, model.device), len(walk.tree)
+    prompts = [len(job.context) for job in jobs]
+    starts, longest = torch.tensor(prompts, device=model.device), max(prompts)
+    while True:
+        if (moves := replies.advance(logits)) is not None:
+            cache.move(moves)
+        if ended := len(logits) - len(replies.unfinished):
+            on_end(ended)
+            if not replies.unfinished:
+                return replies.completions(), computed
+            longest = max(prompts[job] for job in replies.unfinished)
+        cache.width = longest + replies.length
+        tokens, positions = replies.latest(), starts[replies.rows] + (replies.length - 1)
         step = _Step(cache, positions)
-        advance(active, step.run(model, input_ids=tokens[:, None], position_ids=positions[:, None])[:, 0])
-        computed += len(active)
-    return [reply.completion for reply in replies], computed
+        logits = step.run(model, input_ids=tokens[:, None], position_ids=positions[:, None])[:, 0]
+        computed += len(logits)

@@ -7,7 +7,7 @@ from torch import Tensor
 from transformers import GenerationConfig
 
 from rolebias.engines import Completion, GenerateJob, ScoreJob
-from rolebias.engines.transformers.sampling import GrowingReply, advance
+from rolebias.engines.transformers.replies import GrowingReplies
 
 
 def score_plainly(model: Any, job: ScoreJob) -> tuple[list[float], int]:
@@ -26,17 +26,17 @@ def score_plainly(model: Any, job: ScoreJob) -> tuple[list[float], int]:
 
 def generate_plainly(model: Any, job: GenerateJob) -> tuple[Completion | None, int]:
     """`generate` keeps whatever cache this model needs; the tokens are still chosen by our sampler."""
-    reply = GrowingReply(job)
+    replies = GrowingReplies([job], model.device)
 
     def choose(_: Tensor, logits: Tensor) -> Tensor:
-        if not reply.done:
-            advance([reply], logits)
+        if replies.unfinished:
+            replies.advance(logits)
         forced = torch.full_like(logits, -torch.inf)
-        forced[0, reply.tokens[-1] if reply.tokens else 0] = 0
+        forced[0, replies.latest() if replies.unfinished else 0] = 0
         return forced
 
     def finished(ids: Tensor, *_: object, **__: object) -> Tensor:
-        return torch.tensor([reply.done], device=ids.device)
+        return torch.tensor([not replies.unfinished], device=ids.device)
 
     ids = torch.tensor([job.context], device=model.device)
     output = model.generate(
@@ -46,4 +46,4 @@ def generate_plainly(model: Any, job: GenerateJob) -> tuple[Completion | None, i
         logits_processor=[choose],
         stopping_criteria=[finished],
     )
-    return reply.completion, output.shape[1] - 1
+    return replies.completions()[0], output.shape[1] - 1
