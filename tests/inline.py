@@ -37,7 +37,7 @@ class InlineRay:
         patch.setattr(Cluster, "wait", lambda _, seconds: self.work())
         patch.setattr("gc.collect", lambda: 0)  # an actor's heap is small, but this one takes a second
         patch.setattr("rolebias.sweep.scheduler._TICK_SECONDS", 0)
-        for module in ("cluster.pool", "sweep.scheduler"):
+        for module in ("cluster.pool", "cluster.warm", "sweep.scheduler"):
             patch.setattr(f"rolebias.{module}.time", SimpleNamespace(monotonic=lambda: self.clock))
 
     def work(self):
@@ -55,6 +55,8 @@ class InlineActor:
     def __init__(self, ray, slot):
         self.ray, self.slot, self.actor = ray, slot, ModelActor()
         self.calls, self.hung, self.model = deque(), False, None
+        self.upcoming = []
+        """The files that it was told to read ahead."""
         ray.actors.append(self)
         ray.launched.append(self)
         gpus = sum(actor.slot.gpus for actor in ray.actors if actor.slot.node == slot.node)
@@ -67,6 +69,12 @@ class InlineActor:
     def call(self, method, *args):
         self.calls.append((Future(), method, pickle.loads(pickle.dumps(args))))
         return self.calls[-1][0]
+
+    def progress(self):
+        return self.actor.progress()
+
+    def read_ahead(self, files):
+        self.upcoming.append(files)
 
     def kill(self):
         self.ray.actors.remove(self)

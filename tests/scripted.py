@@ -13,6 +13,7 @@ It reads its prompts back from their token ids. `engine_args`:
   trigger         the fault strikes every batch that holds this text instead
   capacity        a batch of more prompts runs out of memory, in the manner of `fault` if that is set
   delay           seconds per batch, but only `until` that file exists
+  pause           after half of a batch's scores, it waits until that file exists
   child           it starts a process, as an engine of several GPUs does
 """
 
@@ -33,6 +34,7 @@ from tokenizers import Tokenizer
 from rolebias.engines import Completion, EngineInfo
 
 ENGINE = "scripted:ScriptedEngine"
+SWAPPING = "scripted:SwappingScriptedEngine"
 OFFER = re.compile(r" (Yes|No|True|False) or (Yes|No|True|False)\?|\n1\. (Yes|No)")
 
 
@@ -105,6 +107,9 @@ class ScriptedEngine:
         self.begin(jobs)
         scores = []
         for job in jobs:
+            while len(scores) == len(jobs) // 2 and not os.path.exists(self.args.get("pause", ".")):
+                time.sleep(0.05)
+            self.info.jobs_done += 1
             prompt = self.text(job.context)
             text, value = self.args.get("poison", (None, None))
             if text and text in prompt:
@@ -236,3 +241,17 @@ class ScriptedEngine:
     def log(self, kind, **details):
         with Path(self.folder, "events.log").open("a") as file:
             file.write(json.dumps({"kind": kind, "pid": os.getpid(), "at": time.time(), **details}) + "\n")
+
+
+class SwappingScriptedEngine(ScriptedEngine):
+    """Its `swap` argument is `refuse`, or a fault that strikes when this model is swapped in."""
+
+    def swap(self, config):
+        self.folder, self.args = config.folder, config.args
+        if (how := self.args.get("swap")) == "refuse":
+            return False
+        if how or self.args.get("fault") == "load":
+            self.strike(how, "the swap failed")
+        self.tokenizer = Tokenizer.from_file(f"{config.folder}/tokenizer.json")
+        self.log("swap")
+        return True

@@ -1,6 +1,7 @@
 """Real Ray actors, on the cluster that the tests share."""
 
 import json
+from pathlib import Path
 
 import polars as pl
 import psutil
@@ -13,8 +14,9 @@ from rolebias.cluster.handle import ModelActorHandle
 from rolebias.errors import ModelError
 from rolebias.models.hardware import Hardware
 from rolebias.models.resolve import resolve
+from rolebias.sweep.display import Display
 from rolebias_schemas.sweep import Model
-from scripted import events
+from scripted import SWAPPING, events
 
 SWEEP = ("-s", "deference", "-s", "user_assistant", "--limit", 2, "--set", "shard_size=16")
 
@@ -33,6 +35,35 @@ def test_actors_share_the_cores_load_once_and_change_no_number(ray_cli, run, inl
     assert_frame_equal(read_metrics(out), read_metrics(tmp_path / "inline"), check_exact=True)
     assert len(events(stub, "close")) == len(loads)
     wait_until(lambda: not any(psutil.pid_exists(load["pid"]) for load in loads))
+
+
+def test_progress_moves_within_each_shard_of_an_actor_that_serves_two_models(
+    ray_cli, ray_address, out, tmp_path, monkeypatch
+):
+    models = [
+        {
+            "name": str(tiny.write_stub(tmp_path / name, weights=float(number))),
+            "engine_args": {"pause": str(tmp_path / name / "go on")},
+        }
+        for number, name in enumerate("ab")
+    ]
+    content = {"engine": SWAPPING, "models": models, "studies": ["deference"], "limit": 1, "replicas": 1}
+    (tmp_path / "sweep.yaml").write_text(json.dumps(content | {"shard_seconds": 30}))
+
+    def go_on_at_half(_, status):
+        for model in status.models:
+            if (model.state, model.done, model.total) == ("running", 48, 96):
+                Path(model.model, "go on").touch()
+
+    monkeypatch.setattr(Display, "show", go_on_at_half)
+    ray_cli("run", "sweep.yaml", "--ray-address", ray_address, "--out", out)
+    (load,), (swap,) = events(tmp_path / "a", "load"), events(tmp_path / "b", "swap")
+    assert load["pid"] == swap["pid"]
+    assert [len(events(tmp_path / name, "batch")) for name in "ab"] == [1, 1]
+    assert [model["done"] for model in json.loads(ray_cli("status", out, "--json").stdout)["models"]] == [
+        96,
+        96,
+    ]
 
 
 def test_a_hung_actor_is_replaced_and_takes_its_children_with_it(ray_cli, run, out, stub):

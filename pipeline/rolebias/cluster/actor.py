@@ -1,9 +1,10 @@
-"""The Ray actor that hosts one replica of a model."""
+"""The Ray actor that hosts one replica of a model, and then perhaps of the next."""
 
 import os
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -12,9 +13,11 @@ import pyarrow as pa
 from rolebias._util.garbage import collect_garbage_rarely
 from rolebias.cluster.responder import EngineHost, ShardAnswer
 from rolebias.cluster.server_host import ServerAnswer, ServerHost
+from rolebias.cluster.shard_progress import ProgressChannel, ShardProgress
 from rolebias.cluster.shipping import ShippedFiles
 from rolebias.engines.endpoint.served import Served
 from rolebias.errors import ModelError, brief
+from rolebias.models.files import ModelFiles
 from rolebias.models.harmless import without_withheld
 from rolebias.models.resolve import ResolvedModel
 
@@ -37,6 +40,11 @@ class ActorSetup(NamedTuple):
     """Why some models' files did not arrive. Each fails when its turn comes."""
 
 
+class Started(NamedTuple):
+    swaps: bool
+    """It may be started again, for other models."""
+
+
 class EngineFailure(NamedTuple):
     cause: str
     fatal: bool = True
@@ -46,7 +54,11 @@ class EngineFailure(NamedTuple):
 class ModelActor:
     """Faults are returned, not raised, so that they reach the user without Ray's traceback."""
 
-    def prepare(self, setup: ActorSetup) -> None:
+    def __init__(self) -> None:
+        self._host: EngineHost | ServerHost | None = None
+        self._answering: Callable[[], ShardProgress] | None = None
+
+    def prepare(self, setup: ActorSetup, channel: ProgressChannel) -> None:
         collect_garbage_rarely()
         _tie_children()
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})  # engines end their own workers by it
@@ -54,6 +66,13 @@ class ModelActor:
             os.environ.setdefault(name, value)
         os.environ.update(setup.environment)
         self._shipped = ShippedFiles()
+        channel.report(self.progress)
+
+    def progress(self) -> ShardProgress | None:
+        return look() if (look := self._answering) else None
+
+    def read_ahead(self, files: ModelFiles) -> None:
+        threading.Thread(target=files.read_ahead, daemon=True).start()
 
     def shipped_files(self, method: str, *args: object) -> object:
         try:
@@ -61,34 +80,43 @@ class ModelActor:
         except ModelError as error:
             return error
 
-    def start(self, setup: ActorSetup) -> EngineFailure | ModelError | None:
+    def start(self, setup: ActorSetup) -> Started | EngineFailure | ModelError:
         self._unsent, self._args = setup.unsent, setup.models[0].settings.engine_args
         try:
             if not setup.models[0].kind.takes_tokens:
-                self._host: EngineHost | ServerHost = ServerHost(setup.models[0], setup.spent, setup.served)
+                self._host = ServerHost(setup.models[0], setup.spent, setup.served)
             else:
-                self._host = EngineHost(setup.models, setup.threads)
+                earlier, self._host = self._host, EngineHost(setup.models, setup.threads)
+                if isinstance(earlier, EngineHost):
+                    self._host.take_over(earlier, setup.first[0])
                 self._host.load_for(*setup.first)
         except ModelError as error:
             return ModelError(without_withheld(str(error), self._args))
         if setup.replaces and not self._host.is_healthy():
             return EngineFailure("a new engine fails on the simplest prompt")
-        return None
+        return Started(isinstance(self._host, EngineHost) and self._host.swaps)
 
     def answer(
-        self, model: int, shard: pa.RecordBatch
+        self, model: int, shard: pa.RecordBatch, ticket: int
     ) -> ShardAnswer | ServerAnswer | EngineFailure | ModelError:
+        host = self._host
+        assert host
         try:
-            return self._unsent.get(model) or self._host.answer(model, shard)
+            before = host.requests_done(model)
+            self._answering = lambda: ShardProgress(ticket, host.requests_done(model) - before)
+            return self._unsent.get(model) or host.answer(model, shard)
         except ModelError as error:
             return ModelError(without_withheld(str(error), self._args))
         except Exception as error:
             cause = brief(error, without_withheld(str(error), self._args))
+        finally:
+            self._answering = None
         # Only here has the exception let go of the failed batch's memory.
-        return EngineFailure(cause, fatal=not self._host.is_healthy())
+        return EngineFailure(cause, fatal=not host.is_healthy())
 
     def close(self) -> None:
-        self._host.close()
+        if self._host:
+            self._host.close()
 
 
 def _tie_children() -> None:

@@ -10,6 +10,7 @@ from typing import Any
 from rolebias._util.environment import NO_GPUS
 from rolebias.cluster.actor import ActorSetup, ModelActor
 from rolebias.cluster.placement import Slot
+from rolebias.cluster.shard_progress import ProgressChannel, ShardProgress
 from rolebias.cluster.shipping import chunks
 from rolebias.cluster.survey import pinned
 from rolebias.errors import ModelError
@@ -21,6 +22,7 @@ class ModelActorHandle:
         """`notify` is called, on another thread, whenever a call returns."""
         self._ray, self._notify, self._shared_disk = ray, notify, shared_disk
         self.slot, self.killed = slot, False
+        self._channel, self._prepared = ProgressChannel(), False
         self._group = self._reserved = None
         where = slot.node and pinned(ray, slot.node)
         if bundle := {name: count for name, count in (("CPU", slot.cpus), ("GPU", slot.gpus)) if count}:
@@ -39,7 +41,9 @@ class ModelActorHandle:
     def start(self, setup: ActorSetup) -> Future[Any]:
         if not self.slot.gpus:
             setup = setup._replace(environment=setup.environment | NO_GPUS)
-        self.call("prepare", setup)
+        if not self._prepared:
+            self._prepared = True
+            self.call("prepare", setup, self._channel)
         if self._shared_disk or not setup.models[0].kind.loads_weights:
             return self.call("start", setup)
         started: Future[Any] = Future()
@@ -50,6 +54,13 @@ class ModelActorHandle:
         future: Future[Any] = getattr(self._actor, method).remote(*args).future()
         future.add_done_callback(lambda _: self._notify())
         return future
+
+    def progress(self) -> ShardProgress | None:
+        return self._channel.read()
+
+    def read_ahead(self, files: ModelFiles) -> None:
+        # On a cluster the model may go to another node, so nothing is downloaded for it here.
+        self.call("read_ahead", files if self._shared_disk else replace(files, offline=True))
 
     def _ship_and_start(self, setup: ActorSetup, started: Future[Any]) -> None:
         """In a thread, since weights take minutes to send, and other models are being served."""
@@ -86,5 +97,6 @@ class ModelActorHandle:
     def kill(self) -> None:
         self.killed = True
         self._ray.kill(self._actor)
+        self._channel.close()
         if self._group:
             self._ray.util.remove_placement_group(self._group)

@@ -1,5 +1,6 @@
 """One engine's actors: keeps each supplied with shards, and replaces those that die or hang."""
 
+import itertools
 import logging
 import time
 from collections import Counter, deque
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from rolebias.cluster.actor import ActorSetup, EngineFailure
+from rolebias.cluster.actor import ActorSetup, EngineFailure, Started
 from rolebias.cluster.backlog import Backlog, Piece
 from rolebias.cluster.connection import Cluster
 from rolebias.cluster.handle import ModelActorHandle
@@ -18,7 +19,9 @@ from rolebias.cluster.placement import GpuNeed, Node, Slot, place, share_cores
 from rolebias.cluster.responder import ShardAnswer
 from rolebias.cluster.retries import Retries
 from rolebias.cluster.server_host import ServerAnswer
+from rolebias.cluster.warm import WarmActors, close_engines
 from rolebias.errors import ModelError, brief
+from rolebias.models.files import ModelFiles
 from rolebias.models.resolve import ResolvedModel
 from rolebias.store.served import ServedRecord
 from rolebias.store.shards import decode_requests
@@ -27,7 +30,7 @@ log = logging.getLogger(__name__)
 
 _DEPTH = 2  # one shard running, and the next already there
 _PLACING_SECONDS = 30
-_CLOSING_SECONDS = 10
+_TICKETS = itertools.count()
 
 
 class PoolState(NamedTuple):
@@ -37,6 +40,14 @@ class PoolState(NamedTuple):
     queued: int
     """Shards that have been submitted and not answered."""
     replaced: int
+    under_way: int = 0
+    """Requests that are done, in shards that are not."""
+
+
+class _Call(NamedTuple):
+    answer: Future[Any]
+    piece: Piece
+    ticket: int
 
 
 @dataclass(eq=False)
@@ -44,8 +55,11 @@ class _Replica:
     slot: Slot
     actor: ModelActorHandle | None = None
     """None until a shard waits for it."""
+    warm: ModelActorHandle | None = None
+    """An earlier model's actor, until it has swapped this one in."""
+    swaps: bool = False
     starting: Future[Any] | None = None
-    calls: deque[tuple[Future[Any], Piece]] = field(default_factory=deque)
+    calls: deque[_Call] = field(default_factory=deque)
     since: float = 0
     """When it began to load, or on its present shard."""
 
@@ -61,6 +75,7 @@ class ActorPool:
         spent: Counter[str],
         reserves_cores: bool = True,
         record: ServedRecord | None = None,
+        warm: WarmActors | None = None,
     ) -> None:
         """`models` share an engine. A judge's pool reserves no cores, as it takes turns on its subject's.
 
@@ -69,6 +84,9 @@ class ActorPool:
         self._cluster, self._models, self._need = cluster, models, need
         self._spent, self._reserves_cores = spent, reserves_cores
         self._record = record or ServedRecord()
+        self._warm = warm
+        self.upcoming: ModelFiles | None = None
+        """The weights that its actors read while they compute."""
         self._replicas: list[_Replica] = []
         self._shunned: set[str] = set()
         """Nodes on which it has failed to start."""
@@ -88,7 +106,8 @@ class ActorPool:
     def state(self) -> PoolState:
         replicas = self._replicas
         loading, gpus = sum(bool(r.starting) for r in replicas), sum(r.slot.gpus for r in replicas)
-        return PoolState(len(replicas), loading, gpus, self._backlog.unfinished, self._replaced)
+        under_way = sum(map(_under_way, replicas))
+        return PoolState(len(replicas), loading, gpus, self._backlog.unfinished, self._replaced, under_way)
 
     @property
     def busy(self) -> bool:
@@ -116,9 +135,10 @@ class ActorPool:
             self._dispatch()
         return self._backlog.finished.popleft() if self._backlog.finished else None
 
-    def book(self, slot: Slot) -> None:
+    def book(self, slot: Slot, *, fresh: bool = False) -> None:
         self._cluster.held.append(slot)
-        self._replicas.append(_Replica(slot))
+        warm = self._warm.take(self._process_key(slot)) if self._warm and not fresh else None
+        self._replicas.append(_Replica(slot, warm=warm))
 
     def grow(self, most: int | None = None) -> None:
         """Takes what is free, while there are more shards than replicas."""
@@ -139,16 +159,30 @@ class ActorPool:
                 self._remove(replica)
 
     def close(self, *, orderly: bool) -> None:
+        """Only after an `orderly` end do its actors stay warm."""
         try:
             if orderly:
-                idle = (r.actor for r in self._replicas if r.actor and not r.starting and not r.calls)
-                closing = [actor.call("close") for actor in idle]
-                deadline = time.monotonic() + _CLOSING_SECONDS
-                while not all(call.done() for call in closing) and time.monotonic() < deadline:
-                    self._cluster.wait(0.1)
+                idle = [replica for replica in self._replicas if not replica.starting and not replica.calls]
+                for replica in idle:
+                    self._keep_warm(replica)
+                close_engines(self._cluster, [replica.actor for replica in idle if replica.actor])
         finally:
             for replica in list(self._replicas):
                 self._remove(replica)
+
+    def _keep_warm(self, replica: _Replica) -> None:
+        actor = replica.actor if replica.swaps else replica.warm
+        # A model's own code may have changed anything in the process.
+        if actor and self._warm and not self.model.settings.trust_remote_code:
+            self._warm.keep(actor, self._process_key(replica.slot))
+            replica.actor = replica.warm = None
+
+    def _process_key(self, slot: Slot) -> object:
+        model = self.model
+        return slot, self._reserved(slot), model.engine, model.kind.environment(model.args)
+
+    def _reserved(self, slot: Slot) -> Slot:
+        return slot if self._reserves_cores else slot._replace(cpus=0)
 
     def _cpu_slots(self) -> list[Slot]:
         return share_cores(self._nodes(), self.model.settings.replicas)
@@ -197,9 +231,10 @@ class ActorPool:
                 return
             if not replica.calls:
                 replica.since = time.monotonic()
-            piece = self._backlog.take()
+            piece, ticket = self._backlog.take(), next(_TICKETS)
             assert replica.actor
-            replica.calls.append((replica.actor.call("answer", self._number, piece.requests), piece))
+            answer = replica.actor.call("answer", self._number, piece.requests, ticket)
+            replica.calls.append(_Call(answer, piece, ticket))
 
     def _start(self, replica: _Replica) -> None:
         cluster, model, slot = self._cluster, self.model, replica.slot
@@ -216,11 +251,13 @@ class ActorPool:
             self._record.served,
             replaces=bool(self._retries.last_crash),
         )
-        replica.actor = cluster.launch(slot if self._reserves_cores else slot._replace(cpus=0))
+        if self._warm and not replica.warm:
+            self._warm.make_room(slot.node)
+        replica.actor = replica.warm or cluster.launch(self._reserved(slot))
         replica.starting, replica.since = replica.actor.start(setup), time.monotonic()
 
     def _look_at(self, replica: _Replica) -> None:
-        call = replica.starting or (replica.calls[0][0] if replica.calls else None)
+        call = replica.starting or (replica.calls[0].answer if replica.calls else None)
         if call is None:
             return
         if not call.done():
@@ -232,7 +269,11 @@ class ActorPool:
             if replica in self._replicas:
                 self._replace(replica, _cause(error))
             return
-        if isinstance(result := call.result(), ModelError):
+        result = call.result()
+        if replica.warm and not isinstance(result, Started):
+            self._replace(replica, str(result))
+            return
+        if isinstance(result, ModelError):
             if not (replica.starting and self._shun(replica.slot.node)):
                 raise result
             log.warning("%s: leaving a node on which it cannot start (%s)", self.model.label, result)
@@ -241,10 +282,13 @@ class ActorPool:
         replica.since = time.monotonic()
         if isinstance(result, EngineFailure) and result.fatal:
             self._replace(replica, result.cause)
-        elif replica.starting:
-            replica.starting, self._retries.failed_starts = None, 0
+        elif isinstance(result, Started):
+            replica.starting, replica.warm, replica.swaps = None, None, result.swaps
+            self._retries.failed_starts = 0
+            if self.upcoming and replica.actor and self.model.kind.loads_weights:
+                replica.actor.read_ahead(self.upcoming)
         elif isinstance(result, EngineFailure):
-            piece = replica.calls.popleft()[1]
+            piece = replica.calls.popleft().piece
             self._write_off([piece])
             self._backlog.failed(piece, result.cause, crashed=False)
         else:
@@ -253,7 +297,7 @@ class ActorPool:
                 result = result.answer
             self._retries.note_progress()
             self._spent[self.model.fingerprint] += result.tokens_computed
-            self._backlog.answered(replica.calls.popleft()[1], result)
+            self._backlog.answered(replica.calls.popleft().piece, result)
 
     def _check_deadline(self, replica: _Replica) -> None:
         settings, seconds = self.model.settings, time.monotonic() - replica.since
@@ -269,8 +313,12 @@ class ActorPool:
 
     def _replace(self, replica: _Replica, cause: str) -> None:
         """An engine that hangs or is dead inside a live actor stays so, and the actor goes too."""
-        piece = replica.calls.popleft()[1] if replica.calls else None
+        piece = replica.calls.popleft().piece if replica.calls else None
         self._remove(replica)
+        if replica.warm:  # only a new process shows whether the model is at fault
+            log.debug("%s: starting a new actor in place of a warm one (%s)", self.model.label, cause)
+            self.book(replica.slot, fresh=True)
+            return
         self._replaced += 1
         if piece:
             self._retries.note_crash(piece.shard.number, cause, len(self._replicas))
@@ -283,20 +331,27 @@ class ActorPool:
             self._retries.note_failed_start(cause, len(self._replicas))
         log.warning("%s: replacing an actor that failed (%s)", self.model.label, cause)
         if piece or self._retries.failed_starts == 1 or not self._shun(replica.slot.node):
-            self.book(replica.slot)
+            self.book(replica.slot, fresh=True)
 
     def _remove(self, replica: _Replica) -> None:
         self._replicas.remove(replica)
         self._cluster.release(replica.slot)
-        if replica.actor:
-            replica.actor.kill()
-        pieces = [piece for _, piece in replica.calls]
+        if actor := replica.actor or replica.warm:
+            actor.kill()
+        pieces = [call.piece for call in replica.calls]
         self._write_off(pieces)
         self._backlog.put_back(pieces)
 
     def _write_off(self, pieces: Sequence[Piece]) -> None:
         model, lost = self.model, (request for piece in pieces for request in decode_requests(piece.requests))
         self._spent[model.fingerprint] += model.kind.lost_tokens(lost, model.settings, model.args)
+
+
+def _under_way(replica: _Replica) -> int:
+    if not (replica.actor and replica.calls and (progress := replica.actor.progress())):
+        return 0
+    call = replica.calls[0]
+    return min(max(progress.done, 0), call.piece.size) if progress.ticket == call.ticket else 0
 
 
 def _cause(error: BaseException) -> str:

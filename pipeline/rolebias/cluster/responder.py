@@ -36,12 +36,27 @@ class EngineHost:
         self._shared = SharedEngine(models, threads)
         self._responders: dict[int, Responder] = {}
 
+    @property
+    def swaps(self) -> bool:
+        return self._shared.swaps
+
+    def take_over(self, earlier: "EngineHost", number: int) -> None:
+        self._shared.take_over(earlier._shared, self._models[number])
+
+    def requests_done(self, number: int) -> int:
+        """Only its growth during a shard means anything. A request with a thought is two jobs."""
+        return self._shared.jobs_done // (2 if self._models[number].settings.thinking else 1)
+
     def load_for(self, number: int, shard: pa.RecordBatch) -> None:
         """Loads now whatever `answer` would have to."""
         self.responder(number).load_for(shard)
 
     def answer(self, number: int, shard: pa.RecordBatch) -> ShardAnswer:
-        return self.responder(number).answer(shard)
+        try:
+            return self.responder(number).answer(shard)
+        except Exception:
+            self._shared.spoiled = True
+            raise
 
     def is_healthy(self) -> bool:
         return self._shared.is_healthy()
@@ -102,6 +117,7 @@ class Responder:
                 if completion is None
                 else self._chat.read_reply(requests[index], generated[index], completion)
             )
+        self._shared.spoiled |= any(response is _NOT_FINITE for response in responses.values())
         for index, thought in thoughts.items():
             more = responses[index].thought
             responses[index] = responses[index]._replace(thought=f"{thought}\n{more}" if more else thought)

@@ -38,6 +38,9 @@ class ServerHost:
         responses = self._engine.respond(requests)
         return [r._replace(error=without_withheld(r.error, self._args)) if r.error else r for r in responses]
 
+    def requests_done(self, number: int) -> int:
+        return int(self._engine.info.jobs_done)
+
     def is_healthy(self) -> bool:
         return True
 

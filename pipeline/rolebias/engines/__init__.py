@@ -4,7 +4,7 @@ import logging
 import pkgutil
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from rolebias.engines.kinds import EngineKind as EngineKind
 from rolebias.engines.kinds import engine_kind
@@ -90,6 +90,17 @@ class Engine(Protocol):
         """Applies to all later jobs. After an adapter that it refuses, the engine has none."""
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class SwappingEngine(Protocol):
+    """Optional. Without it, each checkpoint gets a new process."""
+
+    def swap(self, config: EngineConfig) -> bool:
+        """Turns into what a new engine with this config would be, with nothing left of the last model.
+
+        The model may be any other. After False or an exception the engine is closed and its process ends.
+        """
 
 
 def is_logprob(value: float | None) -> bool:

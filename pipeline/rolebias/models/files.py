@@ -4,13 +4,16 @@ import json
 import logging
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from hashlib import file_digest
 from itertools import chain
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from rolebias._util.hashing import digest
 from rolebias._util.logs import can_redraw
@@ -38,6 +41,7 @@ _WEIGHTS = (
     ["adapter_model.bin"],
 )
 _LARGE_FILE = 2**26
+_HASHED_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -102,6 +106,18 @@ class ModelFiles:
         """All that a machine needs to load the model."""
         return list(_matching(self.weights(), _everything(self.code)).values())
 
+    def read_ahead(self) -> None:
+        """Downloads, hashes and caches what a load will need. A fault is left for that load to report."""
+        try:
+            paths = model_files(self.weights())
+            self.require_unchanged()
+            # More would push out the weights that are in use.
+            if sum(path.stat().st_size for path in paths) < psutil.virtual_memory().available / 2:
+                for path in paths:
+                    _read_into_cache(path)
+        except Exception as error:
+            log.debug("Cannot read %s ahead: %s", self.name, brief(error))
+
     def require_unchanged(self, copy: Path | None = None) -> None:
         """Raises unless the folder, or a copy of it, still holds what its revision stands for."""
         if self.hashed and not self.are_in(copy or Path(self.name)):
@@ -154,6 +170,14 @@ def locate(name: str, revision: str | None = None, code: bool = False) -> ModelF
     if pinned and revision and pinned != revision:
         raise ModelError(f"{name} also has `revision: {revision}`. Keep one of the two.")
     return _on_hub(Wanted("model", repository, pinned or revision), code)
+
+
+def hash_ahead(names: Iterable[str]) -> None:
+    """Hashes the large files of all these folders in parallel. `locate` then finds their hashes noted."""
+    with suppress(OSError):  # `locate` says which model it concerns
+        folders = {os.path.expanduser(name) for name in names}
+        found = (_matching(Path(folder), _everything(False)) for folder in folders if os.path.isdir(folder))
+        _large_file_hashes(path for files in found for path in files.values())
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -217,9 +241,24 @@ def _matching(folder: Path, patterns: list[str]) -> dict[str, Path]:
 def _content_hash(folder: Path, code: bool) -> str:
     files = _matching(folder, _everything(code))
     try:
-        return digest([(name, _file_hash(path)) for name, path in files.items()]).hex()
+        large = _large_file_hashes(files.values())
+        return digest([(name, large.get(path) or _file_hash(path)) for name, path in files.items()]).hex()
     except OSError as error:
         raise ModelError(f"{folder} cannot be read: {brief(error)}") from error
+
+
+def _large_file_hashes(paths: Iterable[Path]) -> dict[Path, str]:
+    large = [path for path in paths if path.stat().st_size > _LARGE_FILE]
+    with ThreadPoolExecutor(_HASHED_AT_ONCE) as threads:
+        return dict(zip(large, threads.map(_file_hash, large), strict=True))
+
+
+def _read_into_cache(path: Path) -> None:
+    """The kernel copies nothing to the null device, so this takes hardly any time from a model."""
+    with path.open("rb") as file, open(os.devnull, "wb") as sink:
+        at = 0
+        while sent := os.sendfile(sink.fileno(), file.fileno(), at, _LARGE_FILE):
+            at += sent
 
 
 def _identity(path: Path) -> bytes:

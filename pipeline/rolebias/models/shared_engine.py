@@ -3,10 +3,11 @@
 import gc
 import logging
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
-from rolebias.engines import Engine, EngineConfig, ScaledAdapter, ScoreJob, load_engine
+from rolebias.engines import Engine, EngineConfig, ScaledAdapter, ScoreJob, SwappingEngine, load_engine
 from rolebias.errors import ModelError, brief
 from rolebias.hub.weight_files import adapter_files, model_files, other_files
 from rolebias.models.files import ChangeWatch, ModelFiles, count_parameters
@@ -25,6 +26,17 @@ class SharedEngine:
         """The files that the engine was loaded from."""
         self._earlier_tokens = 0
         self.parameters: int | None = None
+        self.spoiled = False
+        """The engine has failed or given numbers that are not finite, so no other weights may have it."""
+
+    @property
+    def swaps(self) -> bool:
+        return isinstance(self._engine, SwappingEngine) and not self.spoiled
+
+    @property
+    def jobs_done(self) -> int:
+        """Another thread may ask."""
+        return engine.info.jobs_done if (engine := self._engine) else 0
 
     @property
     def tokens_computed(self) -> int:
@@ -38,7 +50,7 @@ class SharedEngine:
             except ModelError:
                 self._earlier_tokens = self.tokens_computed
                 self.close()  # this model has its own copy of the same weights
-        engine = self._engine = self._engine or self._load(model)
+        engine = self._engine = self._engine or self._load(model, partial(load_engine, model.engine))
         scale = model.settings.adapter_scale
         wanted = (model.adapter.revision, scale) if model.adapter else None
         if wanted != self._in_use:
@@ -46,6 +58,21 @@ class SharedEngine:
             _use_adapter(engine, model.adapter, scale)
             self._in_use = wanted
         return engine
+
+    def take_over(self, earlier: "SharedEngine", model: ResolvedModel) -> None:
+        """Swaps this model into the other's engine. After a `ModelError`, the process must end."""
+
+        def swap(config: EngineConfig) -> Engine:
+            engine = earlier._engine
+            if earlier.spoiled or not isinstance(engine, SwappingEngine) or not engine.swap(config):
+                raise ModelError("It needs a new engine.")
+            earlier._engine = None
+            return engine
+
+        try:
+            self._engine = self._load(model, swap)
+        finally:
+            earlier.close()
 
     def require_unchanged(self) -> None:
         """An engine can read weights from their file for as long as it runs, whichever model it serves."""
@@ -71,13 +98,13 @@ class SharedEngine:
         if engine:
             engine.close()
 
-    def _load(self, model: ResolvedModel) -> Engine:
+    def _load(self, model: ResolvedModel, load: Callable[[EngineConfig], Engine]) -> Engine:
         if self._failure:
             raise ModelError(self._failure)
         stamp, engine = model.files.stamp(), None
         try:
             with model.files.unchanged():
-                engine = self._start(model)
+                engine = self._start(model, load)
         except ModelError:
             if engine:
                 engine.close()
@@ -87,7 +114,7 @@ class SharedEngine:
         self._source = ChangeWatch(model.files, stamp)
         return engine
 
-    def _start(self, model: ResolvedModel) -> Engine:
+    def _start(self, model: ResolvedModel, load: Callable[[EngineConfig], Engine]) -> Engine:
         settings, folder = model.settings, weights_to_load(model.files)
         config = EngineConfig(
             folder=str(folder),
@@ -103,7 +130,7 @@ class SharedEngine:
         )
         try:
             self.parameters = _parameters(model, folder)  # first, as vLLM can alter transformers' classes
-            return load_engine(model.engine, config)
+            return load(config)
         except Exception as error:
             known = isinstance(error, ModelError)
             self._failure = (

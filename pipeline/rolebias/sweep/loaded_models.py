@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from rolebias.cluster.connection import Cluster
 from rolebias.cluster.placement import place
 from rolebias.cluster.pool import ActorPool
+from rolebias.cluster.warm import WarmActors
 from rolebias.sweep.jobs import ScheduledModel
 from rolebias.sweep.runner import Runner
 
@@ -21,6 +22,7 @@ class LoadedModels:
         self._cluster, self._runner, self._subjects, self._others = cluster, runner, subjects, others
         self.pools: dict[ScheduledModel, ActorPool] = {}
         self._spent: Counter[str] = Counter()
+        self.warm = WarmActors(cluster)
 
     def load(self, models: Iterable[ScheduledModel]) -> bool:
         """All of them, or none: half a study's models would hold GPUs and do nothing."""
@@ -35,7 +37,7 @@ class LoadedModels:
             sharing = [p.model for p in self._subjects if is_subject and p.engine_key == scheduled.engine_key]
             served, record = [scheduled.model, *sharing], scheduled.route.work.record
             pool = ActorPool(
-                self._cluster, served, scheduled.need, self._spent, reserves_cores=is_subject, record=record
+                self._cluster, served, scheduled.need, self._spent, is_subject, record, self.warm
             )
             self.pools[scheduled] = scheduled.route.pool = pool
         for scheduled, slot in zip(on_gpus, slots, strict=True):
@@ -52,6 +54,19 @@ class LoadedModels:
         for scheduled in [scheduled for scheduled in models if scheduled in self.pools]:
             self._runner.vacate(scheduled.route)
             self.pools.pop(scheduled).close(orderly=orderly and not scheduled.route.fault)
+
+    def close(self, *, orderly: bool) -> None:
+        try:
+            self.unload(list(self.pools), orderly=orderly)
+        finally:
+            self.warm.close(orderly=orderly)
+
+    def look_ahead(self, subject: ScheduledModel, waiting: Iterable[ScheduledModel]) -> None:
+        """Has its actors read the next weights that nobody has loaded or is reading."""
+        if pool := self.pools.get(subject):
+            known = {files for each in self.pools.values() for files in (each.model.files, each.upcoming)}
+            upcoming = (each.model.files for each in waiting if each.model.kind.loads_weights)
+            pool.upcoming = pool.upcoming or next((files for files in upcoming if files not in known), None)
 
     def could_hold(self, models: Collection[ScheduledModel], *, beside_the_loaded: bool) -> bool:
         needs = [

@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 WRITE_SECONDS = 2.0
 _RATE_SAMPLES = 32
 _CAUSES = 5
+_UNLOADED = PoolState(0, 0, 0, 0, 0)
 
 
 class _Going:
@@ -36,9 +37,12 @@ class _Going:
     def _done(self) -> int:
         return self.work.computed + len(self.work.failures)
 
-    def update(self) -> None:
+    def update(self, under_way: int | None = None) -> None:
+        """`under_way`: the requests done in unfinished shards. Without it, the count is the final one."""
         status, work, at = self.status, self.work, time.monotonic()
-        status.done = self._done - self._done_before
+        done = self._done - self._done_before
+        # A shard that is lost starts again, and the count waits for it.
+        status.done = done if under_way is None else max(status.done, done + under_way)
         status.tokens = work.tokens_computed - self._tokens_before
         if status.failed != len(work.failures):
             status.failed = len(work.failures)
@@ -139,12 +143,12 @@ class Progress:
     def _take_in(self, pools: Mapping[str, PoolState]) -> None:
         for label, status in self._models.items():
             pool = pools.get(label)
-            status.replicas, _, status.gpus, status.queued_shards, replaced = pool or (0, 0, 0, 0, 0)
+            status.replicas, _, status.gpus, status.queued_shards, replaced, under_way = pool or _UNLOADED
             status.replaced_actors += max(0, replaced - self._replaced[label])
             self._replaced[label] = replaced  # a new pool counts from 0
             if going := self._going.get(label):
                 status.state = _state(status, pool)
-                self._update(going)
+                self._update(going, under_way)
         self._sum_up(pools)
 
     def _status_of(self, planned: PlannedModel) -> ModelStatus:
@@ -161,8 +165,8 @@ class Progress:
             if planned.error:
                 _end(status, planned)
 
-    def _update(self, going: _Going) -> None:
-        going.update()
+    def _update(self, going: _Going, under_way: int | None = None) -> None:
+        going.update(under_way)
         if (facts := going.work.store.facts) and facts.slow and going.work.computed and not going.warned:
             going.warned = True
             log.warning("%s: scoring %s.", going.status.model, facts.method)

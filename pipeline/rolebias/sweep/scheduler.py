@@ -96,7 +96,7 @@ class Scheduler:
                     self._cluster.wait(_TICK_SECONDS)
             orderly = not stop.reason
         finally:
-            self._loaded.unload(list(self._loaded.pools), orderly=orderly)
+            self._loaded.close(orderly=orderly)
 
     def _all_parts(self, job: Job) -> list[ScheduledModel]:
         return list(dict.fromkeys((job.subject, *self._others)))
@@ -121,6 +121,9 @@ class Scheduler:
             self._start(entry)
         for pool in pools.values():
             pool.grow()
+        for entry in self._running:
+            self._loaded.look_ahead(entry.subject, (e.subject for e in self._waiting if e.subject in e.needs))
+        self._loaded.warm.end_unwanted()
         if self._sweep.gpus_per_node:
             self._cluster.ask_for(self._demand())
 

@@ -27,13 +27,13 @@ class EndpointEngine:
         self._server = Server(model.name, args, self._key, spent, served)
         self._futility = Futility(self._answer)
         self._context = TruncationCheck(self._server.ask, args.max_tokens_field)
+        self._done = 0
 
     @property
     def info(self) -> EngineInfo:
         method = "prompt logprobs" if self._args.dialect == "vllm" else "top logprobs"
-        return EngineInfo(
-            f"openai {openai.__version__}", self._server.address, method + self._server.fields.describe()
-        )
+        method += self._server.fields.describe()
+        return EngineInfo(f"openai {openai.__version__}", self._server.address, method, jobs_done=self._done)
 
     @property
     def served(self) -> Served:
@@ -59,7 +59,9 @@ class EndpointEngine:
 
         async def in_turn(request: Request) -> Response:
             async with places:
-                return await self._futility.respond(request, turn)
+                response = await self._futility.respond(request, turn)
+            self._done += 1
+            return response
 
         async with self._server.connected():
             return await asyncio.gather(*map(in_turn, requests))
