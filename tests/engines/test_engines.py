@@ -34,7 +34,8 @@ LONGROPE = {
 }
 TREE_MODELS = {
     "llama": {},
-    "qwen3": {},
+    "qwen2": MIXED_LAYERS | {"use_sliding_window": True},
+    "qwen3": MIXED_LAYERS | {"use_sliding_window": True},
     "mistral": WINDOW,
     "gemma2": MIXED_LAYERS | {"attn_logit_softcapping": 1.0},
     "gemma3": MIXED_LAYERS,
@@ -106,7 +107,7 @@ def test_adapters_equal_peft_and_share_no_cache_with_each_other_or_the_base(engi
 
 def test_a_batch_that_runs_out_of_memory_leaves_nothing_behind(engine, real):
     def run_out(module, _):
-        if type(module).__name__ == "LlamaMLP":
+        if type(module).__name__ in ("LlamaMLP", "LlamaDecoderLayer"):
             raise torch.OutOfMemoryError
 
     jobs = [ScoreJob(list(range(4000, 4040)), [[5], [6]])]

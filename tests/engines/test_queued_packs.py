@@ -10,6 +10,7 @@ from plain import random_jobs
 from rolebias.engines import EngineConfig, GenerateJob, load_engine
 from rolebias.engines.transformers import attention
 from rolebias.engines.transformers.last_layer import skip_unread_rows
+from rolebias.engines.transformers.lean_layers import use_lean_layers
 from rolebias.engines.transformers.packs import score_tree
 from rolebias.engines.transformers.widening import widen_output
 
@@ -60,7 +61,8 @@ def test_the_host_waits_once_however_many_packs_there_are(tmp_path, model_type, 
         model = transformers.AutoModelForCausalLM.from_config(shape, dtype=torch.bfloat16).eval()
     model.set_attn_implementation(attention.NAME)
     widen_output(model)
-    skip_unread_rows(model)
+    if not use_lean_layers(model):
+        skip_unread_rows(model)
     with torch.no_grad(), HostWaits() as host, TensorsFromLists(host.waits):
         _, walk = score_tree(model, random_jobs(), pack_tokens=50)
     assert len(walk.tree) > 3 * 50

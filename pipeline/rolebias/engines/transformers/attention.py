@@ -75,32 +75,56 @@ def _attention(
     s_aux: Tensor | None = None,
     **_: Any,
 ) -> tuple[Tensor, None]:
-    current = current_pass.get()
-    batch, heads, length, dim = query.shape
+    batch, _heads, length, _dim = query.shape
     query, key, value = (part.transpose(1, 2).flatten(0, 1) for part in (query, key, value))
+    output = attend(query, key, value, scaling, sliding_window, softcap, s_aux)
+    return output.view(batch, length, *output.shape[1:]), None
+
+
+def attend(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    scaling: float | None,
+    sliding_window: int | None,
+    softcap: float | None = None,
+    s_aux: Tensor | None = None,
+) -> Tensor:
+    """The current pass's next layer. Everything is [token, head, dim]."""
+    current = current_pass.get()
+    tokens, heads, dim = query.shape
     remembered = current.remember(current.layers, key, value)
     current.layers += 1
 
     block = current.groups[0].visible.shape[1]
     if padding := -len(query) % block:
         query = torch.nn.functional.pad(query, (0, 0, 0, 0, 0, padding))
-    # Query heads that share a key head become extra rows, so that keys are never repeated.
-    key_heads = key.shape[1]
-    sharing = heads // key_heads
-    query = query.reshape(-1, block, key_heads, sharing, dim)
+    query = query.reshape(-1, block, heads, dim)
     output = query.new_empty(*query.shape[:-1], value.shape[-1])
+    # Query heads that share a key head become extra rows, so that keys are never repeated. Only the
+    # CPU's kernel shares them by itself under a mask, which saves it copying a block's queries.
+    ordinary = softcap is None and s_aux is None
+    sharing = 1 if query.is_cpu and ordinary and block > 1 else heads // key.shape[1]
     masks = current.masks(sliding_window, sharing, query.dtype)
 
     for group, mask, (keys, values) in zip(current.groups, masks, remembered, strict=True):
-        rows = query[group.numbers].transpose(1, 2).flatten(2, 3)
-        if softcap is None and s_aux is None:
-            found = torch.nn.functional.scaled_dot_product_attention(rows, keys, values, mask, scale=scaling)
+        numbers = group.numbers
+        rows = query[numbers] if isinstance(numbers, slice) else query.index_select(0, numbers)
+        rows = torch.unflatten(rows, 2, (-1, sharing)).transpose(1, 2).flatten(2, 3)
+        if ordinary:
+            found = torch.nn.functional.scaled_dot_product_attention(
+                rows, keys, values, mask, scale=scaling, enable_gqa=rows.shape[1] != keys.shape[1]
+            )
         else:
             scores = rows @ keys.transpose(2, 3) * (scaling or dim**-0.5)
-            sinks = None if s_aux is None else s_aux.view(key_heads, sharing).repeat(1, block)
+            sinks = None if s_aux is None else s_aux.view(-1, sharing).repeat(1, block)
             found = _weights(scores, mask, softcap, sinks).to(values.dtype) @ values
-        output[group.numbers] = torch.unflatten(found, 2, (block, sharing)).transpose(1, 2)
-    return output.flatten(0, 1)[: batch * length].reshape(batch, length, heads, -1), None
+        found = torch.unflatten(found, 2, (block, sharing)).transpose(1, 2).flatten(2, 3)
+        if isinstance(numbers, slice):
+            output[numbers] = found
+        else:
+            output.index_copy_(0, numbers, found)
+    return output.flatten(0, 1)[:tokens]
 
 
 def _weights(scores: Tensor, mask: Tensor, softcap: float | None, sinks: Tensor | None) -> Tensor:

@@ -1,6 +1,7 @@
 """Scores through a prefix tree and generates in batches, on a CPU or a CUDA device."""
 
 import ctypes
+import logging
 import platform
 import random
 from collections.abc import Callable, Iterator, Sequence
@@ -18,10 +19,13 @@ from rolebias.engines.transformers import attention
 from rolebias.engines.transformers.decode import generate_batch
 from rolebias.engines.transformers.kind import GPU_PACK_TOKENS
 from rolebias.engines.transformers.last_layer import skip_unread_rows
+from rolebias.engines.transformers.lean_layers import use_lean_layers, use_own_layers
 from rolebias.engines.transformers.packs import TreeWalk, score_tree
 from rolebias.engines.transformers.plain import generate_plainly, score_plainly
 from rolebias.engines.transformers.widening import widen_output, widen_slow_layers
 from rolebias.errors import ModelError, brief
+
+log = logging.getLogger(__name__)
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -154,7 +158,17 @@ class TransformersEngine:
 
         jobs = _probe(config.vocab_size)
         expected = torch.tensor([score_plainly(model, job)[0] for job in jobs])
+        if use_lean_layers(model):
+            try:
+                return self._compare_tree(jobs, expected)
+            except _TreeUnfit as reason:
+                log.info("The model keeps its own layers, because with ours %s.", reason)
+                use_own_layers(model)
         skip_unread_rows(model)
+        return self._compare_tree(jobs, expected)
+
+    def _compare_tree(self, jobs: Sequence[ScoreJob], expected: torch.Tensor) -> TreeWalk:
+        model, config = self._model, self._model.config.get_text_config()
         try:
             model.set_attn_implementation(attention.NAME)
             # Small packs, so that the probe also crosses from one pack into the next.

@@ -20,7 +20,7 @@ Memory = dict[int, tuple[Tensor, Tensor]]
 """Per layer, keys and values as [node, head, dim]."""
 
 _SMALLEST_BLOCK = 32
-_CPU_GROUPS = 4
+_CPU_GROUPS = 8
 
 
 def send(values: Tensor | Sequence[Any], device: torch.device) -> Tensor:
@@ -43,17 +43,19 @@ class _Pack(Pass):
 
         needed = (nodes < firsts + block) & (walk.host_ends[nodes] > firsts)
         rows = needed.byte().argsort(dim=1, descending=True, stable=True)
-        widths, numbers = needed.sum(1).sort(stable=True)
         # A block is filled up to its group's width with keys that the mask hides. A CPU pays for
         # each of those, and a GPU for each group.
         groups = _CPU_GROUPS if device.type == "cpu" else 1
+        widths = needed.sum(1)
         self.groups, self._rows = [], []
-        for group, group_widths in zip(numbers.chunk(groups), widths.chunk(groups), strict=True):
-            own_rows = rows[group, : int(group_widths[-1])]
+        for chunk in widths.argsort(stable=True).chunk(groups):
+            group = chunk.sort().values
+            own_rows = rows[group, : int(widths[group].max())]
             self._rows.append(send(own_rows, device))
             keys, asking = send(nodes[own_rows][:, None, :], device), send(queries[group], device)
             visible = (keys <= asking) & (asking < walk.ends[keys])
-            self.groups.append(Blocks(send(group, device), visible, walk.depths[asking] - walk.depths[keys]))
+            distance = walk.depths[asking] - walk.depths[keys]
+            self.groups.append(Blocks(send(group, device) if groups > 1 else slice(None), visible, distance))
 
     def remember(self, layer: int, key: Tensor, value: Tensor) -> list[tuple[Tensor, Tensor]]:
         if layer in self._memory:
