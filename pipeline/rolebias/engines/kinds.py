@@ -83,6 +83,10 @@ class EngineKind:
         """What of the arguments can change a stored answer."""
         return {name: value for name, value in args.items() if name not in self.harmless_args}
 
+    def earlier_args(self, args: Any) -> Any:
+        """Arguments whose `identity` is the one that an earlier release gave these, if that was another."""
+        return None
+
     def environment(self, args: Any) -> dict[str, str]:
         """The driver's variables that an actor needs."""
         return {}

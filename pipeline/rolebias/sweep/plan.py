@@ -20,9 +20,16 @@ from rolebias.errors import InputError, ModelError
 from rolebias.exchange import USE_ALTERNATING, Request, Response, alternates, request_key
 from rolebias.models.prompts.chat import Chat, tokens_needed
 from rolebias.models.prompts.tokens import PromptError
-from rolebias.models.resolve import ResolvedModel, label_of, resolve
+from rolebias.models.resolve import ResolvedModel, label_of
 from rolebias.store.folder import OutputFolder
 from rolebias.store.index import Keys, as_keys
+from rolebias.sweep.demand import Demand, sweep_demand
+from rolebias.sweep.engine_choice import (
+    EngineChoice,
+    compiles_by_default,
+    resolve_for_any_engine,
+    without_idle_compilation,
+)
 from rolebias.sweep.experiments import Experiment, load_experiments
 from rolebias_schemas.sweep import Model, Sweep
 
@@ -112,7 +119,8 @@ class Plan:
         self._resolve_others(cluster)
         for planned in self.models:
             with self._failing_alone(planned):
-                planned.resolved = resolve(planned.settings, cluster.hardware)
+                planned.resolved = resolve_for_any_engine(planned.settings, cluster.hardware)
+        self._choose_engines(cluster)
 
     def find_work(self, cluster: Cluster) -> None:
         """Counts what the store lacks, checks that the templates can render it, and sizes it for GPUs."""
@@ -129,6 +137,41 @@ class Plan:
                 if chat or self.has_rounds or self.sweep.audit:
                     measure_need(planned, cluster, _tokens(chat, longest) if chat else 0, self.has_rounds)
         self.require_a_model()
+        self._skip_idle_compilation(cluster)
+
+    def _choose_engines(self, cluster: Cluster) -> None:
+        def keys(model: ResolvedModel) -> Keys:
+            return self._opening(model, cluster.hardware.gpus > 0).keys
+
+        choice = EngineChoice(cluster, self.folder, keys, self._demand)
+        subjects = {planned.label: planned for planned in self.models if planned.resolved}
+        for model in choice.settle([planned.model for planned in subjects.values()]):
+            subjects[model.label].resolved = model
+        for other in self.others:
+            subject = subjects.get(other.label)
+            other.resolved = subject.model if subject else choice.settle([other.model])[0]
+            with self._needed_by_all(other.label):
+                measure_need(other, cluster)
+
+    def _skip_idle_compilation(self, cluster: Cluster) -> None:
+        """A model of another part serves every subject. The store does not tell what later rounds lack."""
+        shares = [(m, 1 if self.has_rounds else m.missing / max(m.requests, 1)) for m in self.models]
+        shares += [(other, len(self.models)) for other in self.others]
+        if shares := [(m, share) for m, share in shares if not m.error and compiles_by_default(m.model)]:
+            work = [(m.model, self._demand(m.model).times(share)) for m, share in shares]
+            for (planned, _), model in zip(shares, without_idle_compilation(work, cluster), strict=True):
+                planned.resolved = model
+
+    def _demand(self, model: ResolvedModel) -> Demand:
+        return sweep_demand(self.experiments, model)
+
+    @contextmanager
+    def _needed_by_all(self, label: str) -> Iterator[None]:
+        try:
+            yield
+        except ModelError as error:
+            parts = (part for e in self.experiments for part, m in e.others.items() if label_of(m) == label)
+            raise InputError(f"The {next(parts)} {label} cannot run: {error}") from error
 
     @contextmanager
     def _failing_alone(self, planned: PlannedModel) -> Iterator[None]:
@@ -150,11 +193,10 @@ class Plan:
             if seen.setdefault(label, settings).model_dump() != settings.model_dump():
                 raise InputError(f"The {part} {label} has another model's name. Give it its own `label`.")
             if all(other.label != label for other in self.others):
-                try:
-                    self.others.append(PlannedModel(settings, resolve(settings, cluster.hardware)))
-                    measure_need(self.others[-1], cluster)
-                except ModelError as error:
-                    raise InputError(f"The {part} {label} cannot run: {error}") from error
+                with self._needed_by_all(label):
+                    self.others.append(
+                        PlannedModel(settings, resolve_for_any_engine(settings, cluster.hardware))
+                    )
 
     def require_a_model(self) -> None:
         if all(model.error for model in self.models):

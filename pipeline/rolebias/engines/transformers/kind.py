@@ -6,6 +6,7 @@ from typing import Any
 from rolebias.engines.kinds import EngineKind, MemoryUse, ModelEntry
 from rolebias.errors import ModelError
 
+OWN_ARGS = frozenset({"attn_implementation", "cache_bytes", "pack_tokens"})  # vLLM would refuse these
 GPU_PACK_TOKENS = 4096
 WIDENED_WEIGHTS = 2**24  # how many of the output layer's weights are held in float32 on a GPU
 
