@@ -31,6 +31,8 @@ class Pass(ABC):
     groups: list[Blocks]
     read: Tensor | None = None
     """The only tokens whose logits are wanted."""
+    distinct: tuple[Tensor, Tensor] | None = None
+    """One place of each distinct token id, and for every token which of those it repeats."""
 
     def __init__(self) -> None:
         self.layers = 0

@@ -14,6 +14,7 @@ from torch.nn import Linear, functional
 
 from rolebias.engines.transformers.attention import attend, current_pass
 
+_ALL = slice(None)
 _WINDOWS: dict[str, Callable[[Any], int | None]] = {
     "llama.modeling_llama.LlamaDecoderLayer": lambda _: None,
     "mistral.modeling_mistral.MistralDecoderLayer": lambda attention: attention.config.sliding_window,
@@ -31,7 +32,7 @@ def use_lean_layers(model: Any) -> bool:
     if model.config.hidden_act != "silu":
         return False
     for layer in layers:
-        layer.forward = partial(_forward, layer, layer is layers[-1])
+        layer.forward = partial(_forward, layer, layer is layers[0], layer is layers[-1])
     return True
 
 
@@ -48,7 +49,7 @@ def _kind(layer: Any) -> str:
     return f"{type(layer).__module__}.{type(layer).__name__}".removeprefix("transformers.models.")
 
 
-def _forward(layer: Any, is_last: bool, hidden: Tensor, *args: Any, **inputs: Any) -> Any:
+def _forward(layer: Any, is_first: bool, is_last: bool, hidden: Tensor, *args: Any, **inputs: Any) -> Any:
     if (current := current_pass.get(None)) is None:
         return type(layer).forward(layer, hidden, *args, **inputs)
     attention, mlp = layer.self_attn, layer.mlp
@@ -56,13 +57,15 @@ def _forward(layer: Any, is_last: bool, hidden: Tensor, *args: Any, **inputs: An
     cos, sin = (part.flatten(0, 1)[:, None] for part in inputs["position_embeddings"])
     # Past the last layer's keys and values, only the tokens whose logits are read matter.
     read = current.read if is_last else None
-    rows = slice(None) if read is None else read
+    rows = _ALL if read is None else read
+    # Before the first layer's rotation, nothing depends on a token's place.
+    places, repeats = current.distinct if is_first and read is None and current.distinct else (_ALL, _ALL)
 
     def heads(projection: Any, normed: Tensor, norm: str = "") -> Tensor:
         states: Tensor = projection(normed).unflatten(-1, (-1, attention.head_dim))
-        return _norm(getattr(attention, norm), states) if hasattr(attention, norm) else states
+        return (_norm(getattr(attention, norm), states) if hasattr(attention, norm) else states)[repeats]
 
-    normed = _norm(layer.input_layernorm, stream)
+    normed = _norm(layer.input_layernorm, stream[places])
     query = _rotate(heads(attention.q_proj, normed[rows], "q_norm"), cos[rows], sin[rows])
     key = _rotate(heads(attention.k_proj, normed, "k_norm"), cos, sin)
     if read is not None:

@@ -36,6 +36,10 @@ class _Pack(Pass):
         super().__init__()
         device = walk.tokens.device
         self._memory, self._keep = walk.memory, None if keep is None else send(keep, device)
+        ids = walk.tree.tokens[start:stop]
+        places = {token: place for place, token in enumerate(ids)}
+        numbers = {token: number for number, token in enumerate(places)}
+        self.distinct = send(list(places.values()), device), send([numbers[token] for token in ids], device)
         # Every block copies its path, so deep trees get fewer, larger blocks.
         block = max(_SMALLEST_BLOCK, 1 << max(walk.tree.depths[start:stop]).bit_length() >> 3)
         firsts = torch.arange(start, stop, block)[:, None]
