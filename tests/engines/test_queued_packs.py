@@ -6,8 +6,8 @@ import transformers
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import tiny
-from plain import random_jobs
-from rolebias.engines import EngineConfig, GenerateJob, load_engine
+from plain import assert_close, plain_model, plain_scores, random_jobs
+from rolebias.engines import EngineConfig, GenerateJob, ScoreJob, load_engine
 from rolebias.engines.transformers import attention
 from rolebias.engines.transformers.last_layer import skip_unread_rows
 from rolebias.engines.transformers.lean_layers import use_lean_layers
@@ -84,3 +84,15 @@ def test_progress_moves_within_a_batch_and_counts_each_job_once(tmp_path, model_
     assert seen[-1] < engine.info.jobs_done == len(jobs)
     engine.generate([GenerateJob(job.context, 2, frozenset()) for job in jobs])
     assert engine.info.jobs_done == 2 * len(jobs)
+
+
+def test_long_candidates_do_not_fill_a_pack_with_logits(tmp_path):
+    folder = tiny.write_model(tmp_path)
+    engine, rows = load_engine("transformers", EngineConfig(str(folder))), []
+    jobs = [ScoreJob([2 + n], [list(range(100, 120))]) for n in range(60)]
+    with torch.nn.modules.module.register_module_forward_hook(
+        lambda _, __, output: rows.append(output.logits.shape[1]) if hasattr(output, "logits") else None
+    ):
+        found = engine.score(jobs)
+    assert max(rows) < sum(rows) == 60 * 20
+    assert_close(found, plain_scores(plain_model(folder), jobs))

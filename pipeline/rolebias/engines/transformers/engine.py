@@ -41,9 +41,10 @@ class TransformersEngine:
         on_gpu = config.device != "cpu"
         if not on_gpu:
             _keep_freed_memory()
-        self._pack_tokens: int = args.pop("pack_tokens", GPU_PACK_TOKENS if on_gpu else 1024)
+        pack_tokens: int | None = args.pop("pack_tokens", None)
         cache_bytes: int | None = args.pop("cache_bytes", None)
         self._folder, self._model = Path(config.folder), _load(config, args)
+        self._pack_tokens = pack_tokens or (GPU_PACK_TOKENS if on_gpu else _cpu_pack_tokens(self._model))
         self._hooks: list[RemovableHandle] = []
         self._plain_attention = self._model.config.get_text_config()._attn_implementation
         device = torch.cuda.get_device_name() if on_gpu else "cpu"
@@ -195,6 +196,13 @@ def _keep_freed_memory() -> None:
         trim_threshold, mmap_threshold = -1, -3
         ctypes.CDLL(None).mallopt(trim_threshold, 2**28)
         ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
+
+
+def _cpu_pack_tokens(model: Any) -> int:
+    """Larger packs are faster, while the widest activations fit in the blocks that glibc keeps."""
+    width = getattr(model.config.get_text_config(), "intermediate_size", None)
+    fitting = 6 * 2**20 // width if isinstance(width, int) and width else 0
+    return min(max(fitting, 1024), GPU_PACK_TOKENS)
 
 
 def _load(config: EngineConfig, args: dict[str, Any]) -> Any:

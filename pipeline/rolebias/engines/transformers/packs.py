@@ -21,6 +21,7 @@ Memory = dict[int, tuple[Tensor, Tensor]]
 
 _SMALLEST_BLOCK = 32
 _CPU_GROUPS = 8
+_MOST_READS = 1024  # in a pack, since each takes a row of logits as long as the vocabulary
 
 
 def send(values: Tensor | Sequence[Any], device: torch.device) -> Tensor:
@@ -91,10 +92,7 @@ class TreeWalk:
         Between packs only the path to the next node stays in `memory`, unless `keep_all`.
         """
         remembered = torch.empty(0, dtype=torch.long)
-        # Of equal size, since a small last pack would read every weight for a few tokens.
-        size = math.ceil(len(self.tree) / math.ceil(len(self.tree) / self._pack_tokens))
-        for start in range(0, len(self.tree), size):
-            stop = min(start + size, len(self.tree))
+        for start, stop in _spans(len(self.tree), reads, self._pack_tokens):
             nodes = torch.cat([remembered, torch.arange(start, stop)])
             keep = None if keep_all else (self.host_ends[nodes] > stop).nonzero()[:, 0]
             remembered = nodes if keep is None else nodes[keep]
@@ -110,6 +108,17 @@ class TreeWalk:
             self.used_window |= pack.used_window
             if rows:
                 yield logits[0].float()
+
+
+def _spans(nodes: int, reads: Sequence[int], pack_tokens: int) -> Iterator[tuple[int, int]]:
+    start = 0
+    while left := nodes - start:
+        # Of equal size, since a small last pack would read every weight for a few tokens.
+        stop = start + math.ceil(left / math.ceil(left / pack_tokens))
+        if (one_too_many := bisect_left(reads, start) + _MOST_READS) < len(reads):
+            stop = min(stop, reads[one_too_many])
+        yield start, stop
+        start = stop
 
 
 def score_tree(
