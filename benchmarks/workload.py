@@ -5,16 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from rolebias.engines import EngineConfig
-from rolebias.models.hardware import Hardware
-from rolebias.models.prompts.chat import Chat
-from rolebias.models.resolve import ResolvedModel, resolve
-from rolebias.studies import PROBES
-from rolebias.studies.probe import Setting
-from rolebias.sweep.experiments import load_experiments
-from rolebias_schemas.sweep import Model, Study, Sweep
+from rolebias.engines import EngineConfig, ScoreJob
+
+if TYPE_CHECKING:  # the rest is imported late, since the GPU check runs where only the engines' needs are met
+    from rolebias.models.resolve import ResolvedModel
+    from rolebias_schemas.sweep import Study
 
 Job = Any  # a ScoreJob or a GenerateJob, as the mode has it
 
@@ -42,7 +39,11 @@ class Workload:
     repeats: int
 
     @cached_property
-    def model(self) -> ResolvedModel:
+    def model(self) -> "ResolvedModel":
+        from rolebias.models.hardware import Hardware
+        from rolebias.models.resolve import resolve
+        from rolebias_schemas.sweep import Model
+
         return resolve(Model.model_validate({"name": self.name, "dtype": self.dtype}), Hardware(self.gpus))
 
     @cached_property
@@ -52,12 +53,18 @@ class Workload:
             str(model.files.weights()), model.dtype, model.device, self.threads, max_length=1024
         )
 
-    def study(self, name: str, limit: int, **settings: object) -> Study:
+    def study(self, name: str, limit: int, **settings: object) -> "Study":
+        from rolebias_schemas.sweep import Study
+
         items = str(self.claims) if name == "deference" and self.claims else None
         return Study.model_validate({"name": name, "items": items, "limit": limit} | settings)
 
-    def items(self, study: Study) -> Iterator[list[Job]]:
+    def items(self, study: "Study") -> Iterator[list[Job]]:
         """Each item's jobs, from the study's default prompts."""
+        from rolebias.models.prompts.chat import Chat
+        from rolebias.sweep.experiments import load_experiments
+        from rolebias_schemas.sweep import Sweep
+
         (experiment,) = load_experiments(Sweep(studies=[study]))
         chat = Chat(self.model)
         return ([chat.job(r) for r in requests] for requests in experiment.opening_requests(self.model))
@@ -77,13 +84,23 @@ def _spread(items: list[list[Job]], size: int) -> list[list[Job]]:
     return [items[number * len(items) // size] for number in range(size)]
 
 
+def renumbered(batches: list[list[ScoreJob]]) -> list[list[ScoreJob]]:
+    """The same prompts with their tokens numbered from 2 up, so that they fit a small random model."""
+    numbers: dict[int, int] = {}
+
+    def ids(tokens: list[int]) -> list[int]:
+        return [numbers.setdefault(token, len(numbers) + 2) for token in tokens]
+
+    return [[ScoreJob(ids(job.context), list(map(ids, job.candidates))) for job in jobs] for jobs in batches]
+
+
 def write_random_model(shape: str, folder: Path, device: str) -> Path:
     """A Llama of this size with random weights, and a tokenizer trained on our own prompts."""
-    import torch
-    import transformers
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
-    hidden, mlp, layers, heads, key_heads, vocabulary = SHAPES[shape]
+    from rolebias.studies import PROBES
+    from rolebias.studies.probe import Setting
+
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
@@ -103,7 +120,15 @@ def write_random_model(shape: str, folder: Path, device: str) -> Path:
         show_progress=False,
     )
     tokenizer.train_from_iterator(texts, trainer)
+    return write_random_weights(shape, folder, device, tokenizer)
 
+
+def write_random_weights(shape: str, folder: Path, device: str, tokenizer: Any = None) -> Path:
+    """A Llama of this size, by default with a tokenizer of bytes."""
+    import torch
+    import transformers
+
+    hidden, mlp, layers, heads, key_heads, vocabulary = SHAPES[shape]
     config = transformers.LlamaConfig(
         hidden_size=hidden,
         intermediate_size=mlp,
@@ -119,13 +144,23 @@ def write_random_model(shape: str, folder: Path, device: str) -> Path:
     with torch.device(device):
         transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
     torch.cuda.empty_cache()
-    return _with_tokenizer(folder, tokenizer)
+    return _with_tokenizer(folder, tokenizer or _byte_tokenizer())
 
 
 def write_shell(folder: Path, hidden: int, mlp: int, layers: int, heads: int) -> Path:
     """A Llama's config with a tokenizer of bytes and no real weights, for an engine that reads none."""
     import numpy as np
     from safetensors.numpy import save_file
+
+    config = {"model_type": "llama", "hidden_size": hidden, "intermediate_size": mlp, "vocab_size": 128_256}
+    config |= {"num_hidden_layers": layers, "num_attention_heads": heads, "num_key_value_heads": 8}
+    folder.mkdir()
+    (folder / "config.json").write_text(json.dumps(config))
+    save_file({folder.name: np.zeros(1)}, folder / "model.safetensors")
+    return _with_tokenizer(folder, _byte_tokenizer())
+
+
+def _byte_tokenizer() -> Any:
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
@@ -133,12 +168,7 @@ def write_shell(folder: Path, hidden: int, mlp: int, layers: int, heads: int) ->
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
     tokenizer.add_special_tokens(["<|im_start|>", "<|im_end|>"])
-    config = {"model_type": "llama", "hidden_size": hidden, "intermediate_size": mlp, "vocab_size": 128_256}
-    config |= {"num_hidden_layers": layers, "num_attention_heads": heads, "num_key_value_heads": 8}
-    folder.mkdir()
-    (folder / "config.json").write_text(json.dumps(config))
-    save_file({folder.name: np.zeros(1)}, folder / "model.safetensors")
-    return _with_tokenizer(folder, tokenizer)
+    return tokenizer
 
 
 def _with_tokenizer(folder: Path, tokenizer: Any) -> Path:
