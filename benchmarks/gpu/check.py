@@ -150,4 +150,4 @@ class GpuCheck:
         if result.returncode:
             print(result.stdout, file=sys.stderr)
             raise SystemExit(summary)
-        yield "CUDA tests", summary
+        yield "CUDA tests", f"{summary}; those that need a downloaded model are left to `make test`"
