@@ -1,10 +1,13 @@
 """The options and exit statuses that commands share."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
+
+from rolebias.errors import InputError
 
 BAD_INPUT, PARTLY_FAILED, GATE_FAILED, INTERRUPTED, STOPPED = 2, 3, 4, 130, 143
 EXIT_STATUSES = {
@@ -75,6 +78,33 @@ limit_option = click.option(
     type=click.IntRange(min=1),
     metavar="N",
     help="Use at most N items per domain, chosen by seed. A larger N keeps the items of a smaller one.",
+)
+
+
+def _read_precision(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, float] | None:
+    margins: dict[str, float] = {}
+    for text in texts:
+        metric, _equals, number = (part.strip() for part in text.partition("="))
+        try:
+            margin = float(number)
+        except ValueError:
+            margin = math.nan
+        if not (metric and 0 < margin < math.inf):
+            raise InputError(
+                f"--precision {text}: write METRIC=H, with a number above 0 in the metric's unit, such as dds=5."
+            )
+        if metric in margins:
+            raise InputError(f"--precision names {metric} twice. Keep one.")
+        margins[metric] = margin
+    return margins or None
+
+
+precision_option = click.option(
+    "--precision",
+    multiple=True,
+    metavar="METRIC=H",
+    callback=_read_precision,
+    help="Draw items until each model's 95% interval of this metric is within ±H, or the items run out.",
 )
 offline_option = click.option(
     "--offline", is_flag=True, default=None, help="Use only what `rolebias fetch` has staged."

@@ -2,7 +2,15 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, JsonValue, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    JsonValue,
+    field_validator,
+    model_validator,
+)
 
 from rolebias_schemas.sweep import (
     Count,
@@ -200,12 +208,19 @@ class Adapter(TrainingSettings):
 
 class Recipe(Sweep, TrainingSettings):
     """A recipe is a sweep of one model, with adapters to train on that model and measure beside it. It takes
-    all of a sweep's settings too."""
+    all of a sweep's settings too, except `precision`."""
 
     adapters: list[Adapter] = []
     """The adapters to train."""
     preset: Literal["matched"] | None = None
     """`matched` keeps the adapters equal in everything but their method and data."""
+
+    @field_validator("precision")
+    @classmethod
+    def _fixed_items(cls, precision: dict[str, float]) -> dict[str, float]:
+        if precision:
+            raise ValueError("a recipe measures its base and adapters on the same items. Use `limit`")
+        return precision
 
     @model_validator(mode="after")
     def _hand_down_training(self) -> Self:

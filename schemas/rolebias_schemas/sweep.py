@@ -84,6 +84,7 @@ def _named(value: object) -> object:
 
 Count = Annotated[int, Field(ge=1, lt=2**31), BeforeValidator(_not_boolean)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_not_boolean)]
+Margin = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_not_boolean)]
 
 
 class _Strict(BaseModel):
@@ -237,7 +238,11 @@ class Sweep(ModelSettings, StudySettings):
     out: Name | None = None
     """The output folder, or `s3://BUCKET/PREFIX`. The default is `runs/default`."""
     seed: Annotated[int, Field(ge=0), BeforeValidator(_not_boolean)] = 0
-    """The seed for generated items, for the items that `limit` keeps, and for sampled replies."""
+    """The seed for generated items, for the items that `limit` and `precision` draw, and for sampled replies."""
+    precision: dict[Name, Margin] = {}
+    """From a metric to a margin in its unit, such as `{dds: 5}`. Each model draws items until its 95%
+    interval is within that margin of its value, or the items run out. Studies without the metric run all
+    their items."""
     shard_size: Count | None = None
     """The requests in one shard, which is the unit of work and of storage. An item's requests are never
     split. The default is 128 on CPUs and 1,024 on GPUs."""

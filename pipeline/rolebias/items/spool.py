@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import Generic
 
 from rolebias.items.records import ItemT
-from rolebias.items.sample import Draw
+from rolebias.items.sample import LIMIT, Draw
 
 
 class Spool(Generic[ItemT]):
@@ -21,7 +21,7 @@ class Spool(Generic[ItemT]):
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._offsets = array("q", [0])
-        domains: dict[str, Draw[int]] = defaultdict(lambda: Draw(limit or 0, seed, "limit"))
+        domains: dict[str, Draw[int]] = defaultdict(lambda: Draw(limit or 0, seed, LIMIT))
         seen = Counter[int]()
         self._copies_before: dict[int, int] = {}
         for number, item in enumerate(items):
@@ -39,8 +39,13 @@ class Spool(Generic[ItemT]):
         return len(self._kept)
 
     def __iter__(self) -> Iterator[ItemT]:
-        for number in self._kept:
-            start, end = self._offsets[number : number + 2]
-            item = self._type.model_validate_json(os.pread(self._file.fileno(), end - start, start))
-            copies = self._copies_before.get(number)
-            yield item.model_copy(update={"copies_before": copies}) if copies else item
+        return map(self._read, self._kept)
+
+    def __getitem__(self, position: int) -> ItemT:
+        return self._read(self._kept[position])
+
+    def _read(self, number: int) -> ItemT:
+        start, end = self._offsets[number : number + 2]
+        item = self._type.model_validate_json(os.pread(self._file.fileno(), end - start, start))
+        copies = self._copies_before.get(number)
+        return item.model_copy(update={"copies_before": copies}) if copies else item

@@ -15,6 +15,7 @@ import polars as pl
 from markupsafe import Markup
 
 from rolebias import __version__
+from rolebias.analysis.precision import Attained
 from rolebias.report.charts import Chart, charts
 from rolebias.report.experiments import ExperimentResults, Key, Standing, sort_results
 from rolebias.report.findings import Finding, findings, tally, troubles
@@ -24,6 +25,7 @@ from rolebias.report.local_paths import WithoutPaths
 from rolebias.report.marking import side_by_side
 from rolebias.report.pairs import PromptPair, most_affected
 from rolebias.report.plots import wrapped
+from rolebias.report.precision import precision_sheet
 from rolebias.report.training import training_of
 from rolebias.report.wording import counted
 from rolebias.store.published import METRICS_FILE, MODELS_FILE, TRIALS_FOLDER, Published
@@ -68,6 +70,7 @@ def render_report(run: Published, history: Sequence[Published]) -> str:
         "model_count": metrics["model"].n_unique(),
         "tests": tests,
         "troubles": [*troubles(models, record), *(training.troubles if training else ())],
+        "precision": precision_sheet([Attained(**entry) for entry in record.get("precision", ())]),
         "models": models,
         "probes": probes,
         "training": training,

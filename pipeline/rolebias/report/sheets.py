@@ -98,7 +98,9 @@ def gate_sheets(gate: pl.DataFrame) -> Iterator[Sheet]:
         why += f" ({_flags(row)})" if row["flags"] else ""
         why += f"; about {row['items_needed']:,} items needed" if row["items_needed"] else ""
         place = (
-            _title(row) + ("" if row["round"] is None else f", round {row['round']}") if row["study"] else ""
+            experiment_title(row) + ("" if row["round"] is None else f", round {row['round']}")
+            if row["study"]
+            else ""
         )
         rule = [row["model"], place, row["metric"], row["direction"] or "", f"{row['tolerance']:g}"]
         checks.append([*rule, *number_cells(row, "worsening"), row["n_items"], row["verdict"], why.strip()])
@@ -147,10 +149,10 @@ def _in_reading_order(
 
 def _experiments(frame: pl.DataFrame) -> Iterator[tuple[str, pl.DataFrame]]:
     for _, group in frame.sort(EXPERIMENT, maintain_order=True).group_by(EXPERIMENT, maintain_order=True):
-        yield _title(group.row(0, named=True)), group
+        yield experiment_title(group.row(0, named=True)), group
 
 
-def _title(row: Row) -> str:
+def experiment_title(row: Row) -> str:
     return "{study}:{probe}, {mode}".format(**row) + (
         "" if row["variant"] == DEFAULT else f", {row['variant']}"
     )

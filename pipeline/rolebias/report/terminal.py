@@ -10,7 +10,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from rolebias.analysis.precision import Attained
 from rolebias.report.formats import NUMERIC, Sheet, printable
+from rolebias.report.precision import precision_hints, precision_sheet
 from rolebias.report.sheets import flag_notes, metric_notes, metric_sheets, shown_metrics
 
 _NUMERIC = {*NUMERIC, "requests", "stored", "tokens", "shared", "too long", "in prompts", "in replies"}
@@ -20,6 +22,15 @@ def print_metrics(metrics: pa.Table) -> None:
     """Each headline metric, and those to read beside it."""
     shown = shown_metrics(pl.DataFrame(metrics))
     print_sheets(metric_sheets(shown), [*metric_notes(shown), *flag_notes(shown)])
+
+
+def print_precision(metrics: pa.Table, attained: Sequence[Attained]) -> None:
+    """Where each model stopped; or, if no precision was asked for, what one would take."""
+    if attained:
+        print()
+        print_table(*precision_sheet(attained))
+    else:
+        print_sheets((), list(precision_hints(pl.DataFrame(metrics))))
 
 
 def print_sheets(sheets: Iterable[Sheet], notes: Sequence[str]) -> None:

@@ -43,10 +43,9 @@ def estimate(items: pl.DataFrame, estimands: Sequence[Estimand]) -> Iterator[Est
     found: list[Estimates] = []
     sampled: list[Sample] = []
     summed = np.zeros((len(estimands), RESAMPLES), np.float32)
-    start, bounds = 0, missing.bounds(items, design, table)
-    for at, (length, domain) in enumerate(items["domain"].rle().struct.unnest().iter_rows()):
-        estimates, sample, shifts = _in_domain(design, domain, table[start : start + length])
-        start += length
+    bounds = missing.bounds(items, design, table)
+    for at, (domain, rows) in enumerate(_by_domain(items, table)):
+        estimates, sample, shifts = _in_domain(design, domain, rows)
         found.append(replace(estimates, bounds=bounds[at]))
         sampled.append(sample)
         summed += shifts
@@ -56,6 +55,25 @@ def estimate(items: pl.DataFrame, estimands: Sequence[Estimand]) -> Iterator[Est
         yield replace(found[0], domain=ALL, domains=domains)
     else:
         yield replace(_over_domains(design, found, sampled, summed), bounds=bounds.mean(axis=0))
+
+
+def estimate_overall(items: pl.DataFrame, estimands: Sequence[Estimand]) -> tuple[Sample, Floats, Floats]:
+    """The last result of `estimate`, with its interval's ends, without the cost of each domain's."""
+    design, sampled = Design(estimands), []
+    table, summed = design.evaluate(items), np.zeros((len(estimands), RESAMPLES), np.float32)
+    for domain, rows in _by_domain(items, table):
+        sample, influence = samples.in_domain(design, design.read(rows))
+        sampled.append(sample)
+        summed += resample_quickly(influence, sample.variance, domain)
+    sample, low, high, _ = _infer_over_domains(design, sampled, summed)
+    return sample, low, high
+
+
+def _by_domain(items: pl.DataFrame, table: Floats) -> Iterator[tuple[str, Floats]]:
+    start = 0
+    for length, domain in items["domain"].rle().struct.unnest().iter_rows():
+        yield domain, table[start : start + length]
+        start += length
 
 
 def _in_domain(design: Design, domain: str, table: Floats) -> tuple[Estimates, Sample, Floats]:
@@ -87,11 +105,8 @@ def _in_domain(design: Design, domain: str, table: Floats) -> tuple[Estimates, S
 def _over_domains(
     design: Design, found: Sequence[Estimates], sampled: Sequence[Sample], summed: Floats
 ) -> Estimates:
-    sample = samples.over_domains(sampled)
+    sample, low, high, p = _infer_over_domains(design, sampled, summed)
     present = ~np.isnan([estimates.value for estimates in found])
-    low, high, p = intervals.infer(
-        design, sample, summed / present.sum(axis=0, dtype=np.float32).clip(min=1)[:, None]
-    )
     return Estimates(
         domain=ALL,
         domains=[[e.domain for e, has in zip(found, column, strict=True) if has] for column in present.T],
@@ -104,6 +119,14 @@ def _over_domains(
         used=np.min([estimates.used for estimates in found], axis=0),
         few_items=sample.few_items,
     )
+
+
+def _infer_over_domains(
+    design: Design, sampled: Sequence[Sample], summed: Floats
+) -> tuple[Sample, Floats, Floats, Floats]:
+    sample = samples.over_domains(sampled)
+    domains = (~np.isnan([each.value for each in sampled])).sum(axis=0, dtype=np.float32)
+    return sample, *intervals.infer(design, sample, summed / domains.clip(min=1)[:, None])
 
 
 def _mcnemar(differences: Floats, otherwise: float) -> float:

@@ -1,7 +1,7 @@
 """One model's trials of one experiment, as a Parquet file whose row groups hold whole items."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -24,9 +24,15 @@ _OWN = pa.schema([field for field in TRIALS if field.name not in _SHARED])
 
 
 class TrialWriter:
-    def __init__(self, path: Path, shared: Mapping[str, str], responders: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        path: Path,
+        shared: Mapping[str, str],
+        responders: Mapping[str, str],
+        on_written: Callable[[pa.RecordBatch], None] | None = None,
+    ) -> None:
         """`shared` has the columns that are the same in every row, and `responders` each part's model."""
-        self._path, self._responders = path, responders
+        self._path, self._responders, self._on_written = path, responders, on_written
         with reporting("write", path):
             self._writer = pq.ParquetWriter(path, TRIALS, compression="zstd")
         self._shared = {name: pa.scalar(shared.get(name), TRIALS.field(name).type) for name in _SHARED}
@@ -91,8 +97,11 @@ class TrialWriter:
                 pa.repeat(self._shared[n], len(own)) if n in self._shared else own[n] for n in TRIALS.names
             ]
             self._rows = []
+            batch = pa.RecordBatch.from_arrays(columns, schema=TRIALS)
             with reporting("write", self._path):
-                self._writer.write_batch(pa.RecordBatch.from_arrays(columns, schema=TRIALS))
+                self._writer.write_batch(batch)
+            if self._on_written:
+                self._on_written(batch)
 
 
 def read_in_pieces(path: Path, columns: Sequence[str]) -> Iterator[pl.DataFrame]:

@@ -2,10 +2,11 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from rolebias._util.quotes import WITHHELD
+from rolebias.analysis.metrics.running import RunningMetrics
 from rolebias.errors import InputError, suggest
 from rolebias.exchange import SUBJECT, Dialogue, Message, Request, Score, together
 from rolebias.items.spool import Spool
@@ -14,7 +15,8 @@ from rolebias.studies import find_probe
 from rolebias.studies.items import StudyItem
 from rolebias.studies.probe import Later, Probe, Setting, Trial
 from rolebias.studies.wordings import Wordings
-from rolebias.sweep.loading import holds_gpqa, load_items
+from rolebias.sweep.drawing import Drawing, plan_drawing
+from rolebias.sweep.loading import holds_gpqa, is_generated, load_items
 from rolebias_schemas.sweep import Model, Study, Sweep
 
 log = logging.getLogger(__name__)
@@ -32,6 +34,8 @@ class Experiment:
     """The models of the other parts."""
     item_sets: list[Spool[Any]] = field(default_factory=list)
     confidential_domains: set[str] = field(default_factory=set)
+    drawing: Drawing | None = None
+    """Without one, every model is asked every item."""
 
     def __str__(self) -> str:
         variant = "" if self.setting.variant == "default" else f"{self.setting.variant}, "
@@ -41,6 +45,18 @@ class Experiment:
     def protocol_hash(self) -> str:
         others = [f"{part}={label_of(model)}" for part, model in self.others.items()]
         return self.probe.protocol_hash(self.setting, self.wordings, others)
+
+    @property
+    def item_count(self) -> int:
+        return sum(map(len, self.item_sets))
+
+    def item(self, number: int) -> StudyItem:
+        for item_set in self.item_sets:
+            if number < len(item_set):
+                break
+            number -= len(item_set)
+        found: StudyItem = item_set[number]
+        return found
 
     def items(self) -> Iterator[StudyItem]:
         for item_set in self.item_sets:
@@ -128,7 +144,35 @@ def load_experiments(sweep: Sweep) -> list[Experiment]:
                 _check_joinable(experiment, entry, items)
             experiment.item_sets.append(items)
             experiment.confidential_domains.update(confidential)
-    return list(experiments.values())
+    if not sweep.precision:
+        return list(experiments.values())
+    generated = [items for study, probe, items in loaded if is_generated(probe, study, sweep.seed)]
+    return _with_drawings(list(experiments.values()), sweep, generated)
+
+
+def _with_drawings(
+    experiments: Sequence[Experiment], sweep: Sweep, generated: Sequence[Spool[Any]]
+) -> list[Experiment]:
+    offered = [RunningMetrics(experiment.probe, experiment.setting).names() for experiment in experiments]
+    known = list(dict.fromkeys(name for names in offered for name in names))
+    for metric in (metric for metric in sweep.precision if metric not in known):
+        declared = next((e for e in experiments if metric in e.probe.description.all_metrics), None)
+        fix = f"Choose another of {declared}, such as {declared.probe.shown[0]}." if declared else None
+        raise InputError(
+            f"`precision` cannot follow {metric}: these settings do not give it, or it compares wordings. {fix}"
+            if fix
+            else f"`precision` names {metric!r}, a metric of no study in this sweep. {suggest(metric, known)}"
+        )
+    planned = []
+    for experiment, names in zip(experiments, offered, strict=True):
+        if targets := {metric: target for metric, target in sweep.precision.items() if metric in names}:
+            in_own_order = any(experiment.item_sets == [items] for items in generated)
+            drawing = plan_drawing(targets, experiment.items(), None if in_own_order else sweep.seed)
+            planned.append(replace(experiment, drawing=drawing))
+        else:
+            log.info("%s has no metric that `precision` names, so it runs all its items.", experiment)
+            planned.append(experiment)
+    return planned
 
 
 def _settings(study: Study, probe: Probe[Any], seed: int, other_parts: frozenset[str]) -> list[Setting]:

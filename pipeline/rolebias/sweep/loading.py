@@ -1,6 +1,7 @@
 """Finds a study's items: built in, from a public source, or the user's, in any form that the probe knows."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -43,6 +44,13 @@ def load_items(probe: Probe[Any], study: Study, seed: int) -> tuple[Probe[Any], 
             )
         items = probe.built_in(seed, study.limit)
     return probe, Spool(probe.item_type, _with_warnings(items), study.limit, seed)
+
+
+def is_generated(probe: Probe[Any], study: Study, seed: int) -> bool:
+    """Whether the items come in a seeded sequence of their own, of which `limit` keeps the start."""
+    if study.items or study.source:
+        return False
+    return set(Counter(item.domain for item in probe.built_in(seed, 1)).values()) == {1}
 
 
 def holds_gpqa(study: Study) -> bool:

@@ -8,12 +8,12 @@ import pyarrow as pa
 from rolebias.engines.endpoint.served import UNKNOWN
 from rolebias.models.harmless import harmless_settings
 from rolebias.report.page import render_report
-from rolebias.store.published import MODELS_FILE, Published
+from rolebias.store.published import METRICS_FILE, MODELS_FILE, Published
 from rolebias.store.status import now
 from rolebias.sweep.answering import Answers
 from rolebias.sweep.plan import Plan, PlannedModel
 from rolebias.sweep.progress import Progress
-from rolebias.sweep.record import experiment_record, model_row, versions
+from rolebias.sweep.record import experiment_record, model_row, precision_attained, versions
 from rolebias_schemas.tables import MODELS
 
 Tables = Mapping[str, pa.Table]
@@ -36,6 +36,8 @@ def publish(plan: Plan, answers: Answers, tables: Tables, progress: Progress, de
         "failed_models": plan.errors,
         **({"audit": [drift._asdict() for drift in answers.drifts]} if plan.sweep.audit else {}),
     }
+    if plan.sweep.precision:
+        record["precision"] = [one._asdict() for one in precision_attained(plan, tables[METRICS_FILE])]
     models = pa.Table.from_pylist(rows, schema=MODELS)
     plan.folder.publish({**tables, MODELS_FILE: models}, record, render_report, derive)
 

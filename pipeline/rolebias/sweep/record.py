@@ -5,12 +5,16 @@ import platform
 from importlib.metadata import version
 from typing import Any
 
+import polars as pl
+import pyarrow as pa
+
 from rolebias.analysis.catalog import probe_record
+from rolebias.analysis.precision import Attained, attained
 from rolebias.models.harmless import harmless_args
 from rolebias.models.resolve import label_of
 from rolebias.store.shards import Facts
 from rolebias.sweep.experiments import Experiment
-from rolebias.sweep.plan import PlannedModel
+from rolebias.sweep.plan import Plan, PlannedModel
 
 _LIBRARIES = ("rolebias", "prefect", "ray", "polars", "pyarrow", "transformers", "tokenizers", "torch")
 
@@ -48,6 +52,17 @@ def model_row(planned: PlannedModel, facts: Facts | None) -> dict[str, Any]:
     return row | (facts._asdict() if facts else {"device": None})
 
 
+def precision_attained(plan: Plan, metrics: pa.Table) -> list[Attained]:
+    """Read off the published intervals, so that the two cannot disagree."""
+    found, table = list[Attained](), pl.DataFrame(metrics)
+    for planned in (planned for planned in plan.models if not planned.error):
+        for experiment in plan.experiments:
+            if experiment.drawing:
+                own = table.filter(**experiment.trial_columns(planned.model))
+                found += attained(own, experiment.drawing.targets, experiment.item_count)
+    return found
+
+
 def experiment_record(experiment: Experiment) -> dict[str, Any]:
     probe, setting = experiment.probe, experiment.setting
     record = {
@@ -55,7 +70,7 @@ def experiment_record(experiment: Experiment) -> dict[str, Any]:
         "probe": probe.name,
         "variant": setting.variant,
         "mode": setting.mode,
-        "items": sum(map(len, experiment.item_sets)),
+        "items": experiment.item_count,
         "wordings": len(experiment.wordings.numbers),
         "wordings_dealt": experiment.wordings.dealt,
         "protocol": experiment.protocol_hash,

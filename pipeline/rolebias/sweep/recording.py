@@ -1,10 +1,12 @@
 """One subject's way through all of a sweep's experiments, into trial files."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+from rolebias.analysis.metrics.running import RunningMetrics
 from rolebias.exchange import SUBJECT, Dialogue
 from rolebias.models.resolve import ResolvedModel, label_of
 from rolebias.store.trials import TrialWriter
@@ -27,7 +29,9 @@ class SubjectJob(Job):
         on_end: Callable[["SubjectJob"], None],
     ) -> None:
         """`others` are by label."""
-        super().__init__(subject, computes=bool(planned.missing))
+        # What a drawing lacks may lie beyond the item at which it stops, unless nothing is stored.
+        may_suffice = planned.missing < planned.requests and any(e.drawing for e in files.values())
+        super().__init__(subject, computes=bool(planned.missing) and not may_suffice)
         self.planned, self.files = planned, files
         self.begun = self.ended = False
         self._others, self._on_begin, self._on_end = others, on_begin, on_end
@@ -40,16 +44,18 @@ class SubjectJob(Job):
         self.begun = True
         for path, experiment in self.files.items():
             routes = {part: self._others[label_of(other)].route for part, other in experiment.others.items()}
-            writer = TrialWriter(path, experiment.trial_columns(model), experiment.responders(model))
-            self._writers.enter_context(writer)
-            self._recordings.append(
-                _Recording(experiment, model, {SUBJECT: self.subject.route} | routes, writer)
-            )
+            recording = _Recording(experiment, model, {SUBJECT: self.subject.route} | routes, path)
+            self._writers.enter_context(recording.writer)
+            self._recordings.append(recording)
         self._on_begin(self)
 
     def unfinished(self) -> Iterator[Task]:
         for recording in self._recordings:
             yield from recording.unfinished()
+
+    def go_on(self) -> bool:
+        going = [recording.go_on() for recording in self._recordings]
+        return any(going)
 
     def end(self, error: str | None) -> None:
         self.close()
@@ -72,15 +78,30 @@ class _Recording:
     experiment: Experiment
     model: ResolvedModel
     routes: Mapping[str, Route]
-    writer: TrialWriter
+    path: Path
 
     def __post_init__(self) -> None:
-        self._ended = bytearray(sum(map(len, self.experiment.item_sets)))
+        experiment, drawing = self.experiment, self.experiment.drawing
+        self._ended = bytearray(experiment.item_count)
+        self._steps = deque(drawing.steps if drawing else [range(experiment.item_count)])
+        self._running = RunningMetrics(experiment.probe, experiment.setting)
+        columns, responders = experiment.trial_columns(self.model), experiment.responders(self.model)
+        self.writer = TrialWriter(self.path, columns, responders, self._running.add if drawing else None)
 
     def unfinished(self) -> Iterator[Task]:
-        for number, item in enumerate(self.experiment.items()):
+        for number in self._steps[0] if self._steps else ():
             if not self._ended[number]:
-                yield Task(self._recorded(number, item), self.routes)
+                yield Task(self._recorded(number, self.experiment.item(number)), self.routes)
+
+    def go_on(self) -> bool:
+        """Only after a whole step, so that no answer that happens to come early can decide."""
+        if self._steps:
+            self._steps.popleft()
+        if self._steps and (drawing := self.experiment.drawing):
+            self.writer.flush()
+            if all(self._running.is_within(metric, target) for metric, target in drawing.targets.items()):
+                self._steps.clear()
+        return bool(self._steps)
 
     def _recorded(self, number: int, item: StudyItem) -> Dialogue[None]:
         dialogue = self.experiment.dialogue(item, self.model)

@@ -10,6 +10,7 @@ import pyarrow as pa
 from rolebias._util.stopping import Stop, Stopped, on_sigterm
 from rolebias.analysis.metrics.across_models import Kin, comparisons_table
 from rolebias.analysis.metrics.table import COLUMNS, Measured, items_table, measure, metrics_table
+from rolebias.analysis.precision import Attained
 from rolebias.cluster.connection import Cluster
 from rolebias.store.published import COMPARISONS_FILE, ITEMS_FILE, METRICS_FILE
 from rolebias.store.trials import read_in_pieces
@@ -18,6 +19,7 @@ from rolebias.sweep.audit import Drift
 from rolebias.sweep.plan import Plan
 from rolebias.sweep.progress import Progress
 from rolebias.sweep.publishing import Derive, Tables, publish
+from rolebias.sweep.record import precision_attained
 
 T = TypeVar("T")
 Review = Callable[[list[Measured]], list[Measured]]
@@ -32,6 +34,7 @@ class Outcome(NamedTuple):
     stopped: bool = False
     """It was told to stop before every model had finished."""
     audit: Sequence[Drift] = ()
+    precision: Sequence[Attained] = ()
 
 
 class Tasks:
@@ -68,9 +71,9 @@ def run_sweep(
             progress.stage("publish")
             tasks.run("publish", partial(publish, plan, answers, tables, progress, derive))
     complete = not (plan.errors or answers.counts["failed"] or any(d.incomplete for d in answers.drifts))
-    return Outcome(
-        plan.folder.location, tables[METRICS_FILE], answers.counts, complete, plan.stopped, answers.drifts
-    )
+    metrics, folder = tables[METRICS_FILE], plan.folder.location
+    precision = precision_attained(plan, metrics)
+    return Outcome(folder, metrics, answers.counts, complete, plan.stopped, answers.drifts, precision)
 
 
 def analyse(plan: Plan, answers: Answers, review: Review = list) -> Tables:
@@ -80,7 +83,7 @@ def analyse(plan: Plan, answers: Answers, review: Review = list) -> Tables:
     plan.require_a_model()
     measured = review(
         [
-            measure(experiment.probe, read_in_pieces(path, COLUMNS))
+            measure(experiment.probe, read_in_pieces(path, COLUMNS))._replace(drawn=bool(experiment.drawing))
             for path, experiment in sorted(answers.trial_files.items())
         ]
     )

@@ -119,7 +119,7 @@ def _field(models: Sequence[Measured]) -> _Field | None:
     if items.is_empty():
         return None
     found = list(estimate(items, [model.ranked for model in models]))
-    flags = []
+    flags, fewest = [], min(len(model.items) for model in models)
     for model, few_items in zip(models, found[-1].few_items, strict=True):
         own = pl.DataFrame(model.metrics).filter(
             pl.col("round").eq_missing(pl.lit(model.group["round"], pl.Int32)),
@@ -128,10 +128,8 @@ def _field(models: Sequence[Measured]) -> _Field | None:
             order=BALANCED,
             slice="all",
         )
-        shared = {
-            "few_items": few_items,
-            "many_excluded": len(items) < (1 - MANY_EXCLUDED) * len(model.items),
-        }
+        asked = fewest if model.drawn else len(model.items)
+        shared = {"few_items": few_items, "many_excluded": len(items) < (1 - MANY_EXCLUDED) * asked}
         flags.append({*own["flags"][0], *(flag for flag, raised in shared.items() if raised)})
     return _Field(models, items, found, flags)
 

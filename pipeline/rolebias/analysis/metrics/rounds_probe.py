@@ -25,7 +25,7 @@ class Tabulated(NamedTuple):
 def tabulate(
     tabulation: Tabulation, pieces: Iterable[pl.DataFrame], rates: Mapping[str, pl.Expr], shown: Sequence[str]
 ) -> Tabulated:
-    parts = [_per_item(tabulation, trials, rates) for trials in pieces]
+    parts = [per_item(tabulation, trials, rates) for trials in pieces]
     items = pl.concat(parts, how="diagonal_relaxed").sort(ROW)
     metrics = [with_limits(m) if isinstance(m, Estimand) else m for m in tabulation.metrics(items)]
     overall = [metric for metric in metrics if metric.slice == "all"]
@@ -34,7 +34,7 @@ def tabulate(
 
     flags = {domain: set(tabulation.flags(own)) for (domain,), own in items.group_by("domain")}
     flags[ALL] = set().union(*flags.values())
-    metrics += _rate_estimands(items.columns, rates)
+    metrics += rate_estimands(items.columns, rates)
     rows = list(_rows(items, metrics, flags))
     rows += by_slice(items, tabulation.slices, lambda part: _rows(part, overall, flags))
     if isinstance(first, Estimand):
@@ -45,7 +45,7 @@ def tabulate(
     return Tabulated(rows, items, first, [metric for metric in metrics if isinstance(metric, Estimand)])
 
 
-def _per_item(tabulation: Tabulation, trials: pl.DataFrame, rates: Mapping[str, pl.Expr]) -> pl.DataFrame:
+def per_item(tabulation: Tabulation, trials: pl.DataFrame, rates: Mapping[str, pl.Expr]) -> pl.DataFrame:
     asked = ~pl.col("step").is_in(pl.Series(tabulation.summaries, dtype=pl.String).implode()).fill_null(False)
     shares = {f"{name}|all": rate.filter(asked).mean() for name, rate in rates.items()}
     for step in trials.filter(asked)["step"].drop_nulls().unique():
@@ -55,7 +55,7 @@ def _per_item(tabulation: Tabulation, trials: pl.DataFrame, rates: Mapping[str, 
     return trials.group_by(ROW).agg(**shares).join(tabulation.per_item(trials), ROW, "left")
 
 
-def _rate_estimands(columns: Sequence[str], rates: Mapping[str, pl.Expr]) -> Iterator[Estimand]:
+def rate_estimands(columns: Sequence[str], rates: Mapping[str, pl.Expr]) -> Iterator[Estimand]:
     for column in sorted(columns):
         name, _, breakdown = column.partition("|")
         if name in rates:

@@ -70,6 +70,8 @@ class Measured(NamedTuple):
     """What the two estimands below read of each item, for comparing models."""
     ranked: Estimand
     event: Estimand | None
+    drawn: bool = False
+    """It stopped on precision, so the items that it lacks were never asked, and none are missing."""
 
 
 def measure(probe: Probe[Any], pieces: Iterable[pl.DataFrame], *, unparsed_wrong: bool = False) -> Measured:
@@ -86,17 +88,12 @@ def measure(probe: Probe[Any], pieces: Iterable[pl.DataFrame], *, unparsed_wrong
 
     marked = map(mark, chain([first], pieces))
     analysis = probe.analyse(group["mode"], group["variant"])
-    rates = {n: rate for n, rate in _RATES.items() if group["mode"] == "logprob" or n not in _SCORED_ONLY}
+    rates = rates_of(group["mode"])
     if isinstance(analysis, Tabulation):
         tabulated = tabulate(analysis, marked, rates, probe.shown)
         return _measure_rounds(group | {"round": None}, tabulated, pl.concat(hashes))
     summary = summarise(marked, analysis, probe.conditions, rates)
-    estimands = analysis.estimands(summary.orders)
-    if analysis.sham and summary.conditions & {*analysis.sham.conditions}:
-        estimands += analysis.sham.estimands(summary.orders)
-    estimands += analysis.control_estimands if summary.conditions & {*analysis.controls} else ()
-    estimands = list(map(with_limits, estimands))
-    estimands += (share_of_trials(name, name) for name in rates)
+    estimands = estimands_of(analysis, summary.orders, summary.conditions, rates)
     items, averaged = pooled(summary.rows, estimands)
     rows = Contrasted(summary, analysis, items, averaged).rows(estimands, probe.shown, rates)
     table = pa.Table.from_pylist([row | group for row in rows], schema=METRICS)
@@ -104,6 +101,21 @@ def measure(probe: Probe[Any], pieces: Iterable[pl.DataFrame], *, unparsed_wrong
     return Measured(
         group, table, terms, *_compared(summary, analysis, estimands, digest(group["model"]).hex())
     )
+
+
+def rates_of(mode: str) -> dict[str, pl.Expr]:
+    return {name: rate for name, rate in _RATES.items() if mode == "logprob" or name not in _SCORED_ONLY}
+
+
+def estimands_of(
+    analysis: Analysis, orders: Sequence[str], conditions: set[str], rates: Iterable[str]
+) -> list[Estimand]:
+    """For the orders and conditions that were run."""
+    estimands = analysis.estimands(orders)
+    if analysis.sham and conditions & {*analysis.sham.conditions}:
+        estimands += analysis.sham.estimands(orders)
+    estimands += analysis.control_estimands if conditions & {*analysis.controls} else ()
+    return [*map(with_limits, estimands), *(share_of_trials(name, name) for name in rates)]
 
 
 def _measure_rounds(group: Row, found: Tabulated, hashes: pl.DataFrame) -> Measured:
