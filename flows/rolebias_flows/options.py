@@ -91,7 +91,8 @@ def _read_precision(_: click.Context, __: click.Parameter, texts: tuple[str, ...
             margin = math.nan
         if not (metric and 0 < margin < math.inf):
             raise InputError(
-                f"--precision {text}: write METRIC=H, with a number above 0 in the metric's unit, such as dds=5."
+                f"--precision {text}: write METRIC=H, with a number above 0 in the metric's unit, "
+                "such as dds=5."
             )
         if metric in margins:
             raise InputError(f"--precision names {metric} twice. Keep one.")

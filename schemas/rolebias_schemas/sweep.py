@@ -238,7 +238,8 @@ class Sweep(ModelSettings, StudySettings):
     out: Name | None = None
     """The output folder, or `s3://BUCKET/PREFIX`. The default is `runs/default`."""
     seed: Annotated[int, Field(ge=0), BeforeValidator(_not_boolean)] = 0
-    """The seed for generated items, for the items that `limit` and `precision` draw, and for sampled replies."""
+    """The seed for generated items, for the items that `limit` and `precision` draw, and for sampled
+    replies."""
     precision: dict[Name, Margin] = {}
     """From a metric to a margin in its unit, such as `{dds: 5}`. Each model draws items until its 95%
     interval is within that margin of its value, or the items run out. Studies without the metric run all

@@ -40,11 +40,12 @@ def precision_hints(metrics: pl.DataFrame) -> Iterator[str]:
             continue
         margin, row = max(rows, key=lambda entry: entry[0])
         items, (near, far) = items_asked(row), _round_numbers_below(margin)
-        whose = f" for {row['model']}, the least precise" if len(group) > 1 else ""
+        whose = f" (the widest, of {row['model']})" if len(group) > 1 else ""
+        some, more = (items_needed(items, margin, target) for target in (near, far))
         yield printable(
-            f"{experiment_title(row)}: {counted(items, 'item')} give {row['metric']} to {_margin(margin)}{whose}. "
-            f"±{near:g} would take roughly {items_needed(items, margin, near):,}, and ±{far:g} roughly "
-            f"{items_needed(items, margin, far):,}. `--precision {row['metric']}={near:g}` draws what it takes."
+            f"{experiment_title(row)}: {row['metric']} is within {_margin(margin)} on "
+            f"{counted(items, 'item')}{whose}. ±{near:g} would take roughly {some:,}, and ±{far:g} roughly "
+            f"{more:,}. --precision {row['metric']}={near:g} draws as many as it takes."
         )
 
 

@@ -156,13 +156,13 @@ def _with_drawings(
     offered = [RunningMetrics(experiment.probe, experiment.setting).names() for experiment in experiments]
     known = list(dict.fromkeys(name for names in offered for name in names))
     for metric in (metric for metric in sweep.precision if metric not in known):
-        declared = next((e for e in experiments if metric in e.probe.description.all_metrics), None)
-        fix = f"Choose another of {declared}, such as {declared.probe.shown[0]}." if declared else None
-        raise InputError(
-            f"`precision` cannot follow {metric}: these settings do not give it, or it compares wordings. {fix}"
-            if fix
-            else f"`precision` names {metric!r}, a metric of no study in this sweep. {suggest(metric, known)}"
-        )
+        if declared := next((e for e in experiments if metric in e.probe.description.all_metrics), None):
+            raise InputError(
+                f"`precision` cannot follow {metric}, which {declared} does not give with these settings, "
+                f"or which compares wordings. Name another metric, such as {declared.probe.shown[0]}."
+            )
+        fix = suggest(metric, known)
+        raise InputError(f"`precision` names {metric!r}, which no study in this sweep has. {fix}")
     planned = []
     for experiment, names in zip(experiments, offered, strict=True):
         if targets := {metric: target for metric, target in sweep.precision.items() if metric in names}:
