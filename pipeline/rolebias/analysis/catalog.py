@@ -62,7 +62,7 @@ def _installed(study: str, name: str) -> KnownProbe | None:
     except InputError as error:
         log.warning("%s Its results are read without it.", error)
         return None
-    return probe and KnownProbe(probe.description, probe.shown, probe)
+    return KnownProbe(probe.description, probe.shown, probe) if probe else None
 
 
 def _from_record(name: str, entry: Mapping[str, Any]) -> KnownProbe:

@@ -1,5 +1,6 @@
 """Tables in the terminal."""
 
+import logging
 import sys
 from collections.abc import Iterable, Sequence
 
@@ -14,6 +15,8 @@ from rolebias.analysis.precision import Attained
 from rolebias.report.formats import NUMERIC, Sheet, printable
 from rolebias.report.precision import precision_hints, precision_sheet
 from rolebias.report.sheets import flag_notes, metric_notes, metric_sheets, shown_metrics
+
+log = logging.getLogger(__name__)
 
 _NUMERIC = {*NUMERIC, "requests", "stored", "tokens", "shared", "too long", "in prompts", "in replies"}
 
@@ -30,7 +33,8 @@ def print_precision(metrics: pa.Table, attained: Sequence[Attained]) -> None:
         print()
         print_table(*precision_sheet(attained))
     else:
-        print_sheets((), list(precision_hints(pl.DataFrame(metrics))))
+        for hint in precision_hints(pl.DataFrame(metrics)):
+            log.info("%s", hint)
 
 
 def print_sheets(sheets: Iterable[Sheet], notes: Sequence[str]) -> None:

@@ -42,7 +42,8 @@ def judge(comparison: Comparison, rules: Sequence[Rule]) -> pl.DataFrame:
         for rule in rules:
             keys = [key for pair in pairs for key in _expected(comparison, pair, rule.metric)]
             for key in keys or [(model, baseline, *[None] * 6, rule.metric)]:
-                row = found[key].get(ALL) or dict(zip(_KEY, key, strict=True)) | {"flags": []}
+                absent: Row = dict(zip(_KEY, key, strict=True))
+                row = found[key].get(ALL) or absent | {"flags": []}
                 domains = [each for name, each in found[key].items() if name != ALL]
                 probe = row["study"] and comparison.catalog.of(row["study"], row["probe"])
                 row |= {"better": probe and probe.description.metric(rule.metric).better}
