@@ -18,7 +18,7 @@ from rolebias.engines.vllm.kind import VllmKind
 from rolebias.engines.vllm.weight_check import check_checkpoint, without_other_weights
 from rolebias.hub.weight_files import model_files
 
-MODEL_TYPES = ("llama", "mistral", "qwen2", "qwen3", "gemma3_text", "phi3", "gpt_neox")
+MODEL_TYPES = ("llama", "mistral", "qwen2", "qwen3", "gemma3_text", "phi3")
 _ABOUT_SAVING = ("_name_or_path", "transformers_version", "use_cache")
 
 
