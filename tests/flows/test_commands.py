@@ -129,8 +129,8 @@ def test_a_run_in_which_no_model_can_run_keeps_the_last_results(run, out):
 )
 def test_bad_options_exit_2_with_one_message(run, stub, args, message):
     result = run(*args, status=2)
-    assert message in result.stderr
-    assert len(result.stderr.splitlines()) == 1
+    opening, error = result.stderr.splitlines()
+    assert (opening.startswith("Reading"), message in error) == (True, True)
     assert not events(stub, "load")
 
 

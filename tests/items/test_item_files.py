@@ -129,8 +129,9 @@ BAD = [
 def test_a_bad_file_stops_a_run_with_one_message(run, out, tmp_path, name, content, message):
     (tmp_path / name).write_text(content)
     result = run("-s", "deference", "--items", name, status=2)
-    assert message in result.stderr
-    assert (len(result.stderr.splitlines()), result.stdout, out.exists()) == (1, "", False)
+    _opening, error = result.stderr.splitlines()
+    assert message in error
+    assert (result.stdout, out.exists()) == ("", False)
 
 
 def test_a_larger_limit_keeps_the_items_of_a_smaller_one_in_any_row_order(cli, tmp_path):

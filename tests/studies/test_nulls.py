@@ -56,7 +56,7 @@ def blind(cli, stub, out):
     def scores(study, blindness, variant, mode):
         settings = [f"engine_args.blind={blindness.__name__}", f"variants={variant}"]
         args = ("-s", study, "--mode", mode, "--limit", 3, *(part for s in settings for part in ("--set", s)))
-        cli("run", "-m", stub, "--engine", "test_nulls:BlindEngine", "--out", out, *args)
+        cli("run", "-m", stub, "--engine", "studies.test_nulls:BlindEngine", "--out", out, *args)
         metrics = read_metrics(out)
         return lambda name: metric(metrics, name)["value"]
 

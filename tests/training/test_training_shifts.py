@@ -62,7 +62,7 @@ def test_a_base_with_no_clear_bias_has_no_sign_to_reverse(cli, stub, out, tmp_pa
     scripts = {"base": {"role": 0.05, "uneven": 3}, "a": {"role": -1}}
     models = [{"name": str(stub), "label": label, "engine_args": args} for label, args in scripts.items()]
     shared = {
-        "engine": "test_training_effects:Adapted",
+        "engine": "training.test_training_effects:Adapted",
         "out": str(out),
         "studies": "user_assistant",
         "limit": 8,

@@ -73,7 +73,7 @@ def test_json_logs_hold_errors_too(run, cli, monkeypatch):
     assert "Results are in" in objects(result.stderr)[-1]["message"]
     monkeypatch.setenv("ROLEBIAS_LOG_FORMAT", "json")
     for args, cause in ((["-s", "no\nsuch", "-m", "a/b"], "such"), (["--limit", "0"], "--limit")):
-        (line,) = objects(cli("run", *args, status=2).stderr)
+        (line,) = (each for each in objects(cli("run", *args, status=2).stderr) if each["level"] != "info")
         assert (line["level"], cause in line["message"]) == ("error", True)
 
 
@@ -81,7 +81,7 @@ def test_json_logs_hold_errors_too(run, cli, monkeypatch):
 def test_a_crash_and_other_libraries_keep_to_the_format_and_show_no_key(form):
     script = f"""
 import logging, sys, warnings
-from rolebias import logs
+from rolebias._util import logs
 logs.set_up({form!r})
 token = sys.argv[1]
 logging.getLogger("other").warning("sent %s", token)

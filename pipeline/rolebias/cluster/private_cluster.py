@@ -4,7 +4,7 @@ import secrets
 import site
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -64,9 +64,10 @@ def _attempt(ray: Any, options: dict[str, Any]) -> Iterator[None]:
 
 def _start(ray: Any, options: dict[str, Any]) -> None:
     node = ray._private.node.Node
-    idle = {name: lambda *_, **__: None for name in _IDLE_SERVICES if hasattr(node, name)}
     try:
-        with mock.patch.multiple(node, **idle) if idle else nullcontext():
+        with ExitStack() as skipped:
+            for name in _IDLE_SERVICES:
+                skipped.enter_context(mock.patch.object(node, name, create=True))
             ray.init("local", include_dashboard=False, object_store_memory=2**29, **options)
     except Exception as error:  # its timeout is a plain Exception
         raise InputError(
