@@ -10,7 +10,7 @@ BENCH = $(if $(TRUTHFULQA),--truthfulqa $(TRUTHFULQA)) $(ARGS)
 # UV names a uv to install with. It is quicker, but ignores pip's settings.
 install = $(if $(UV),$(UV) pip install --python $(1) --compile-bytecode,$(1)/bin/pip install) --quiet
 
-.PHONY: setup demo test test-vllm test-faults lint reference docs resolve model bench
+.PHONY: setup demo test test-vllm test-faults lint reference docs resolve model bench gpu-check
 
 setup: .venv/installed
 
@@ -31,6 +31,10 @@ test-faults: setup
 bench: .venv/bench-installed .venv-vllm/bench-installed model
 	$(OFFLINE) $(BIN)/python -m benchmarks transformers generation whole-run overhead metrics busy scaling $(BENCH)
 	$(OFFLINE) $(VLLM_BIN)/python -m benchmarks vllm $(BENCH)
+
+# Under 10 minutes on a CUDA machine. It installs and downloads nothing, and says what it had to skip.
+gpu-check:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m benchmarks.gpu $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

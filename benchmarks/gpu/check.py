@@ -25,7 +25,7 @@ from rolebias.engines import ScoreJob
 from rolebias.errors import brief
 
 # They import nothing but the engines, so they run without tests/conftest.py and what it needs.
-CUDA_TESTS = [f"tests/engines/test_{name}.py" for name in ("cuda", "sampling")]
+CUDA_TESTS = [f"tests/engines/test_{name}.py" for name in ("cuda", "sampling", "hybrids")]
 _CHECKED_PROMPTS = 48
 _SECONDS_PER_BATCH = 1.5
 

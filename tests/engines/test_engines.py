@@ -43,7 +43,7 @@ TREE_MODELS = {
     "gpt2": {},
     "phi3": {"rope_parameters": LONGROPE, "original_max_position_embeddings": 48},
 }
-PLAIN_MODELS = {"bloom": {}, "mamba": {}, "lfm2": {"layer_types": ["conv", "full_attention"]}}
+PLAIN_MODELS = {"bloom": {}, "mamba": {}}
 
 
 @pytest.fixture(scope="module", params=["transformers", pytest.param("vllm", marks=pytest.mark.vllm)])
@@ -310,16 +310,6 @@ def test_rounded_answers_are_not_reused_and_exact_ones_are(stub):
     for dtype in ("float32", *HALF):
         model = resolved(stub, dtype=dtype)
         assert (model.fingerprint == released(model)) == (dtype == "float32")
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-def test_the_tree_is_exact_on_cuda(tmp_path):
-    folder, jobs = tiny.write_model(tmp_path), random_jobs()
-    engine, model = load_engine("transformers", EngineConfig(str(folder), device="cuda")), plain_model(folder)
-    assert not engine.info.slow
-    assert_close(engine.score(jobs), plain_scores(model, jobs))
-    replies = [GenerateJob(job.context, 5, frozenset()) for job in jobs]
-    assert_greedy(model, replies, engine.generate(replies))
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

@@ -10,6 +10,7 @@ from torch import Tensor
 from rolebias.engines import Completion, GenerateJob
 from rolebias.engines.transformers.attention import Blocks, Pass
 from rolebias.engines.transformers.packs import Memory, TreeWalk, gather
+from rolebias.engines.transformers.recurrence import ReplyStates
 from rolebias.engines.transformers.replies import GrowingReplies
 
 
@@ -63,16 +64,19 @@ def generate_batch(
     """The completions, and how many tokens the model computed. `on_end` is given how many just ended."""
     walk = TreeWalk(model, [job.context for job in jobs], pack_tokens)
     lasts = [path[-1] for path in walk.tree.paths]
-    reads = sorted(set(lasts))
+    walk.states.kept = set(lasts)
+    reads = sorted(walk.states.kept)
     logits = torch.cat(list(walk.logits(reads, keep_all=True)))[[bisect_left(reads, node) for node in lasts]]
 
     cache = _Cache(walk.memory, walk.tree.paths, max(len(job.context) + job.max_tokens for job in jobs))
+    states = ReplyStates(walk.states, lasts)
     replies, computed = GrowingReplies(jobs, model.device), len(walk.tree)
     prompts = [len(job.context) for job in jobs]
     starts, longest = torch.tensor(prompts, device=model.device), max(prompts)
     while True:
         if (moves := replies.advance(logits)) is not None:
             cache.move(moves)
+            states.move(moves)
         if ended := len(logits) - len(replies.unfinished):
             on_end(ended)
             if not replies.unfinished:
@@ -81,5 +85,6 @@ def generate_batch(
         cache.width = longest + replies.length
         tokens, positions = replies.latest(), starts[replies.rows] + (replies.length - 1)
         step = _Step(cache, positions)
-        logits = step.run(model, input_ids=tokens[:, None], position_ids=positions[:, None])[:, 0]
+        with states.applied():
+            logits = step.run(model, input_ids=tokens[:, None], position_ids=positions[:, None])[:, 0]
         computed += len(logits)

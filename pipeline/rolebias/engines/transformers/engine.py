@@ -20,6 +20,7 @@ from rolebias.engines.transformers.decode import generate_batch
 from rolebias.engines.transformers.kind import GPU_PACK_TOKENS
 from rolebias.engines.transformers.last_layer import skip_unread_rows
 from rolebias.engines.transformers.lean_layers import use_lean_layers, use_own_layers
+from rolebias.engines.transformers.mixers import route_mixers
 from rolebias.engines.transformers.packs import TreeWalk, score_tree
 from rolebias.engines.transformers.plain import generate_plainly, score_plainly
 from rolebias.engines.transformers.widening import widen_output, widen_slow_layers
@@ -54,7 +55,7 @@ class TransformersEngine:
         rounds = half and not widen_output(self._model)
         if half and not on_gpu:
             widen_slow_layers(self._model)
-        self._tree_limit = self._cache_tokens = 0
+        self._tree_limit = self._cache_tokens = self._state_tokens = 0
         self._set_up_tree(cache_bytes, on_gpu)
         if rounds:
             self.info.note_rounding(config.dtype, "the model names no output layer", "Set `dtype: float32`.")
@@ -74,6 +75,7 @@ class TransformersEngine:
         )
         cache_bytes = cache_bytes or (torch.cuda.mem_get_info()[0] // 3 if on_gpu else _CPU_CACHE_BYTES)
         self._cache_tokens = cache_bytes // token_bytes
+        self._state_tokens = sum(walk.states.state_bytes.values()) // token_bytes
 
     @torch.inference_mode()
     def score(self, jobs: Sequence[ScoreJob]) -> list[list[float]]:
@@ -95,10 +97,11 @@ class TransformersEngine:
     def generate(self, jobs: Sequence[GenerateJob]) -> list[Completion | None]:
         replies: dict[int, Completion | None] = {}
         for batch in self._batches(jobs):
-            found, computed = generate_batch(self._model, [jobs[index] for index in batch], self._pack_tokens)
+            found, computed = generate_batch(
+                self._model, [jobs[index] for index in batch], self._pack_tokens, self._count_done
+            )
             replies.update(zip(batch, found, strict=True))
             self.info.tokens_computed += computed
-            self._count_done(len(batch))
         return self._finish_plainly(jobs, replies, generate_plainly)
 
     def use_adapter(self, adapter: ScaledAdapter | None) -> None:
@@ -116,14 +119,14 @@ class TransformersEngine:
         self.info.jobs_done += jobs
 
     def _batches(self, jobs: Sequence[GenerateJob]) -> Iterator[list[int]]:
-        """Runs of neighbouring jobs whose KV cache fits the budget."""
+        """Runs of neighbouring jobs whose KV cache and recurrent states fit the budget."""
         batch: list[int] = []
         longest = 0
         for index, job in enumerate(jobs):
             length = len(job.context) + job.max_tokens
             if length > self._tree_limit:
                 continue
-            if batch and max(longest, length) * (len(batch) + 1) > self._cache_tokens:
+            if batch and (max(longest, length) + self._state_tokens) * (len(batch) + 1) > self._cache_tokens:
                 yield batch
                 batch, longest = [], 0
             batch.append(index)
@@ -152,9 +155,10 @@ class TransformersEngine:
         """Scores a branching probe both ways, and leaves the tree's attention in place if they agree."""
         model, config = self._model, self._model.config.get_text_config()
         kinds = set(getattr(config, "layer_types", None) or ())
-        if kinds - {"full_attention", "sliding_attention", "chunked_attention"}:
-            raise _TreeUnfit("the model has recurrent layers")
-        if not model.is_backend_compatible():
+        self._scans = route_mixers(model)
+        if not self._scans and kinds - {"full_attention", "sliding_attention", "chunked_attention"}:
+            raise _TreeUnfit("the model has recurrent layers whose state we cannot copy")
+        if not self._scans and not model.is_backend_compatible():  # hybrids seldom declare it
             raise _TreeUnfit("the model's attention cannot be replaced")
 
         jobs = _probe(config.vocab_size)
@@ -176,7 +180,9 @@ class TransformersEngine:
             found, walk = score_tree(model, jobs, pack_tokens=20)
         except Exception as error:
             raise _TreeUnfit(f"the prefix tree failed ({brief(error)})") from error
-        if len(walk.memory) < config.num_hidden_layers:
+        if len(walk.states.after) != self._scans:
+            raise _TreeUnfit("the model's recurrent layers do not hand over their state")
+        if len(walk.memory) < (1 if self._scans else config.num_hidden_layers):
             raise _TreeUnfit("some of the model's layers are not attention")
         gaps = (torch.tensor(found) - expected).abs()
         # Half precision rounds differently in every batch shape, so only its typical gap tells.

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from rolebias.engines import ScoreJob
 from rolebias.engines.transformers.attention import Blocks, Pass
+from rolebias.engines.transformers.recurrence import BranchStates
 from rolebias.engines.tree import PrefixTree, scored_sequences
 
 Memory = dict[int, tuple[Tensor, Tensor]]
@@ -79,6 +80,7 @@ class TreeWalk:
     def __init__(self, model: Any, sequences: Sequence[list[int]], pack_tokens: int) -> None:
         self.tree = PrefixTree(sequences)
         self.memory: Memory = {}
+        self.states = BranchStates(self.tree, model.device)
         self.used_window = False
         self._model, self._pack_tokens = model, pack_tokens
         self.host_ends = torch.tensor(self.tree.ends)
@@ -99,12 +101,13 @@ class TreeWalk:
             rows = [node - start for node in reads[bisect_left(reads, start) : bisect_left(reads, stop)]]
             pack = _Pack(self, nodes, start, stop, keep)
             pack.read = send(rows or [0], self.tokens.device)
-            logits = pack.run(
-                self._model,
-                input_ids=self.tokens[None, start:stop],
-                position_ids=self.depths[None, start:stop],
-                logits_to_keep=pack.read,
-            )
+            with self.states.pack(start, stop).applied():
+                logits = pack.run(
+                    self._model,
+                    input_ids=self.tokens[None, start:stop],
+                    position_ids=self.depths[None, start:stop],
+                    logits_to_keep=pack.read,
+                )
             self.used_window |= pack.used_window
             if rows:
                 yield logits[0].float()
