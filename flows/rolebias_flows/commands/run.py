@@ -18,6 +18,7 @@ from rolebias_flows.options import (
     items_option,
     limit_option,
     offline_option,
+    precision_option,
 )
 
 log = logging.getLogger("rolebias")
@@ -38,6 +39,7 @@ log = logging.getLogger("rolebias")
 )
 @items_option
 @limit_option
+@precision_option
 @click.option(
     "--mode",
     "modes",
@@ -86,12 +88,13 @@ def run(
         with staged_only(sweep):
             sys.exit(0 if print_dry_run(sweep) else PARTLY_FAILED)
 
-    from rolebias.report.terminal import print_metrics
+    from rolebias.report.terminal import print_metrics, print_precision
     from rolebias.sweep.audit import print_audit
     from rolebias_flows.flows import summary, sweep_flow
 
     outcome, _ = sweep_flow(sweep)
     print_metrics(outcome.metrics)
+    print_precision(outcome.metrics, outcome.precision)
     if outcome.audit:
         print_audit(outcome.audit)
     log.info("%s", summary(outcome))

@@ -48,6 +48,10 @@ class Job(ABC):
     def unfinished(self) -> Iterable[Task]:
         """Starts anew each task that has not ended."""
 
+    def go_on(self) -> bool:
+        """Called when all its tasks have ended. Returns whether their results call for more."""
+        return False
+
     @abstractmethod
     def end(self, error: str | None) -> None:
         """It may fail without having begun. It is not called for a job that the run stops short of."""

@@ -68,9 +68,12 @@ class Progress:
         *,
         rounds: bool = False,
         last: bool = True,
+        at_most: bool = False,
     ) -> None:
         """The `folder` is leased, and gets the status. Later `rounds` cannot be counted ahead."""
         self._planned, self._folder, self._rounds, self._last = models, folder, rounds, last
+        self._at_most = at_most
+        """Models may stop before they have computed all that is missing."""
         self.status = RunStatus(started=now(), updated=now())
         self.seconds: dict[str, float] = {}
         """By stage, for those that have ended."""
@@ -109,6 +112,7 @@ class Progress:
     def begin(self, planned: PlannedModel, work: ModelWork) -> None:
         model, expected = planned.model, planned.missing
         todo = f"{expected:,} requests to compute" if expected else "nothing new to compute"
+        todo = f"at most {todo}" if expected and self._at_most else todo
         todo += " in the first round" if self._rounds else ""
         facts = event("model_started", model=model.label, requests=expected)
         how = f"{model.engine} engine, {model.device}, {model.dtype}"
@@ -133,6 +137,8 @@ class Progress:
         if going := self._going.pop(planned.label, None):
             self._update(going)
         _end(status, planned)
+        if self._at_most and status.total and not planned.error:
+            status.total = status.done
         for cause, count in status.failures.items():
             log.warning("%s: %s requests failed: %s.", status.model, f"{count:,}", cause)
         if status.state == "finished" and status.done:
@@ -160,7 +166,7 @@ class Progress:
     def _take_in_plan(self) -> None:
         for planned in self._planned:
             status = self._status_of(planned)
-            if planned.resolved and not self._rounds:
+            if planned.resolved and not self._rounds and status.state != "finished":
                 status.total = max(planned.missing, status.done)
             if planned.error:
                 _end(status, planned)

@@ -57,7 +57,9 @@ def run_sweep(
 ) -> Outcome:
     """The plan's folder must be leased. `review` may add flags, and `derive` further tables."""
     stop = stop or Stop(plan.sweep.time_limit_seconds)
-    with Progress(plan.models, plan.folder, rounds=plan.has_rounds) as progress:
+    with Progress(
+        plan.models, plan.folder, rounds=plan.has_rounds, at_most=bool(plan.sweep.precision)
+    ) as progress:
         progress.stage("plan")
         plan.resolve_models(cluster)
         plan.find_work(cluster)

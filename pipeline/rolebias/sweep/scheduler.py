@@ -159,6 +159,9 @@ class Scheduler:
     def _after_pass(self, entry: _QueuedJob) -> None:
         assert entry.item_pass
         subject, wanted = entry.subject, entry.item_pass.wanted
+        if not (subject.route.fault or wanted) and entry.job.go_on():
+            entry.item_pass = ItemPass(subject.route, entry.job.unfinished())  # the models stay loaded
+            return
         if subject.route.fault or not wanted:
             self._end(entry, subject.route.fault)
             return
