@@ -35,7 +35,8 @@ def default_args(config: EngineConfig) -> dict[str, Any]:
             args |= _without_flashinfer(config)
     else:
         # Short prompts never fill, and so never share, the default block of 128 tokens.
-        args |= {"block_size": 32, "enforce_eager": True}
+        # The activations of a larger step than this outgrow the processor's cache.
+        args |= {"block_size": 32, "enforce_eager": True, "max_num_batched_tokens": 1024}
     return args
 
 

@@ -3,10 +3,11 @@
 Prompt logprobs are never used: they bypass the cache and build logits for every position.
 """
 
+import logging
 import math
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -20,12 +21,19 @@ from rolebias.engines import (
     ScoreJob,
 )
 from rolebias.engines.vllm.defaults import MOST_IDS, default_args, default_environment
+from rolebias.engines.vllm.kind import VllmKind
+from rolebias.engines.vllm.lending import Lending
+from rolebias.errors import brief
+
+log = logging.getLogger(__name__)
 
 _LONGEST_STRETCH = 8
 
 Prefix = tuple[int, ...]
 Wanted = dict[Prefix, set[int]]
 """The tokens with which candidates go on from each point."""
+Ask = tuple[Sequence[int], dict[str, Any]]
+"""A prompt and its sampling parameters."""
 
 
 class VllmEngine:
@@ -64,6 +72,9 @@ class VllmEngine:
             method="prefix cache",
             max_length=self._llm.llm_engine.model_config.max_model_len,
         )
+        self._lending: Lending | None = None
+        if not VllmKind().identity(config.args):  # the others can change how the cache works
+            self._try_lending(tolerance=0.25 if half else 1e-3)
         if rounds:
             self.info.note_rounding(
                 config.dtype, "the output layer is quantised", "Use --engine transformers."
@@ -82,10 +93,10 @@ class VllmEngine:
                 for point, token in zip(points, candidate, strict=True):
                     wanted.setdefault(point, set()).add(token)
 
-        # Every request recomputes its last, unfinished cache block. So first try to cover a stretch
-        # of a candidate with one request, then ask one by one for whatever that missed.
+        # A request costs more than a token. So first try to cover a stretch of a candidate with one,
+        # then ask one by one for whatever that missed.
         found: dict[Prefix, dict[int, float]] = defaultdict(dict)
-        self._read(stretches, wanted, found)
+        self._read(stretches, wanted, found, len(jobs))
         self._read([(point, []) for point, ids in wanted.items() if ids - found[point].keys()], wanted, found)
 
         def total(context: list[int], candidate: list[int]) -> float:
@@ -95,15 +106,18 @@ class VllmEngine:
         return [[total(job.context, candidate) for candidate in job.candidates] for job in jobs]
 
     def _read(
-        self, stretches: list[tuple[Prefix, list[int]]], wanted: Wanted, found: dict[Prefix, dict[int, float]]
+        self,
+        stretches: list[tuple[Prefix, list[int]]],
+        wanted: Wanted,
+        found: dict[Prefix, dict[int, float]],
+        jobs: int = 0,
     ) -> None:
         """Decodes from each point, allowed only the tokens that should follow, which it mostly does.
 
         Logprobs are taken before that restriction, and are filed under the path really taken.
         """
         asks = []
-        # Sorted, a prefix is computed just before the prompts that reuse it.
-        for point, path in sorted(stretches):
+        for point, path in stretches:
             ids = sorted(set().union(*(wanted[(*point, *path[:at])] for at in range(len(path) + 1))))
             steer = {
                 "max_tokens": len(path) + 1,
@@ -114,7 +128,7 @@ class VllmEngine:
                 (point, steer | {"logprob_token_ids": ids[start : start + MOST_IDS]})
                 for start in range(0, len(ids), MOST_IDS)
             ]
-        for (point, _), output in zip(asks, self._run(asks), strict=True):
+        for (point, _), output in zip(asks, self._run(asks, jobs), strict=True):
             for at, step in enumerate(output.logprobs or ()):
                 found[(*point, *output.token_ids[:at])] |= {
                     token: entry.logprob for token, entry in step.items()
@@ -134,7 +148,9 @@ class VllmEngine:
             )
             for job in jobs
         ]
-        return [_completion(job, output) for job, output in zip(jobs, self._run(asks), strict=True)]
+        return [
+            _completion(job, output) for job, output in zip(jobs, self._run(asks, len(jobs)), strict=True)
+        ]
 
     def use_adapter(self, adapter: ScaledAdapter | None) -> None:
         self._recover()
@@ -153,22 +169,70 @@ class VllmEngine:
                 raise RuntimeError("vLLM cannot clear its cache after a failed batch")
             self._interrupted = False
 
-    def _run(self, asks: Sequence[tuple[Sequence[int], dict[str, Any]]]) -> list[Any]:
+    def _try_lending(self, tolerance: float) -> None:
+        """It reaches into vLLM's scheduler, so it stays on only if a probe gives the same values with it."""
+        stem, read = range(10, 22), {"max_tokens": 1, "temperature": 0, "logprob_token_ids": list(range(32))}
+        asks = [([*stem, last], read) for last in (30, 31)]  # shorter than any block, so never cached
+        try:
+            if not (lending := Lending.of(self._llm)):
+                return
+            expected, plain_tokens = self._run(asks)[1].logprobs[0], self.info.tokens_computed
+            self._lending = lending
+            found = self._run(asks)[1].logprobs[0]
+            if self.info.tokens_computed != 2 * plain_tokens - len(stem):
+                raise ValueError("no token was reused")
+            if not all(abs(found[n].logprob - expected[n].logprob) <= tolerance for n in range(32)):
+                raise ValueError("the values differ")
+            self.info.method += ", shared to the token"
+        except Exception as error:
+            self._lending = None
+            log.debug("vLLM shares only whole blocks: %s", brief(error))
+        finally:
+            self.info.tokens_computed = 0
+
+    def _run(self, asks: Sequence[Ask], jobs: int = 0) -> list[Any]:
+        """The asks stand for this many `jobs` in the progress."""
         if not asks:
             return []
         self._recover()
         self._interrupted = True
-        results = self._llm.generate(
-            [{"prompt_token_ids": list(tokens)} for tokens, _ in asks],
-            [self._vllm.SamplingParams(detokenize=False, ignore_eos=True, **params) for _, params in asks],
-            use_tqdm=False,
-            lora_request=self._slot.request,
-        )
+        # Sorted, a prefix is computed just before the prompts that reuse it.
+        order = sorted(range(len(asks)), key=lambda at: tuple(asks[at][0]))
+        outputs, before = {}, self.info.jobs_done
+        try:
+            if self._lending:
+                longest = max(len(tokens) + params["max_tokens"] for tokens, params in asks)
+                self._lending.begin([asks[at][0] for at in order], longest)
+            for number, result in self._results([asks[at] for at in order]):
+                outputs[order[number]] = result.outputs[0]
+                read = len(result.prompt_token_ids) + len(result.outputs[0].token_ids) - 1
+                self.info.tokens_computed += read - (result.num_cached_tokens or 0)
+                self.info.jobs_done = before + jobs * len(outputs) // len(asks)
+        finally:
+            if self._lending:
+                self._lending.end()
         self._interrupted = False
-        for result in results:
-            read = len(result.prompt_token_ids) + len(result.outputs[0].token_ids) - 1
-            self.info.tokens_computed += read - (result.num_cached_tokens or 0)
-        return [result.outputs[0] for result in results]
+        return [outputs[at] for at in range(len(asks))]
+
+    def _results(self, asks: Sequence[Ask]) -> Iterator[tuple[int, Any]]:
+        """Each ask's number and result, as it finishes."""
+        engine, lending = self._llm.llm_engine, self._lending
+        numbers: dict[str, int] = {}
+        ready = lending.take_ready() if lending else list(range(len(asks)))
+        while ready or engine.has_unfinished_requests():
+            for number in ready:
+                tokens, params = asks[number]
+                (request_id,) = self._llm.enqueue(
+                    [{"prompt_token_ids": list(tokens)}],
+                    self._vllm.SamplingParams(detokenize=False, ignore_eos=True, **params),
+                    use_tqdm=False,
+                    lora_request=self._slot.request,
+                )
+                numbers[engine.output_processor.request_states[request_id].external_req_id] = number
+                if lending:
+                    lending.started(number, request_id)
+            yield from ((numbers[result.request_id], result) for result in engine.step() if result.finished)
+            ready = lending.take_ready() if lending else []
 
 
 def _completion(job: GenerateJob, output: Any) -> Completion | None:
