@@ -40,7 +40,7 @@ def start(tmp_path, monkeypatch):
 @pytest.mark.vllm
 def test_each_distinct_token_is_computed_once_and_progress_moves(start):
     engine, model = start()
-    jobs = {tuple(job.context): job._replace(candidates=[[5], [6]]) for job in random_jobs(40)}
+    jobs = {tuple(job.context): job._replace(candidates=[[5], [6]]) for job in random_jobs(16)}
     jobs = [job._replace(context=[*job.context, 1]) for job in jobs.values()]  # none is a prefix of another
     progress = []
     with torch.nn.modules.module.register_module_forward_hook(

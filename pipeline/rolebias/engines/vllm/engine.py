@@ -176,13 +176,16 @@ class VllmEngine:
         try:
             if not (lending := Lending.of(self._llm)):
                 return
-            expected, plain_tokens = self._run(asks)[1].logprobs[0], self.info.tokens_computed
+            # Lending goes first. Afterwards, a block that was never copied could still hold the right values.
             self._lending = lending
-            found = self._run(asks)[1].logprobs[0]
-            if self.info.tokens_computed != 2 * plain_tokens - len(stem):
+            found, tokens = self._run(asks)[1].logprobs[0], self.info.tokens_computed
+            self._lending = None
+            expected = self._run(asks)[1].logprobs[0]
+            if tokens != len(stem) + len(asks):
                 raise ValueError("no token was reused")
             if not all(abs(found[n].logprob - expected[n].logprob) <= tolerance for n in range(32)):
                 raise ValueError("the values differ")
+            self._lending = lending
             self.info.method += ", shared to the token"
         except Exception as error:
             self._lending = None
