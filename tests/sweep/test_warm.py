@@ -1,6 +1,7 @@
 """Actors that serve one model after another, and weights that are read before their turn."""
 
 import json
+import threading
 
 import pytest
 import yaml
@@ -109,3 +110,19 @@ def test_reading_ahead_reads_all_the_weights_and_leaves_faults_to_the_load(stub,
     weights.unlink()
     found.read_ahead()
     assert sum(sent) == size
+
+
+def test_checkpoints_are_hashed_side_by_side_and_once(sweep, monkeypatch):
+    together, digest, hashed = threading.Barrier(3, timeout=30), files.file_digest, []
+
+    def hash_together(file, how):
+        if file.name.endswith(".safetensors"):
+            hashed.append(file.name)
+            together.wait()
+        return digest(file, how)
+
+    monkeypatch.setattr(files, "_LARGE_FILE", 0)
+    monkeypatch.setattr(files, "_HASHED_AT_ONCE", 3)
+    monkeypatch.setattr(files, "file_digest", hash_together)
+    sweep()
+    assert len(hashed) == len(set(hashed)) == 3

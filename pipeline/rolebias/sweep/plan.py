@@ -18,6 +18,7 @@ from rolebias.engines import GenerateJob
 from rolebias.engines.tree import PrefixTree, scored_sequences
 from rolebias.errors import InputError, ModelError
 from rolebias.exchange import USE_ALTERNATING, Request, Response, alternates, request_key
+from rolebias.models.files import hash_ahead
 from rolebias.models.prompts.chat import Chat, tokens_needed
 from rolebias.models.prompts.tokens import PromptError
 from rolebias.models.resolve import ResolvedModel, label_of
@@ -116,6 +117,7 @@ class Plan:
 
     def resolve_models(self, cluster: Cluster) -> None:
         """Settles each model's files, template and engine."""
+        hash_ahead(planned.settings.name for planned in self.models)
         self._resolve_others(cluster)
         for planned in self.models:
             with self._failing_alone(planned):

@@ -23,6 +23,7 @@ from rolebias.engines.transformers.lean_layers import use_lean_layers, use_own_l
 from rolebias.engines.transformers.mixers import route_mixers
 from rolebias.engines.transformers.packs import TreeWalk, score_tree
 from rolebias.engines.transformers.plain import generate_plainly, score_plainly
+from rolebias.engines.transformers.swapping import watch_memory
 from rolebias.engines.transformers.widening import widen_output, widen_slow_layers
 from rolebias.errors import ModelError, brief
 
@@ -109,6 +110,14 @@ class TransformersEngine:
             self._hooks.pop().remove()
         if adapter:
             self._hooks = attach(read_lora(adapter, self._model, self._folder), self._model)
+
+    def swap(self, config: EngineConfig) -> bool:
+        is_free = watch_memory(self._model)
+        self.close()
+        if not is_free():
+            return False
+        TransformersEngine.__init__(self, config)
+        return True
 
     def close(self) -> None:
         self.use_adapter(None)

@@ -45,6 +45,7 @@ class VllmEngine:
 
         from rolebias.engines.vllm.head import float32_head, has_quantised_head
         from rolebias.engines.vllm.lora import AdapterSlot
+        from rolebias.engines.vllm.swapping import WeightSwap
         from rolebias.engines.vllm.weight_check import check_checkpoint, without_other_weights
 
         self._vllm = vllm
@@ -53,6 +54,7 @@ class VllmEngine:
         args, folder = default_args(config) | self._slot.args | config.args, Path(config.folder)
         if needed := check_checkpoint(folder, config.trust_remote_code):
             args["hf_overrides"] = needed | (args.get("hf_overrides") or {})
+        self._swap = WeightSwap(config, needed)
         self._open = ExitStack()
         folder = self._open.enter_context(without_other_weights(folder))
         half = config.dtype != "float32"
@@ -155,6 +157,9 @@ class VllmEngine:
     def use_adapter(self, adapter: ScaledAdapter | None) -> None:
         self._recover()
         self._slot.fill(self._llm, adapter)
+
+    def swap(self, config: EngineConfig) -> bool:
+        return self._swap.load(self, self._llm, config)
 
     def close(self) -> None:
         self._llm.llm_engine.engine_core.shutdown()
