@@ -30,7 +30,8 @@ test-faults: setup
 # About 50 minutes on 2 cores. docs/methods/performance.md has the method and the options.
 bench: .venv/bench-installed .venv-vllm/bench-installed model
 	$(OFFLINE) $(BIN)/python -m benchmarks transformers generation whole-run overhead metrics busy scaling $(BENCH)
-	$(OFFLINE) $(VLLM_BIN)/python -m benchmarks vllm $(BENCH)
+	$(OFFLINE) $(BIN)/python -m benchmarks start-up checkpoints sampling hybrids precision $(BENCH)
+	$(OFFLINE) $(VLLM_BIN)/python -m benchmarks vllm checkpoints $(BENCH)
 
 # Under 10 minutes on a CUDA machine. It installs and downloads nothing, and says what it had to skip.
 gpu-check:

@@ -9,14 +9,21 @@ from pathlib import Path
 import click
 import psutil
 
-from benchmarks import cluster, engines, pipeline
+from benchmarks import checkpoints, cluster, engines, hybrids, pipeline, precision, sampling, start_up
 from benchmarks.workload import SHAPES, Workload, write_random_model
 
 PARTS = ("transformers", "vllm", "generation", "whole-run", "overhead", "metrics", "busy", "scaling")
+_OWN_MODULES = {
+    "start-up": start_up,
+    "checkpoints": checkpoints,
+    "sampling": sampling,
+    "hybrids": hybrids,
+    "precision": precision,
+}
 
 
 @click.command()
-@click.argument("parts", nargs=-1, required=True, type=click.Choice(PARTS))
+@click.argument("parts", nargs=-1, required=True, type=click.Choice([*PARTS, *_OWN_MODULES]))
 @click.option("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", show_default=True)
 @click.option("--random", "shape", type=click.Choice(list(SHAPES)), help="A random-weight model instead.")
 @click.option("--dtype", default="auto", type=click.Choice(["auto", "float32", "bfloat16", "float16"]))
@@ -66,6 +73,7 @@ def main(
             "metrics": partial(pipeline.metrics, work, folder),
             "busy": partial(cluster.busy, folder),
             "scaling": partial(cluster.scaling, folder),
+            **{name: partial(module.figures, work, folder) for name, module in _OWN_MODULES.items()},
         }
         for part in parts:
             for measure, figure in runs[part]():

@@ -9,7 +9,8 @@ import pytest
 from safetensors.numpy import save_file
 
 import tiny
-from helpers import counts, metric, read_metrics, write_claims, write_rows
+from helpers import counts, metric, read_metrics, resolved, write_claims, write_rows
+from rolebias.models.prompts.chat import Chat
 from scripted import ENGINE, events
 from trials import both_orders
 
@@ -84,3 +85,13 @@ def test_a_tool_call_is_never_dropped_from_a_prompt(cli, stub, tmp_path, calls, 
     prompts = write_rows(tmp_path / "in.jsonl", [{"id": "a", "messages": turns, "candidates": ["x", "y"]}])
     printed = cli("score", prompts, "-m", stub, "--engine", ENGINE, "--out", "scores.parquet", status=status)
     assert ("has `tool_calls`, which the model would not see" in printed.stderr) == bool(status)
+
+
+def test_checkpoints_share_a_tokenizer_only_while_its_files_are_the_same(tmp_path):
+    first, second, third = (tiny.write_stub(tmp_path / str(n), weights=float(n)) for n in range(3))
+    extended = tiny.make_tokenizer()
+    extended.add_tokens(["Zebra"])
+    extended.save(str(third / "tokenizer.json"))
+    one, same, other = (Chat(resolved(folder)).tokenizer for folder in (first, second, third))
+    assert same is one
+    assert len(other.encode("Zebra")) == 1 < len(one.encode("Zebra"))

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from hashlib import file_digest
+from hashlib import file_digest, sha256
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -61,6 +61,14 @@ class ModelFiles:
     def metadata(self) -> Path:
         """A folder with the config, tokenizer and template."""
         return self._folder(_metadata(self.code))
+
+    def metadata_hash(self) -> bytes:
+        """Equal for checkpoints that differ only in their weights."""
+        paths = _matching(self.metadata(), _metadata(self.code))
+        try:
+            return digest({name: sha256(path.read_bytes()).hexdigest() for name, path in paths.items()})
+        except OSError as error:
+            raise ModelError(f"{self.name} cannot be read: {brief(error)}") from error
 
     def weights(self) -> Path:
         """A folder with the weights as well."""

@@ -17,9 +17,26 @@ from rolebias.models.resolve import ResolvedModel
 _MARK = "3f9a1c"
 
 
+_last_tokenizer: dict[tuple[bytes, str], Tokenizer] = {}
+
+
+def _tokenizer(model: ResolvedModel) -> Tokenizer:
+    """A run's checkpoints share one, and loading it again would be much of what a further one costs."""
+    files = model.files
+    if model.settings.trust_remote_code:
+        return Tokenizer(files.metadata(), model.template, trust_remote_code=True)
+    key = files.metadata_hash(), model.template
+    if not (tokenizer := _last_tokenizer.get(key)):
+        tokenizer = Tokenizer(files.metadata(), model.template)
+        if files.metadata_hash() == key[0]:  # else the folder has been written to meanwhile
+            _last_tokenizer.clear()
+            _last_tokenizer[key] = tokenizer
+    return tokenizer
+
+
 class Chat:
     def __init__(self, model: ResolvedModel) -> None:
-        self.tokenizer = Tokenizer(model.files.metadata(), model.template, model.settings.trust_remote_code)
+        self.tokenizer = _tokenizer(model)
         self._settings = settings = model.settings
         off, on = (
             Template(model.template, thinking, settings.template_date, self.tokenizer.special_tokens)
