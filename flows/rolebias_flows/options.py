@@ -44,8 +44,8 @@ def engine_options(command: Command) -> Command:
         click.option(
             "--engine",
             metavar="ENGINE",
-            help="`vllm`, `transformers` or `endpoint`. The default, `auto`, picks `vllm` where the workers "
-            "have it and a GPU.",
+            help="`vllm`, `transformers` or `endpoint`. The default, `auto`, keeps the engine of the stored "
+            "answers, or else picks the one that should finish first.",
         ),
         click.option(
             "-m",

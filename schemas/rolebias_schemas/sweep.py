@@ -96,8 +96,9 @@ class ModelSettings(_Strict):
     own."""
 
     engine: Annotated[str, AfterValidator(_known_engine)] = "auto"
-    """`vllm`, `transformers`, `endpoint`, or an engine that another package registers. `auto` picks `vllm`
-    where the workers have it and a GPU, and `transformers` otherwise."""
+    """`vllm`, `transformers`, `endpoint`, or an engine that another package registers. Where the workers
+    have vLLM and a GPU, `auto` keeps the engine of the stored answers, or else picks the one that should
+    finish first. Elsewhere it is `transformers`."""
     engine_args: Annotated[dict[str, JsonValue], AfterValidator(without_credentials)] = {}
     """Further arguments of the engine: those of `vllm.LLM`, of `from_pretrained`, or of an endpoint. The
     transformers engine also takes `pack_tokens` (tokens per forward pass) and `cache_bytes` (memory for

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 import tiny
-from helpers import counts, write_claims
+from helpers import counts, write_claims, write_rows
 from rolebias.cluster.connection import Cluster
 from rolebias.cluster.placement import GIB, Node
 from rolebias.engines.kinds import EngineKind
@@ -184,3 +184,11 @@ def test_answers_that_were_stored_under_a_loaders_setting_are_found(
     first = counts(tmp_path / "out")["computed"]
     run(entry, items=2)
     assert counts(tmp_path / "out")["computed"] == first
+
+
+def test_score_chooses_as_a_sweep_does(cli, model, loads, tmp_path):
+    prompt = {"id": "a", "messages": [{"role": "user", "content": "Well?"}], "candidates": ["Yes", "No"]}
+    command = ("score", write_rows(tmp_path / "prompts.jsonl", [prompt]), "-m", model(), "--out", "s.parquet")
+    assert "Chose transformers" in cli(*command).output
+    cli(*command, "--engine", "vllm")
+    assert loads == [{}, {"enforce_eager": True}]

@@ -20,10 +20,17 @@ from rolebias.items.rows import Columns
 from rolebias.items.source import Source
 from rolebias.items.spool import Spool
 from rolebias.items.turns import Turn
-from rolebias.models.resolve import label_of, resolve
+from rolebias.models.resolve import ResolvedModel, label_of
 from rolebias.store.folder import OutputFolder, write_table
-from rolebias.store.index import as_keys
+from rolebias.store.index import Keys, as_keys
 from rolebias.store.shards import to_batch
+from rolebias.sweep.demand import Demand, demand_of
+from rolebias.sweep.engine_choice import (
+    EngineChoice,
+    compiles_by_default,
+    resolve_for_any_engine,
+    without_idle_compilation,
+)
 from rolebias.sweep.jobs import ScheduledModel, SimpleJob, open_work
 from rolebias.sweep.plan import PlannedModel, measure_need, shard_size
 from rolebias.sweep.progress import Progress
@@ -87,8 +94,12 @@ class ScoringRun:
         # The scores have no place to record a fold, so it happens only on request.
         settings = sweep.models[0].model_copy(update={"fold_system": bool(sweep.models[0].fold_system)})
         with self._model_errors():
-            self._planned = PlannedModel(settings, resolve(settings, cluster.hardware))
+            choice = EngineChoice(cluster, self._progress, lambda _: self._keys(), self._demand)
+            (model,) = choice.settle([resolve_for_any_engine(settings, cluster.hardware)])
+            self._planned = PlannedModel(settings, model)
             measure_need(self._planned, cluster)
+            if compiles_by_default(model := self._planned.model):
+                (self._planned.resolved,) = without_idle_compilation([(model, self._demand(model))], cluster)
 
     def run(self) -> int:
         """Writes the scores in the input's order, and returns how many failed."""
@@ -101,8 +112,7 @@ class ScoringRun:
 
         with self._progress.lease(), self._model_errors():
             work = open_work(self._progress, model)
-            keys = as_keys(list({request_key(prompt.request()) for prompt in self._prompts}))
-            planned.missing = work.store.count_missing(keys)
+            planned.missing = work.store.count_missing(self._keys())
             route = Route(model.label, work, shard_size(self._sweep, model))
             job = SimpleJob(
                 ScheduledModel(model, planned.need, lambda: route),
@@ -120,6 +130,13 @@ class ScoringRun:
         if not work.failures:  # else a corrected file should cost only its corrections
             shutil.rmtree(self._progress.location)
         return sum(status != "ok" for _, _, status, _ in rows)
+
+    def _keys(self) -> Keys:
+        return as_keys(list({request_key(prompt.request()) for prompt in self._prompts}))
+
+    def _demand(self, model: ResolvedModel) -> Demand:
+        some = [prompt.request() for prompt in islice(self._prompts, 256)]
+        return demand_of(some, model).times(len(self._prompts) / max(len(some), 1))
 
     def _by_prefix(self) -> Iterator[tuple[Score, int, str]]:
         """Sorted within long stretches, so that prompts with a shared prefix land in one shard."""
