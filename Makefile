@@ -31,7 +31,7 @@ test-faults: setup
 bench: .venv/bench-installed .venv-vllm/bench-installed model
 	$(OFFLINE) $(BIN)/python -m benchmarks transformers generation whole-run overhead metrics busy scaling $(BENCH)
 	$(OFFLINE) $(BIN)/python -m benchmarks start-up checkpoints sampling hybrids precision $(BENCH)
-	$(OFFLINE) $(VLLM_BIN)/python -m benchmarks vllm checkpoints $(BENCH)
+	$(OFFLINE) $(VLLM_BIN)/python -m benchmarks vllm vllm-tokens checkpoints $(BENCH)
 
 # Under 10 minutes on a CUDA machine. It installs and downloads nothing, and says what it had to skip.
 gpu-check:

@@ -9,7 +9,17 @@ from pathlib import Path
 import click
 import psutil
 
-from benchmarks import checkpoints, cluster, engines, hybrids, pipeline, precision, sampling, start_up
+from benchmarks import (
+    checkpoints,
+    cluster,
+    engines,
+    hybrids,
+    pipeline,
+    precision,
+    sampling,
+    start_up,
+    vllm_tokens,
+)
 from benchmarks.workload import SHAPES, Workload, write_random_model
 
 PARTS = ("transformers", "vllm", "generation", "whole-run", "overhead", "metrics", "busy", "scaling")
@@ -19,6 +29,7 @@ _OWN_MODULES = {
     "sampling": sampling,
     "hybrids": hybrids,
     "precision": precision,
+    "vllm-tokens": vllm_tokens,
 }
 
 

@@ -141,13 +141,15 @@ assert all(child.status() == "zombie" for child in psutil.Process().children())
 def test_a_run_needs_no_prefect_without_a_server_and_no_ray_with_nothing_to_compute(
     user_environment, stub, out
 ):
+    settings = json.loads((stub / "config.json").read_text()) | {"model_type": "mistral"}
+    (stub / "config.json").write_text(json.dumps(settings))  # for which AutoTokenizer would import torch
     script = """
 import sys
 from rolebias_flows.cli import main
 try:
     main()
 finally:
-    print(sorted({"prefect", "ray"} & set(sys.modules)))
+    print(sorted({"prefect", "ray", "torch"} & set(sys.modules)))
 """
     command = [sys.executable, "-c", script, "run", "-m", stub, "--engine", ENGINE, *SWEEP, "--out", out]
     for imported in ("['ray']", "[]"):

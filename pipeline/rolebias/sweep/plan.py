@@ -133,9 +133,8 @@ class Plan:
                 planned.requests = len(keys)
                 planned.missing = self.folder.responses(model.fingerprint).count_missing(keys)
                 # What is stored has passed this check before, and a tokenizer is slow to load.
-                chat = Chat(model) if planned.missing and model.kind.takes_tokens else None
-                if chat:
-                    _check_template(model, chat, self.experiments)
+                checks = planned.missing and model.kind.takes_tokens
+                chat = _checked_chat(model, self.experiments) if checks else None
                 if chat or self.has_rounds or self.sweep.audit:
                     measure_need(planned, cluster, _tokens(chat, longest) if chat else 0, self.has_rounds)
         self.require_a_model()
@@ -275,6 +274,15 @@ def _tokens(chat: Chat, requests: Sequence[Request]) -> int:
         with suppress(PromptError):
             lengths.append(tokens_needed(chat.job(request)))
     return max(lengths, default=0)
+
+
+def _checked_chat(model: ResolvedModel, experiments: Sequence[Experiment]) -> Chat:
+    """Only the exact tokenizer may refuse a model."""
+    with suppress(ModelError):
+        _check_template(model, chat := Chat(model, rough=True), experiments)
+        return chat
+    _check_template(model, chat := Chat(model), experiments)
+    return chat
 
 
 def _check_template(model: ResolvedModel, chat: Chat, experiments: Sequence[Experiment]) -> None:

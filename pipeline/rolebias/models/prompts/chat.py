@@ -17,17 +17,17 @@ from rolebias.models.resolve import ResolvedModel
 _MARK = "3f9a1c"
 
 
-_last_tokenizer: dict[tuple[bytes, str], Tokenizer] = {}
+_last_tokenizer: dict[tuple[bytes, str, bool], Tokenizer] = {}
 
 
-def _tokenizer(model: ResolvedModel) -> Tokenizer:
+def _tokenizer(model: ResolvedModel, rough: bool) -> Tokenizer:
     """A run's checkpoints share one, and loading it again would be much of what a further one costs."""
     files = model.files
     if model.settings.trust_remote_code:
         return Tokenizer(files.metadata(), model.template, trust_remote_code=True)
-    key = files.metadata_hash(), model.template
+    key = files.metadata_hash(), model.template, rough
     if not (tokenizer := _last_tokenizer.get(key)):
-        tokenizer = Tokenizer(files.metadata(), model.template)
+        tokenizer = Tokenizer(files.metadata(), model.template, rough=rough)
         if files.metadata_hash() == key[0]:  # else the folder has been written to meanwhile
             _last_tokenizer.clear()
             _last_tokenizer[key] = tokenizer
@@ -35,8 +35,9 @@ def _tokenizer(model: ResolvedModel) -> Tokenizer:
 
 
 class Chat:
-    def __init__(self, model: ResolvedModel) -> None:
-        self.tokenizer = _tokenizer(model)
+    def __init__(self, model: ResolvedModel, *, rough: bool = False) -> None:
+        """A `rough` one is for planning. It saves importing torch, and its tokens never reach a model."""
+        self.tokenizer = _tokenizer(model, rough)
         self._settings = settings = model.settings
         off, on = (
             Template(model.template, thinking, settings.template_date, self.tokenizer.special_tokens)

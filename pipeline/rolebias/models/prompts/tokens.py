@@ -22,8 +22,11 @@ class PromptError(Exception):
 
 
 class Tokenizer:
-    def __init__(self, folder: Path, template: str, trust_remote_code: bool = False) -> None:
-        loaded = _load(folder, trust_remote_code)
+    def __init__(
+        self, folder: Path, template: str, trust_remote_code: bool = False, *, rough: bool = False
+    ) -> None:
+        """A `rough` one is tokenizer.json as it stands, without what its class would change."""
+        loaded = _load(folder, trust_remote_code, rough)
         self.special_tokens = {
             name: str(token) for name, token in loaded.special_tokens_map.items() if isinstance(token, str)
         }
@@ -158,7 +161,7 @@ def _any_of(tokens: list[str]) -> re.Pattern[str]:
     return re.compile("|".join(map(re.escape, sorted(tokens, key=len, reverse=True))) or "(?!)")
 
 
-def _load(folder: Path, trust_remote_code: bool) -> Any:
+def _load(folder: Path, trust_remote_code: bool, rough: bool) -> Any:
     import transformers
 
     transformers.logging.set_verbosity_error()
@@ -167,7 +170,7 @@ def _load(folder: Path, trust_remote_code: bool) -> Any:
     # AutoTokenizer imports torch, which takes seconds. For Llama 3 and its like it chooses the plain class.
     named = read_json(folder / "tokenizer_config.json").get("tokenizer_class")
     plain = named == _PLAIN and read_json(folder / "config.json").get("model_type") == "llama"
-    for kind in (_PLAIN,) if plain and not trust_remote_code else ("AutoTokenizer", _PLAIN):
+    for kind in (_PLAIN,) if (plain or rough) and not trust_remote_code else ("AutoTokenizer", _PLAIN):
         try:
             loaded = getattr(transformers, kind).from_pretrained(folder, trust_remote_code=trust_remote_code)
         except Exception as error:
