@@ -27,7 +27,7 @@ test-vllm: .venv-vllm/installed model
 test-faults: setup
 	FAULT_ROUNDS=6 $(OFFLINE) $(BIN)/pytest -s tests/cluster/test_nodes.py
 
-# About 50 minutes on 2 cores. docs/methods/performance.md has the method and the options.
+# About an hour on 2 cores. docs/methods/performance.md has the method and the options.
 bench: .venv/bench-installed .venv-vllm/bench-installed model
 	$(OFFLINE) $(BIN)/python -m benchmarks transformers generation whole-run overhead metrics busy scaling $(BENCH)
 	$(OFFLINE) $(BIN)/python -m benchmarks start-up checkpoints sampling hybrids precision $(BENCH)

@@ -33,10 +33,24 @@ def figures(work: Workload, folder: Path) -> Iterator[Figure]:
             ]
             cold, *further = _start_ups(cluster, models)
             warm = statistics.median(further)
+            reading = statistics.median(_reading(work, path) for path in checkpoints[1:])
             yield (
                 f"a further checkpoint against a cold start, {engine}",
-                f"{warm / cold:.1%} ({warm:.2f} s against {cold:.1f} s, both with reading the weights)",
+                f"{(warm - reading) / cold:.1%} ({warm:.2f} s, less {reading:.2f} s for reading the weights, "
+                f"against {cold:.1f} s)",
             )
+
+
+def _reading(work: Workload, checkpoint: Path) -> float:
+    """The time that it takes to bring a checkpoint's tensors to the device, in the engine's dtype."""
+    import torch
+    from safetensors.torch import load_file
+
+    start, config = time.perf_counter(), work.config
+    for path in checkpoint.glob("*.safetensors"):
+        for tensor in load_file(path).values():
+            tensor.to(config.device, getattr(torch, config.dtype), copy=True)
+    return time.perf_counter() - start
 
 
 def _start_ups(cluster: Cluster, models: Sequence[ResolvedModel]) -> list[float]:
