@@ -195,6 +195,10 @@ class VllmEngine:
         except Exception as error:
             self._lending = None
             log.debug("vLLM shares only whole blocks: %s", brief(error))
+            if self._interrupted:
+                # On a GPU, the failed step's block table is written together with the next step's, and
+                # either can win. So that step gets a prompt of which nothing is kept.
+                self._run([([0], {"max_tokens": 1, "temperature": 0})])
         finally:
             self.info.tokens_computed = 0
 
