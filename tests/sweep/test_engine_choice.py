@@ -15,6 +15,9 @@ from rolebias.engines.transformers.kind import TransformersKind
 from rolebias.engines.vllm.kind import VllmKind
 from rolebias.models.hardware import Hardware
 from rolebias.models.resolve import resolve
+from rolebias.sweep.settings import load_recipe
+from rolebias.training.plan import RecipePlan
+from rolebias.training.run import TrainingRun
 from rolebias_schemas.sweep import Model
 from scripted import ENGINE, ScriptedEngine
 
@@ -192,3 +195,13 @@ def test_score_chooses_as_a_sweep_does(cli, model, loads, tmp_path):
     assert "Chose transformers" in cli(*command).output
     cli(*command, "--engine", "vllm")
     assert loads == [{}, {"enforce_eager": True}]
+
+
+def test_the_little_work_of_a_recipes_base_does_not_decide_for_its_adapters(model, loads, tmp_path):
+    recipe = {"models": model(dtype="float32"), "out": str(tmp_path / "out"), "limit": 1}
+    recipe |= {"adapters": [{"name": "more", "towards": "user", "data": {"study": "user_assistant"}}]}
+    (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(recipe))
+    plan = RecipePlan(load_recipe(tmp_path / "recipe.yaml", {}))
+    with Cluster.of(plan.recipe) as cluster:
+        training = TrainingRun(plan, cluster)
+    assert training.sweep_plan().sweep.models == plan.recipe.models

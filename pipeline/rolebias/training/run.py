@@ -46,6 +46,8 @@ class TrainingRun:
         self.plan, self._cluster = plan, cluster
         self.stop = Stop(plan.recipe.time_limit_seconds)
         self.base = plan.resolve_base(cluster)
+        self._base_settings = plan.recipe.models[0]
+        """As the user gave them. The resolved ones may skip compilation, which each sweep decides anew."""
         self.trainees: list[Trainee] = []
         self.lost_cases: str | None = None
         """A message, if a teacher's requests have failed."""
@@ -108,7 +110,7 @@ class TrainingRun:
 
         def validate(points: Sequence[aim.Point]) -> tuple[pl.DataFrame, pl.DataFrame]:
             folders = {s: write_adapter(job, job.folder / f"step-{s}", facts, s) for s, _ in set(points)}
-            base = self.base.settings.model_copy(update={"label": aim.BASE})
+            base = self._base_settings.model_copy(update={"label": aim.BASE})
             models = [self._model(p.label, folders[p.step], p.scale) if p.scale else base for p in points]
             text = [Study(name="capability:text", limit=8)]  # the other way to tell that a model is broken
             sweep = self._sweeps.run(models, one.arm.validation, self.plan.recipe.max_tokens, text)
@@ -130,7 +132,7 @@ class TrainingRun:
 
     def sweep_plan(self) -> Plan:
         """Of the base and every adapter, on the test items."""
-        models = [self.base.settings, *(self._model(folder.name, folder) for folder in self._folders())]
+        models = [self._base_settings, *(self._model(folder.name, folder) for folder in self._folders())]
         plan = Plan(self.plan.recipe.model_copy(update={"models": models}))
         plan.folder = self.plan.folder
         return plan
@@ -156,7 +158,7 @@ class TrainingRun:
     def _model(self, label: str, folder: Path, scale: float = 1) -> Model:
         own = {"name": str(folder), "label": label, "revision": None, "adapter_scale": scale}
         kin = {"class_": self.base.model_class, "family": self.base.family}
-        return self.base.settings.model_copy(update=own | kin)
+        return self._base_settings.model_copy(update=own | kin)
 
 
 class _Watch:
