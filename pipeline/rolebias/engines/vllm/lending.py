@@ -41,7 +41,7 @@ class Lending:
 
     def __init__(self, scheduler: Any) -> None:
         self._scheduler, self._cache = scheduler, scheduler.kv_cache_manager
-        self._pool, self._block_size = self._cache.block_pool, scheduler.block_size
+        self._pool, self._block_size = self._cache.block_pool, int(scheduler.block_size)
         self._look_up, self._free = self._cache.get_computed_blocks, self._cache.free
         self._held: dict[int, list[Any]] = {}
         self._reading: dict[str, int] = {}
