@@ -161,7 +161,8 @@ def test_prometheus_can_scrape_a_run(ray_cli, run, eager, out):
             text = direct.open(urllib.request.Request(url, headers=token)).read().decode()
             lines = re.findall(r"(?m)^ray_rolebias_(\w+)\{(.*)\} (\S+)", text)
             scraped.update({name: float(value) for name, labels, value in lines if str(out) in labels})
-        return scraped.get("failed_requests_total")
+        # Ray's agent takes in one metric at a time, and a scrape can come between two.
+        return scraped.keys() >= {"requests_total", "failed_requests_total", "requests_left", "queued_shards"}
 
     def scrape_and_stop():
         try:
