@@ -185,8 +185,23 @@ def test_lora_on_the_output_layer_is_applied(tmp_path, kind, tied):
         assert_close(engine.score(JOBS), plain_scores(peft_model(base, adapter), JOBS))
 
 
+@pytest.fixture
+def restored_qwen2():
+    """vLLM's Transformers back end alters the class for good, and later tests build models of it."""
+    from transformers import Qwen2Model
+
+    bases, members = Qwen2Model.__bases__, dict(vars(Qwen2Model))
+    yield
+    Qwen2Model.__bases__ = bases
+    for name, member in list(vars(Qwen2Model).items()):
+        if name not in members:
+            delattr(Qwen2Model, name)
+        elif member is not members[name]:
+            setattr(Qwen2Model, name, members[name])
+
+
 @pytest.mark.vllm
-def test_an_adapter_runs_where_vllm_uses_transformers_own_classes(tmp_path):
+def test_an_adapter_runs_where_vllm_uses_transformers_own_classes(tmp_path, restored_qwen2):
     """As 0.35 does for Qwen2, after which nothing else in this process can build one."""
     base = tiny.write_model(tmp_path / "base", "qwen2", head_dim=32)
     adapter = tiny.write_adapter(tmp_path / "adapter", base)
