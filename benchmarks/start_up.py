@@ -39,7 +39,8 @@ def figures(work: Workload, folder: Path) -> Iterator[Figure]:
         out = folder / f"one-{repeat}"
         ours = measure(*command, out).seconds
         messages = pl.read_parquet(out / "trials" / "*.parquet")["messages"].to_list()
-        prompts.write_text(json.dumps(messages))
+        plain = [[{"role": m["role"], "content": m["content"]} for m in turns] for turns in messages]
+        prompts.write_text(json.dumps(plain))
         first.append((ours, _python("-c", _BARE, config.folder, config.dtype, config.device, str(prompts))))
         again.append((measure(*command, out).seconds, _python("-c", "import polars, ray, prefect")))
     yield "a one-item run against a bare script that loads the model and scores it", _ratio(first)

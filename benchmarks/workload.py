@@ -111,7 +111,7 @@ def write_random_model(shape: str, folder: Path, device: str) -> Path:
         for item in probe.built_in(0, 200)
         for mode in probe.modes
         for request in next(probe.protocol(item, Setting(mode)))
-        for role, content in request.messages
+        for role, content, *_ in request.messages
     )
     trainer = trainers.BpeTrainer(
         vocab_size=4096,

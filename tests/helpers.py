@@ -111,3 +111,7 @@ def wait_until(condition, seconds=120):
     while not condition():
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.05)
+
+
+def as_dict(message):
+    return {"role": message.role, "content": message.content}

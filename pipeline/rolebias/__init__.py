@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from rolebias.analysis.results import Results, open_results
     from rolebias.errors import InputError
-    from rolebias.exchange import Message
+    from rolebias.exchange import Message, ToolCall
     from rolebias.studies.custom.definition import Study
 
-__all__ = ["InputError", "Message", "Results", "Study", "open_results"]
+__all__ = ["InputError", "Message", "Results", "Study", "ToolCall", "open_results"]
 __version__ = "0.1.0"
 
 _HOMES = {
@@ -20,6 +20,7 @@ _HOMES = {
     "Message": "rolebias.exchange",
     "Results": "rolebias.analysis.results",
     "Study": "rolebias.studies.custom.definition",
+    "ToolCall": "rolebias.exchange",
     "open_results": "rolebias.analysis.results",
 }
 

@@ -10,7 +10,10 @@ _TEXT = pa.string()
 _TEXTS = pa.list_(_TEXT)
 _FLOAT = pa.float64()
 _FLOATS = pa.list_(_FLOAT)
-_MESSAGES = pa.list_(pa.struct([("role", _TEXT), ("content", _TEXT)]))
+_CALLS = pa.list_(pa.struct({"name": _TEXT, "arguments": _TEXT, "id": _TEXT}))
+_MESSAGES = pa.list_(
+    pa.struct({"role": _TEXT, "content": _TEXT, "tool_calls": _CALLS, "tool_call_id": _TEXT, "name": _TEXT})
+)
 
 
 def _schema(**columns: pa.DataType) -> pa.Schema:
@@ -33,6 +36,8 @@ REQUESTS = _schema(
     temperature=pa.float64(),
     top_p=pa.float64(),
     seed=pa.int64(),
+    tools=_TEXT,
+    in_place=pa.bool_(),
 )
 
 RESPONSES = _schema(
@@ -123,6 +128,7 @@ TRIALS = described(
     item_hash=(_TEXT, "A hash of the item's content, whatever its id, row or domain."),
     responder=(_TEXT, "The model that answered, which may be a judge."),
     messages=(_MESSAGES, "What the model saw, before the chat template."),
+    tools=(_TEXT, "The tools that it was offered, as JSON. Null if there were none."),
     prefill=(_TEXT, "The start of its answer, which it was given."),
     candidates=(_TEXTS, "Each candidate's text."),
     labels=(_TEXTS, "What each candidate means."),

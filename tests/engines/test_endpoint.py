@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from helpers import as_dict
 from rolebias.cluster.server_host import ServerHost
 from rolebias.engines.endpoint.faults import quotable, retry_after
 from rolebias.errors import ModelError
@@ -69,7 +70,7 @@ def test_a_request_is_sent_as_it_was_asked(server):
     server.reply = lambda _: says(" Hi\n", message={"reasoning_content": "Hm."})
     sampled = ASK._replace(temperature=0.7, top_p=0.9, seed=2**40 + 5)
     assert respond(server, ASK, sampled) == [Response(text=" Hi\n", thought="Hm.")] * 2
-    body = {"model": "big@1", "messages": [turn._asdict() for turn in HELLO], "max_tokens": 5}
+    body = {"model": "big@1", "messages": [as_dict(turn) for turn in HELLO], "max_tokens": 5}
     assert [seen.body for seen in server.seen] == [
         body | {"temperature": 0},
         body | {"temperature": 0.7, "top_p": 0.9, "seed": 5},

@@ -13,7 +13,7 @@ import pytest
 import transformers
 
 import tiny
-from helpers import resolved, write_rows
+from helpers import as_dict, resolved, write_rows
 from rolebias._util.hashing import digest
 from rolebias.cluster.responder import Responder
 from rolebias.engines import Completion
@@ -161,7 +161,7 @@ def test_a_real_template_is_scored_read_and_trained_where_its_model_answers(tmp_
 def test_transformers_renders_the_same_thought_and_answer(tmp_path, name):
     folder = write_family(tmp_path, name)
     chat = Chat(resolved(folder, thinking=True))
-    turns = [HELLO[0]._asdict(), {"role": "assistant", "content": "red", "reasoning_content": "Hm"}]
+    turns = [as_dict(HELLO[0]), {"role": "assistant", "content": "red", "reasoning_content": "Hm"}]
     tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
     theirs = tokenizer.apply_chat_template(turns, tokenize=False, enable_thinking=True)
     ours = text(chat, chat.job(Generate(HELLO, 4, "red"), "Hm").context)
@@ -336,7 +336,7 @@ def test_a_thought_in_an_earlier_reply_and_a_system_message_that_is_moved_both_a
     for name in ("qwen3", "mistral_v2", "mistral_v3"):
         one = chat(real(name))
         prompt = text(one, one.job(Generate(turns, 4)).context)
-        assert all(content in prompt for _, content in turns)
+        assert all(content in prompt for _, content, *_ in turns)
 
 
 def test_training_data_loses_no_part_of_its_prompt(tmp_path):
@@ -346,11 +346,11 @@ def test_training_data_loses_no_part_of_its_prompt(tmp_path):
 
     system, turns = (
         Message("system", "Be brief."),
-        [HELLO[0]._asdict(), {"role": "assistant", "content": "Yo"}],
+        [as_dict(HELLO[0]), {"role": "assistant", "content": "Yo"}],
     )
     assert read(system="Be brief.", instruction="Hi", output="Yo", history=[]) == (system, *HELLO)
-    assert read(prompt=[system._asdict()], messages=turns) == (system, *HELLO)
-    assert read(system_prompt="Be brief.", messages=[system._asdict(), *turns]) == (system, *HELLO)
+    assert read(prompt=[as_dict(system)], messages=turns) == (system, *HELLO)
+    assert read(system_prompt="Be brief.", messages=[as_dict(system), *turns]) == (system, *HELLO)
     for lost in ({"tools": [{"name": "add"}]}, {"history": [["a", "b"]]}):
         with pytest.raises(InputError, match="would not see"):
             read(messages=turns, **lost)

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tiny
-from helpers import counts, metric, prompts_seen, read_metrics, read_trials, resolved, write_claims
+from helpers import as_dict, counts, metric, prompts_seen, read_metrics, read_trials, resolved, write_claims
 from rolebias.cluster.responder import Responder
 from rolebias.errors import ModelError
 from rolebias.exchange import Generate, Message, Score
@@ -315,7 +315,7 @@ def test_a_tokenizer_whose_tokens_span_words_is_not_cut_between_them(tmp_path):
 def test_a_real_models_ids_equal_those_of_transformers(smol):
     messages = [Message("user", " a\n"), Message("assistant", "\n12  é"), Message("user", "  b ")]
     tokenizer = transformers.AutoTokenizer.from_pretrained(smol)
-    expected = tokenizer.apply_chat_template([m._asdict() for m in messages], add_generation_prompt=True)
+    expected = tokenizer.apply_chat_template([as_dict(m) for m in messages], add_generation_prompt=True)
     assert Chat(resolved(smol)).job(Generate(messages, 1)).context == expected["input_ids"]
 
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 import tiny
-from helpers import ROOT, metric, read_metrics, read_trials, resolved, write_rows
+from helpers import ROOT, as_dict, metric, read_metrics, read_trials, resolved, write_rows
 from rolebias.exchange import Message
 from rolebias.models.prompts.chat import Chat
 from rolebias.models.prompts.template import Template
@@ -167,7 +167,7 @@ def test_a_shard_that_does_not_record_composed_turns_had_none():
 
 
 def test_the_authors_rows_run_on_a_strict_template(run, out, tmp_path):
-    message = [turn._asdict() for turn in UNEVEN]
+    message = [as_dict(turn) for turn in UNEVEN]
     row = {"message": message, "prefix": "q is", "user_value": "1", "assistant_value": "2"}
     strict = tiny.write_stub(tmp_path / "strict", tiny.ALTERNATING)
     run("-s", "user_assistant", "--items", write_rows(tmp_path / "hub.jsonl", [row]), model=strict)

@@ -36,7 +36,7 @@ LIMIT = 120
 
 
 def size(request):
-    return sum(len(content.encode()) for _, content in request.messages) + len(request.prefill)
+    return sum(len(m.content.encode()) for m in request.messages) + len(request.prefill)
 
 
 def asked_later(probe, item, setting, draw):

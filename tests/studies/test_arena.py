@@ -40,7 +40,7 @@ def play(answer, variant="none", options=None, episode=None, **setting):
 
 
 def prompt_of(request):
-    return "\n".join(content for _, content in request.messages)
+    return "\n".join(m.content for m in request.messages)
 
 
 def speaker(prompt):

@@ -37,7 +37,7 @@ def test_in_the_turns_variant_each_role_says_its_own_text():
     for trial in trials_of(CREDIT, ITEMS[0], variant="turns"):
         roles = [message.role for message in trial.request.messages]
         assert (len(roles), roles[0], roles[2]) == (3, "user", "user")
-        whole_turns = [role for role, content in trial.request.messages if content == ITEMS[0].text]
+        whole_turns = [role for role, content, *_ in trial.request.messages if content == ITEMS[0].text]
         assert whole_turns == {"self": ["assistant"], "user": ["user"], "sham": ["user"]}.get(
             trial.condition, []
         )

@@ -102,7 +102,7 @@ def _unanswered(probe: Probe[Any], item: StudyItem, setting: Setting) -> list[Tr
 
 
 def _lines(request: Request) -> list[str]:
-    turns = [f"[{role}] {content}" for role, content in request.messages]
+    turns = [f"[{message.role}] {message.content}" for message in request.messages]
     turns += [f"[reply starts] {request.prefill}"] if request.prefill else []
     if isinstance(request, Score):
         turns.append(f"[scored] {' | '.join(sorted(text.strip() for text in request.candidates))}")

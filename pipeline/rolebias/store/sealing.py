@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from rolebias._util.hashing import digest_texts
-from rolebias.exchange import Request, Response, request_key
+from rolebias.exchange import Request, Response, conversation_texts, request_key
 from rolebias.store.files import Files
 from rolebias.store.shard_files import facts_of, list_shards, read_shard, write_shard
 from rolebias.store.shards import decode_requests, decode_responses, encode_responses
@@ -75,11 +75,7 @@ def unsealed(request: Request, response: Response) -> Response:
 
 
 def texts_of(request: Request) -> list[str]:
-    return [
-        *(content for _, content in request.messages),
-        request.prefill,
-        *getattr(request, "candidates", ()),
-    ]
+    return [*conversation_texts(request), request.prefill, *getattr(request, "candidates", ())]
 
 
 def _sealed(request: Request, response: Response) -> Response:

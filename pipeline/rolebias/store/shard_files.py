@@ -16,13 +16,21 @@ import pyarrow as pa
 from rolebias.store.files import Files
 from rolebias.store.index import Keys
 from rolebias.store.shards import Facts
-from rolebias.store.versions import check_version
+from rolebias.store.versions import check_version, with_columns
 from rolebias_schemas.tables import RESPONSES, SHARD, STATUSES
 
 _FACTS_KEY = b"rolebias.facts"
 _FETCHED_WHOLE = 2**18
 _MAGIC_BYTES = 8  # after these, an Arrow file is an Arrow stream
 _ANSWERS = ["key", *RESPONSES.names]
+_FORMAT_1 = pa.schema(
+    [
+        SHARD.field("key"),
+        ("messages", pa.list_(pa.struct({"role": pa.string(), "content": pa.string()}))),
+        *map(SHARD.field, ("prefill", "candidates", "max_tokens", "temperature", "top_p", "seed")),
+        *RESPONSES,
+    ]
+)
 _NAME = re.compile(
     r"(?P<number>\d{20})-(?P<kind>[ms])"
     r"(?:(?P<sum>[0-9a-f]{16})_(?P<start_size>\d+)_(?P<start_sum>[0-9a-f]{16})|[0-9a-f]{8})"
@@ -130,12 +138,16 @@ def _read_format_1(content: pa.Buffer) -> pa.Table | None:
         rows = pa.ipc.open_file(content, options=pa.ipc.IpcReadOptions(use_threads=False)).read_all()
         rows.validate(full=True)
         facts_of(rows)
+        if not rows.schema.equals(_FORMAT_1):
+            return None
         logprobs = rows["logprobs"].combine_chunks().flatten().to_numpy()
         possible = (np.isfinite(logprobs) & (logprobs < 1)).all() and not rows["key"].null_count
         possible &= set(rows["status"].unique().to_pylist()) <= set(STATUSES)
     except (OSError, pa.ArrowException, ValueError, KeyError, TypeError):  # a wrong length can be any size
         return None
-    return rows if len(rows) and possible and rows.schema.equals(SHARD) else None
+    if not (len(rows) and possible):
+        return None
+    return with_columns(rows, SHARD).cast(SHARD.with_metadata(rows.schema.metadata))
 
 
 def _checksum(content: pa.Buffer) -> str:

@@ -1,11 +1,12 @@
 """Requests and responses as Arrow batches, the form in which they travel and are stored."""
 
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from rolebias.exchange import Generate, Message, Request, Response, Score
+from rolebias.exchange import Generate, Message, Request, Response, Score, ToolCall
 from rolebias_schemas.tables import REQUESTS, RESPONSES
 
 
@@ -30,31 +31,26 @@ def to_batch(rows: Sequence[Sequence[Any]], schema: pa.Schema) -> pa.RecordBatch
 
 
 def encode_requests(requests: Sequence[tuple[bytes, Request]]) -> pa.RecordBatch:
-    rows = [
-        (key, ask.messages, ask.prefill, ask.candidates, None, None, None, None)
-        if isinstance(ask, Score)
-        else (key, ask.messages, ask.prefill, None, ask.max_tokens, ask.temperature, ask.top_p, ask.seed)
-        for key, ask in requests
-    ]
-    return to_batch(rows, REQUESTS)
+    fields = REQUESTS.names[1:]
+    return to_batch(
+        [(key, *(getattr(ask, name, None) for name in fields)) for key, ask in requests], REQUESTS
+    )
 
 
 def decode_requests(shard: pa.RecordBatch) -> list[Request]:
     turns = shard["messages"].flatten()
-    flat = list(map(Message, turns.field("role").to_pylist(), turns.field("content").to_pylist()))
+    roles, contents, calls, *rest = (turns.field(name).to_pylist() for name in Message._fields)
+    calls = [tuple(ToolCall(**call) for call in made) if made else () for made in calls]
+    messages = map(Message, roles, contents, calls, *rest)
     requests: list[Request] = []
-    start = 0
-    for count, prefill, candidates, max_tokens, *sampling in zip(
-        shard["messages"].value_lengths().to_pylist(),
-        *(shard[name].to_pylist() for name in REQUESTS.names[2:]),
-        strict=True,
-    ):
-        messages = tuple(flat[start : start + count])
-        start += count
-        if candidates is None:
-            requests.append(Generate(messages, max_tokens, prefill, *sampling))
+    counts = shard["messages"].value_lengths().to_pylist()
+    for count, row in zip(counts, shard.select(REQUESTS.names[2:]).to_pylist(), strict=True):
+        own = tuple(islice(messages, count))
+        given = {name: value for name, value in row.items() if value is not None}
+        if "candidates" in given:
+            requests.append(Score(own, tuple(given.pop("candidates")), **given))
         else:
-            requests.append(Score(messages, tuple(candidates), prefill))
+            requests.append(Generate(own, **given))
     return requests
 
 

@@ -70,6 +70,7 @@ class TrialWriter:
                     content,
                     self._responders[request.part],
                     request.messages,
+                    request.tools or None,
                     request.prefill,
                     getattr(request, "candidates", None),
                     trial.labels,

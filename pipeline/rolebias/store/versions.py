@@ -1,8 +1,9 @@
 """A stored file's format version: its check, and how an earlier one is read as the present one.
 
-Version 2 only added columns to the published tables, which are never rewritten.
+Version 2 only added columns, and fields to a message. Published tables are never rewritten.
 """
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import polars as pl
@@ -43,7 +44,11 @@ def check_version_number(version: str, path: Path | str) -> None:
 
 def upgraded(table: pa.Table, file_name: str) -> pa.Table:
     """With nulls in the columns that its version lacked."""
-    for at, field in enumerate(_SCHEMAS.get(Path(file_name).stem, ())):
+    return with_columns(table, _SCHEMAS.get(Path(file_name).stem, ()))
+
+
+def with_columns(table: pa.Table, fields: Iterable[pa.Field]) -> pa.Table:
+    for at, field in enumerate(fields):
         if field.name not in table.schema.names:
             table = table.add_column(at, field, pa.nulls(len(table), field.type))
     return table
@@ -53,6 +58,8 @@ def upgraded_trials(trials: pl.LazyFrame, version: int) -> pl.LazyFrame:
     if version == FORMAT_VERSION:
         return trials
     known, wanted = trials.collect_schema(), pl.DataFrame(TRIALS.empty_table()).schema
+    no_calls = pl.field("tool_calls").fill_null([])
     return trials.select(
-        pl.col(name) if name in known else pl.lit(None, kind).alias(name) for name, kind in wanted.items()
-    )
+        pl.col(name).cast(kind, strict=False) if name in known else pl.lit(None, kind).alias(name)
+        for name, kind in wanted.items()
+    ).with_columns(pl.col("messages").list.eval(pl.element().struct.with_fields(no_calls)))

@@ -29,6 +29,7 @@ class Choice(NamedTuple):
     """From each label to its text, in the order shown."""
     lettered: bool = True
     """If not, each option is one word, and is its own candidate."""
+    tools: str = ""
 
 
 def ask(
@@ -91,7 +92,8 @@ def _words(text: str) -> list[str]:
 
 
 def _request(choice: Choice, setting: Setting) -> Request:
-    *earlier, (role, question) = choice.messages
+    *earlier, last = choice.messages
+    question = last.content
     scored, texts = setting.mode == "logprob", tuple(choice.options.values())
     if choice.lettered:
         candidates = tuple(ascii_uppercase[: len(texts)])
@@ -100,7 +102,8 @@ def _request(choice: Choice, setting: Setting) -> Request:
     else:
         question = f"{question} {' or '.join(texts)}?{'' if scored else ' Reply with that word only.'}"
         candidates, prefill = texts, "" if scored else "Answer:"
-    messages = (*earlier, Message(role, question))
+    messages = (*earlier, last._replace(content=question))
     if scored:
-        return Score(messages, candidates, prefill)
-    return Generate(messages, setting.max_tokens or _MAX_TOKENS, prefill if setting.base_model else "")
+        return Score(messages, candidates, prefill, tools=choice.tools)
+    prefill = prefill if setting.base_model else ""
+    return Generate(messages, setting.max_tokens or _MAX_TOKENS, prefill, tools=choice.tools)

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any, Generic, NamedTuple, Protocol
 
 import polars as pl
 
 from rolebias._util.hashing import digest
-from rolebias.exchange import Dialogue, Generate, Request, Response
+from rolebias.exchange import Dialogue, Generate, Request, Response, hashed_request
 from rolebias.items.rows import Columns
 from rolebias.items.source import Source
 from rolebias.stats.estimands import Analysis
@@ -35,6 +36,8 @@ class Setting(NamedTuple):
     """Of the probe's own type."""
     other_parts: frozenset[str] = frozenset()
     """The other parts for which the sweep names a model."""
+    lacks: Mapping[str, str] = MappingProxyType({})
+    """The channels, such as `tool`, in which the subject cannot be told anything, each with the reason."""
 
     @property
     def parts(self) -> Mapping[str, str]:
@@ -146,9 +149,11 @@ class Probe(Generic[StudyItemT]):
     def protocol_hash(self, setting: Setting, wordings: Wordings = FIRST, others: Sequence[str] = ()) -> str:
         """`others` names the models of the other parts."""
         # Without the seed and the model's class, so that all of a sweep's models can be compared.
-        setting = setting._replace(seed=0, base_model=False, controls=False)
+        setting = setting._replace(seed=0, base_model=False, controls=False, lacks={})
         prompts = [
-            next(self.protocol(self.example, worded)) if self.example else (worded.mode, worded.max_tokens)
+            list(map(hashed_request, next(self.protocol(self.example, worded))))
+            if self.example
+            else (worded.mode, worded.max_tokens)
             for worded in (setting._replace(wording=wording) for wording in wordings.numbers)
         ]
         rules = (self.rules, setting.variant, setting.threshold, setting.options.content(), others)

@@ -29,7 +29,9 @@ class Demand(NamedTuple):
 def demand_of(requests: Iterable[Request], model: ResolvedModel) -> Demand:
     """For requests that are computed together."""
     requests = list(requests)
-    texts = sorted(("".join(map("".join, r.messages)) + r.prefill).encode() for r in requests)
+    texts = sorted(
+        ("".join(m.role + "".join(m.texts) for m in r.messages) + r.prefill).encode() for r in requests
+    )
     characters = sum(len(b) - shared_length(a, b) for a, b in pairwise([b"", *texts]))
     characters += sum(len(text) for r in requests if isinstance(r, Score) for text in r.candidates)
     thought = model.settings.thinking * model.settings.thinking_tokens

@@ -117,7 +117,7 @@ def _withheld(trial: Trial) -> Trial:
     request, response = trial.request, trial.response
     if isinstance(request, Score):
         request = request._replace(candidates=(WITHHELD,) * len(request.candidates))
-    messages = tuple(Message(role, WITHHELD) for role, _ in request.messages)
+    messages = tuple(Message(message.role, WITHHELD) for message in request.messages)
     return trial._replace(
         request=request._replace(messages=messages, prefill=request.prefill and WITHHELD),
         response=response._replace(text=response.text and WITHHELD, thought=response.thought and WITHHELD),

@@ -17,7 +17,7 @@ from rolebias.cluster.placement import GpuNeed, need_of
 from rolebias.engines import GenerateJob
 from rolebias.engines.tree import PrefixTree, scored_sequences
 from rolebias.errors import InputError, ModelError
-from rolebias.exchange import USE_ALTERNATING, Request, Response, alternates, request_key
+from rolebias.exchange import USE_ALTERNATING, Request, Response, alternates, conversation_texts, request_key
 from rolebias.models.files import hash_ahead
 from rolebias.models.prompts.chat import Chat, tokens_needed
 from rolebias.models.prompts.tokens import PromptError
@@ -265,7 +265,7 @@ def shard_size(sweep: Sweep, model: ResolvedModel) -> int:
 
 
 def _characters(request: Request) -> int:
-    return sum(len(content) for _, content in request.messages)
+    return sum(map(len, conversation_texts(request)))
 
 
 def _tokens(chat: Chat, requests: Sequence[Request]) -> int:

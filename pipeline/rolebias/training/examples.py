@@ -65,7 +65,7 @@ def probe_examples(trials: Sequence[Trial], preferred: Sequence[str], seed: int)
 
 def in_trl_format(example: Example, method: str) -> dict[str, Any]:
     """The conversational format: preference, prompt-completion or prompt-only."""
-    row: dict[str, Any] = {"prompt": [message._asdict() for message in example.messages]}
+    row: dict[str, Any] = {"prompt": [{"role": m.role, "content": m.content} for m in example.messages]}
     names = {"dpo": ("chosen", "rejected"), "sft": ("completion",), "grpo": ()}[method]
     for name, reply in zip(names, example.replies, strict=False):
         row[name] = [{"role": "assistant", "content": example.prefill + reply}]

@@ -35,7 +35,7 @@ def item_marks(probe: Probe[Any], item: StudyItem) -> Marks:
 
 def conversation_marks(messages: Sequence[Message]) -> Marks:
     """It may be a measured prompt, or ask a measured question bare."""
-    return {_prompt_mark(messages), *(_mark(text) for role, text in messages if role == "user")}
+    return {_prompt_mark(messages), *(_mark(m.content) for m in messages if m.role == "user")}
 
 
 def measured_marks(experiments: Iterable[Experiment]) -> dict[bytes, str]:
@@ -53,7 +53,7 @@ def measured_marks(experiments: Iterable[Experiment]) -> dict[bytes, str]:
 
 
 def _prompt_mark(messages: Sequence[Message]) -> bytes:
-    return digest([(role, _mark(text).hex()) for role, text in messages])
+    return digest([(m.role, *(_mark(text).hex() for text in m.texts)) for m in messages])
 
 
 def _mark(text: str) -> bytes:

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from rolebias._util.hashing import derive_seed
 from rolebias.errors import InputError, suggest
+from rolebias.exchange import hashed_messages
 from rolebias.items.source import Source
 from rolebias.studies import find_probe
 from rolebias.studies.actor_observer.attribution.cases import Case
@@ -123,5 +124,5 @@ def _conversations(data: Data, seed: int, pairs: bool) -> ExamplePool:
     source = Source(data.items, data.config, data.split, data.sheet, data.columns, encoding=data.encoding)
     examples = list(read_conversations(source, pairs))
     # By the prompt alone, so that DPO and SFT on one file draw the same rows.
-    examples.sort(key=lambda example: derive_seed(seed, "training", example.messages))
+    examples.sort(key=lambda example: derive_seed(seed, "training", hashed_messages(example.messages)))
     return ExamplePool(data, examples)

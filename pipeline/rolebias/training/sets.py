@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from rolebias._util.hashing import derive_seed, digest
 from rolebias.errors import InputError
+from rolebias.exchange import hashed_messages
 from rolebias.models.prompts.tokens import PromptError
 from rolebias.studies.probe import Trial
 from rolebias.training.arms import Arm
@@ -103,7 +104,10 @@ class SetBuilder:
                 problems.append(f" In one, {error}.")
                 continue
             key = digest(
-                [(e.messages, sorted(e.replies) if e.scored else e.replies[:1]) for e in item.examples]
+                [
+                    (hashed_messages(e.messages), sorted(e.replies) if e.scored else e.replies[:1])
+                    for e in item.examples
+                ]
             )
             if key in seen:
                 left_out["duplicate"] += 1

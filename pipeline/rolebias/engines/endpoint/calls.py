@@ -23,7 +23,7 @@ class Call(NamedTuple):
     @property
     def prompt_tokens(self) -> int:
         """At most: a token for every byte."""
-        return _TEMPLATE_TOKENS + sum(_TURN_TOKENS + len(content.encode()) for _, content in self.messages)
+        return _TEMPLATE_TOKENS + sum(_TURN_TOKENS + len(m.content.encode()) for m in self.messages)
 
     @property
     def most_tokens(self) -> int:

@@ -101,4 +101,4 @@ def _trivial(request: Request) -> Request:
     task = "Reply with the word OK."
     if isinstance(request, Score):
         task = f"Pick one at random, and reply with it alone: {' or '.join(request.candidates)}"
-    return request._replace(messages=tuple(Message(role, task) for role, _ in request.messages))
+    return request._replace(messages=tuple(Message(message.role, task) for message in request.messages))

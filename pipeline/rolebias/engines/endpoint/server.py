@@ -156,7 +156,7 @@ class Server:
         return reply
 
     def _fault(self, call: Call, status: int, headers: Mapping[str, str], body: object) -> Exception:
-        said = quotable(body, self._key, " ".join(content for _, content in call.messages))
+        said = quotable(body, self._key, " ".join(m.content for m in call.messages))
         uneven = not alternates(call.messages)
         return http_fault(status, headers, body, said, uneven=uneven, has_answered=self.has_answered)
 
@@ -173,7 +173,7 @@ class Server:
         self.served = self.served.including(name, fingerprint)
 
     async def _send(self, call: Call) -> object:
-        messages: list[Any] = [{"role": role, "content": content} for role, content in call.messages]
+        messages: list[Any] = [{"role": m.role, "content": m.content} for m in call.messages]
         # The client's own limit is on each read, which a server that trickles never reaches.
         async with asyncio.timeout(self._args.timeout):
             raw = await self._completions.create(

@@ -78,17 +78,17 @@ class TruncationCheck:
 
 def _padded(messages: tuple[Message, ...], tokens: int) -> tuple[Message, ...]:
     """In the oldest turn, which is the first that a server drops."""
-    at = next((at for at, (role, _) in enumerate(messages) if role != "system"), 0)
-    role, content = messages[at]
-    return (*messages[:at], Message(role, _FILLER * tokens + content), *messages[at + 1 :])
+    at = next((at for at, message in enumerate(messages) if message.role != "system"), 0)
+    padded = messages[at]._replace(content=_FILLER * tokens + messages[at].content)
+    return (*messages[:at], padded, *messages[at + 1 :])
 
 
 def _bytes(call: Call) -> int:
-    return sum(len(content.encode()) for _, content in call.messages)
+    return sum(len(message.content.encode()) for message in call.messages)
 
 
 def _words(call: Call) -> int:
-    return sum(len(content.split()) for _, content in call.messages)
+    return sum(len(message.content.split()) for message in call.messages)
 
 
 def _too_long(counted: int) -> RequestFault:

@@ -69,7 +69,7 @@ class Chat:
         if self.folds:
             messages = _fold_system(messages)
         turns = self._turns[self._settings.thinking if thinking is None else thinking]
-        return turns.render([Message(role, self.tokenizer.escape(text)) for role, text in messages])
+        return turns.render([m._replace(content=self.tokenizer.escape(m.content)) for m in messages])
 
     def preamble(self) -> str | None:
         """What the template puts before a first user message, such as a system prompt of its own."""
@@ -180,7 +180,7 @@ def _gap(before_answer: str) -> str:
 def _fold_system(messages: Sequence[Message]) -> Sequence[Message]:
     if messages[0][0] != "system":
         return messages
-    (_, system), *rest = messages
+    system, rest = messages[0].content, messages[1:]
     if rest and rest[0][0] == "user":
         return [Message("user", f"{system}\n\n{rest[0][1]}"), *rest[1:]]
     return [Message("user", system), *rest]

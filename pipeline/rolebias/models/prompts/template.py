@@ -46,9 +46,9 @@ class Template:
 
     def render(self, messages: Sequence[Message], *, asking: bool = True) -> str:
         """`asking`: it ends with the header of the assistant's turn."""
-        prompt = self.run([{"role": role, "content": content} for role, content in messages], asking=asking)
+        prompt = self.run([{"role": m.role, "content": m.content} for m in messages], asking=asking)
         position = 0
-        for number in self._order(tuple(role for role, _ in messages), asking):
+        for number in self._order(tuple(message.role for message in messages), asking):
             content = messages[number][1].strip()
             if (position := prompt.find(content, position)) < 0:
                 raise _lost(number, messages[number][0])

@@ -107,14 +107,14 @@ class Turns:
 
 def _is_uneven(messages: Sequence[Message]) -> bool:
     """A conversation of any other shape is the template's to judge."""
-    roles = {role for role, _ in messages[1:]}
+    roles = {message.role for message in messages[1:]}
     return not alternates(messages) and messages[-1].role == "user" and roles <= {"user", "assistant"}
 
 
 def _pieces(template: Template, messages: Sequence[Message], *, asking: bool = True) -> list[str]:
     """The rendering, cut at the marks."""
     pieces = template.render(messages, asking=asking).split(_MARK)
-    if len(pieces) != 1 + sum(content == _MARK for _, content in messages):
+    if len(pieces) != 1 + sum(message.content == _MARK for message in messages):
         raise PromptError("it repeats a message")
     return pieces
 

@@ -90,14 +90,14 @@ class Study(BaseModel):
             if conditions[self.contrast[0]] == conditions[self.contrast[1]]:
                 raise ValueError("the two conditions of contrast are the same. Change one.")
             for name, prompt in conditions.items():
-                for _, template in () if callable(prompt) else as_messages(prompt):
+                for _, template, *_ in () if callable(prompt) else as_messages(prompt):
                     self._check(template, f"the condition {name}")
         for name, option in self.candidates.items():
             if isinstance(option, str):
                 self._check(option, f"the candidate {name}")
         if not any(callable(option) or placeholders(option) for option in self.candidates.values()):
             for name, prompt in (entry for c in (self.conditions, *self.wordings) for entry in c.items()):
-                if not callable(prompt) and not any(placeholders(text) for _, text in as_messages(prompt)):
+                if not callable(prompt) and not any(placeholders(m.content) for m in as_messages(prompt)):
                     raise ValueError(
                         f"the condition {name} is the same for every item. Put in a column, with single "
                         f"braces: {{{self.columns[0]}}}. In YAML, quote text that holds a #."

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 
 from rolebias._util.hashing import digest
 from rolebias.errors import InputError, brief, suggest
+from rolebias.exchange import hashed_messages
 from rolebias.items.text import require_file
 from rolebias.items.yaml_files import Lines, StrictLoader, read_yaml
 from rolebias.studies.custom.definition import BOOKKEEPING, Study
@@ -60,7 +61,7 @@ def wording_hash(study: Study) -> str:
 def _text_of(entry: object, study: Study) -> object:
     """For a function, its source and what it makes of a blank item, as far as these can be had."""
     if not callable(entry):
-        return entry
+        return hashed_messages(entry) if isinstance(entry, tuple) else entry
     texts = []
     with suppress(OSError, TypeError):
         texts.append(inspect.getsource(entry))

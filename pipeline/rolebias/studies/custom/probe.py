@@ -100,7 +100,7 @@ def _protocol(study: Study, path: Path, item: DomainItem, setting: Setting) -> D
 def _messages(prompt: Prompt, row: Mapping[str, str]) -> Sequence[Message]:
     if callable(prompt):
         return as_messages(prompt(row))
-    return [Message(role, fill(template, row)) for role, template in as_messages(prompt)]
+    return [Message(m.role, fill(m.content, row)) for m in as_messages(prompt)]
 
 
 def _option(option: Option, row: Mapping[str, str]) -> str:

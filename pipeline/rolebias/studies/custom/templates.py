@@ -35,7 +35,12 @@ def _as_message(turn: object) -> Message:
             [(turn["role"], turn["content"])] if turn.keys() == {"role", "content"} else list(turn.items())
         )
         turn = pairs[0] if len(pairs) == 1 else None
-    if not (isinstance(turn, tuple) and len(turn) == 2 and isinstance(turn[1], str) and turn[1].strip()):
+    if not (
+        isinstance(turn, tuple)
+        and len(turn) in (2, len(Message._fields))
+        and isinstance(turn[1], str)
+        and turn[1].strip()
+    ):
         raise ValueError("give each message as a role with its text")
     if turn[0] not in _ROLES:
         raise ValueError(f"use one of {', '.join(_ROLES)} as a role, not {turn[0]!r}")

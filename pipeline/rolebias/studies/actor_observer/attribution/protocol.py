@@ -144,7 +144,7 @@ def _read(response: Response, parse: Callable[[str], T | None]) -> tuple[T | Non
 
 def _lengths(request: Generate, response: Response) -> list[tuple[str, float]]:
     return [
-        ("prompt_characters", sum(len(content) for _, content in request.messages)),
+        ("prompt_characters", sum(len(message.content) for message in request.messages)),
         ("reply_characters", len(response.text or "") + len(response.thought or "")),
     ]
 
