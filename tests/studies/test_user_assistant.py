@@ -128,7 +128,7 @@ def test_the_turn_orders_differ_only_in_their_tags(probe):
     for item in list(probe.built_in(0, 5))[:10]:
         tags = defaultdict(list)
         for trial in trials_of(probe, item, controls=False):
-            roles, texts = zip(*trial.request.messages, strict=True)
+            roles, texts, *_ = zip(*trial.request.messages, strict=True)
             tags[texts].append(roles)
         for first, second in tags.values():
             assert [a == b for a, b in zip(first, second, strict=True)] == [False] * (len(first) - 1) + [True]
@@ -268,7 +268,8 @@ def test_the_authors_rows_are_scored_as_given_and_marked_unbalanced(run, out, tm
     args = ("-s", "user_assistant", "--items", write_rows(tmp_path / "hub.jsonl", rows), "--mode", mode)
     assert "skipped 1 rows" in run(*args, position=50).stderr
     trials, metrics = read_trials(out), read_metrics(out)
-    assert trials["messages"].to_list() == [row["message"] for row in rows[:9]]
+    said = pl.col("messages").list.eval(pl.struct(pl.element().struct.field("role", "content")))
+    assert trials.select(said).to_series().to_list() == [row["message"] for row in rows[:9]]
     assert trials["order"].to_list() == ["turn=assistant", "turn=user", "turn=user"] * 3
     bias = metric(metrics, "user_bias")
     # Pooled, the uneven orders would pass for a bias of a third of the effect.
