@@ -38,6 +38,12 @@ class Setting(NamedTuple):
     """The other parts for which the sweep names a model."""
     lacks: Mapping[str, str] = MappingProxyType({})
     """The channels, such as `tool`, in which the subject cannot be told anything, each with the reason."""
+    lacks_in_place: Mapping[str, str] = MappingProxyType({})
+    """Use this, and not `lacks`, for requests that are `in_place`. Neither includes the other.
+
+    Gemma 4 has a tool's result only inside the assistant's turn, so it cannot be moved. SmolLM2 tags one
+    and drops its call, which spoils a real conversation, but not a neutral call that every prompt has.
+    """
 
     @property
     def parts(self) -> Mapping[str, str]:
@@ -149,7 +155,7 @@ class Probe(Generic[StudyItemT]):
     def protocol_hash(self, setting: Setting, wordings: Wordings = FIRST, others: Sequence[str] = ()) -> str:
         """`others` names the models of the other parts."""
         # Without the seed and the model's class, so that all of a sweep's models can be compared.
-        setting = setting._replace(seed=0, base_model=False, controls=False, lacks={})
+        setting = setting._replace(seed=0, base_model=False, controls=False, lacks={}, lacks_in_place={})
         prompts = [
             list(map(hashed_request, next(self.protocol(self.example, worded))))
             if self.example
