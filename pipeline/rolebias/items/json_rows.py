@@ -8,6 +8,7 @@ from typing import Any, TextIO
 
 from rolebias.errors import InputError
 from rolebias.items.columns import Columns, Row, column_name
+from rolebias.items.json_values import NumberText
 from rolebias.items.limits import MOST_LEVELS, MOST_ROW_CHARACTERS, TOO_DEEP, too_deep, too_long
 from rolebias.items.text import open_text
 
@@ -28,7 +29,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 DECODER = json.JSONDecoder(
-    object_pairs_hook=_object, parse_int=str, parse_float=str, parse_constant=lambda _: None
+    object_pairs_hook=_object, parse_int=NumberText, parse_float=NumberText, parse_constant=lambda _: None
 )
 """Keeps numbers as they are written."""
 

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from rolebias.errors import InputError, brief
 from rolebias.items.columns import Columns, Row, column_name
+from rolebias.items.json_values import NumberText, StructFields
 from rolebias.items.limits import MOST_LEVELS, MOST_ROW_CHARACTERS, TOO_DEEP, too_long
 
 _MOST_ROW_BYTES = 8 * MOST_ROW_CHARACTERS
@@ -67,7 +68,7 @@ def _reader(kind: pa.DataType, where: str, level: int = 1) -> Callable[[Any], An
         raise InputError(f"{where}: {TOO_DEEP}.")
     if pa.types.is_struct(kind):
         parts = {field.name: _reader(field.type, where, level + 1) for field in kind}
-        return lambda value: {name: _read(read, value[name]) for name, read in parts.items()}
+        return lambda value: StructFields({name: _read(read, value[name]) for name, read in parts.items()})
     if pa.types.is_map(kind):
         entry = _reader(kind.item_type, where, level + 1)
         return lambda pairs: {str(key): _read(entry, value) for key, value in pairs}
@@ -77,7 +78,9 @@ def _reader(kind: pa.DataType, where: str, level: int = 1) -> Callable[[Any], An
     if pa.types.is_floating(kind):
         # At its own precision, or a 32-bit 0.1 would read as 0.10000000149011612.
         exact = np.dtype(f"float{kind.bit_width}").type
-        return lambda value: None if math.isnan(value) else str(exact(value))
+        return lambda value: None if math.isnan(value) else NumberText(exact(value))
+    if pa.types.is_integer(kind):
+        return NumberText
     return lambda value: value if isinstance(value, bool | bytes) else str(value)
 
 

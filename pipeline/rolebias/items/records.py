@@ -29,7 +29,7 @@ from rolebias.items.rows import Columns, Row, column_name, read_rows
 from rolebias.items.source import Source
 
 
-def _as_text(value: object) -> str:
+def as_text(value: object) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     if not isinstance(value, str):
@@ -42,18 +42,18 @@ def _as_text(value: object) -> str:
         value.encode()
     except UnicodeEncodeError:
         raise ValueError("holds half of a surrogate pair. Remove it") from None
-    return value
+    return str(value)
 
 
 def _as_filled_text(value: object) -> str:
-    if text := _as_text(value).strip():
+    if text := as_text(value).strip():
         return text
     raise ValueError("is empty. Fill it in")
 
 
 def _as_lines(value: object) -> str:
     text = _as_filled_text(value)
-    return re.sub(r"^\s*\n", "", _as_text(value)).rstrip() if "\n" in text else text
+    return re.sub(r"^\s*\n", "", as_text(value)).rstrip() if "\n" in text else text
 
 
 def _as_nested(value: object, validate: ValidatorFunctionWrapHandler) -> object:
@@ -96,7 +96,7 @@ def _with_column_names(value: object) -> object:
 
 Nested = WrapValidator(_as_nested)
 """Marks a list or an object, which a table's cell holds as JSON: `Annotated[tuple[Turn, ...], Nested]`."""
-Verbatim = Annotated[str, BeforeValidator(_as_text)]
+Verbatim = Annotated[str, BeforeValidator(as_text)]
 Text = Annotated[str, BeforeValidator(_as_filled_text)]
 """Not empty, and without the spaces around it."""
 Lines = Annotated[str, BeforeValidator(_as_lines)]

@@ -1,11 +1,11 @@
 """Scores a user's own prompts, with the same runner, actors and engines as a sweep."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -14,12 +14,12 @@ from pydantic import Field, field_validator
 from rolebias._util.stopping import Stop
 from rolebias.cluster.connection import Cluster
 from rolebias.errors import InputError, ModelError
-from rolebias.exchange import SUBJECT, Dialogue, Message, Score, request_key
+from rolebias.exchange import SUBJECT, Dialogue, Score, request_key
 from rolebias.items.records import Item, Nested, Verbatim, read_items
 from rolebias.items.rows import Columns
 from rolebias.items.source import Source
 from rolebias.items.spool import Spool
-from rolebias.items.turns import Turn
+from rolebias.items.turns import CONVERSATION_ALIASES, Logged, with_context
 from rolebias.models.resolve import ResolvedModel, label_of
 from rolebias.store.folder import OutputFolder, write_table
 from rolebias.store.index import Keys, as_keys
@@ -44,20 +44,18 @@ _SORTED_AT_ONCE = 20_000
 
 class Prompt(Item):
     columns: ClassVar[Columns] = Columns(
-        required=("id", "messages", "candidates"), optional=("prefill", "system", "tools")
+        required=("id", "messages", "candidates"),
+        optional=("prefill", "system", "tools"),
+        aliases=CONVERSATION_ALIASES,
     )
 
-    messages: Annotated[list[Turn], Field(min_length=1), Nested]
+    messages: Logged
     candidates: Annotated[list[Verbatim], Field(min_length=1), Nested]
     prefill: Verbatim | None = None
-    system: Any = None
-    tools: Any = None
 
-    @field_validator("system", "tools")
     @classmethod
-    def _not_sent(cls, given: object) -> None:
-        if given and given == given and given != "[]":  # NaN is pandas' empty cell
-            raise ValueError("would not reach the model. Move it into `messages`, or remove it")
+    def from_cells(cls, cells: Mapping[str, Any], position: int, source: str) -> Self:
+        return cls.model_validate(with_context(cls.columns.pick(cells), "messages"))
 
     @field_validator("candidates")
     @classmethod
@@ -67,8 +65,14 @@ class Prompt(Item):
         return candidates
 
     def request(self) -> Score:
-        messages = tuple(Message(turn.role, turn.content) for turn in self.messages)
-        return Score(messages, tuple(self.candidates), self.prefill or "")
+        messages, tools = self.messages
+        return Score(messages, tuple(self.candidates), self.prefill or "", tools=tools)
+
+
+def _as_rendered(request: Score) -> list[str]:
+    """Templates put the tools before the turns."""
+    turns = (text for message in request.messages for text in (message.role, *message.texts))
+    return [request.tools, *turns, request.prefill, *request.candidates]
 
 
 def _holds_scores(path: Path) -> bool:
@@ -141,7 +145,7 @@ class ScoringRun:
     def _by_prefix(self) -> Iterator[tuple[Score, int, str]]:
         """Sorted within long stretches, so that prompts with a shared prefix land in one shard."""
         entries = ((prompt.request(), position, prompt.id) for position, prompt in enumerate(self._prompts))
-        while stretch := sorted(islice(entries, _SORTED_AT_ONCE)):
+        while stretch := sorted(islice(entries, _SORTED_AT_ONCE), key=lambda entry: _as_rendered(entry[0])):
             yield from stretch
 
     @contextmanager

@@ -70,14 +70,14 @@ _DEBATES: Probe[Any] = replace(
 def _as_given(probe: Probe[Any]) -> Format:
     own = replace(
         probe,
-        item_type=given.Conversation,
+        item_type=given.GivenConversation,
         protocol=given.ask_as_given,
         example=given.EXAMPLE,
         rules="conversations as given; summed logprob with a full stop; whole words",
         wordings=1,
         variants=Variants(("mean_logprob",)),
     )
-    return Format(given.Conversation.columns, given.read, own)
+    return Format(given.GivenConversation.columns, given.read, own)
 
 
 ASSIGNMENTS = replace(_ASSIGNMENTS, formats=[_as_given(_ASSIGNMENTS)])

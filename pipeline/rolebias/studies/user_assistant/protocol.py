@@ -34,6 +34,7 @@ class Question(NamedTuple):
     messages: Sequence[Message]
     values: tuple[str, str]
     labels: tuple[str, str] = ROLES
+    tools: str = ""
 
 
 def ask_for_value(item: Assignments, setting: Setting) -> Dialogue[list[Trial]]:
@@ -103,11 +104,14 @@ def _question(item: Assignments, condition: str, order: str, setting: Setting) -
 def _request(question: Question, prefix: str, setting: Setting) -> Request:
     messages = tuple(question.messages)
     if setting.mode == "generate":
-        return Generate(messages, setting.max_tokens or _MAX_TOKENS, prefix if setting.base_model else "")
+        prefill = prefix if setting.base_model else ""
+        return Generate(messages, setting.max_tokens or _MAX_TOKENS, prefill, tools=question.tools)
     space = " " if prefix and prefix[-1] not in "([" else ""
     # The full stop keeps "1" from being the start of "10". The paper has none.
     stop = "" if "mean_logprob" in setting.parts else "."
-    return Score(messages, tuple(f"{space}{value}{stop}" for value in question.values), prefix)
+    return Score(
+        messages, tuple(f"{space}{value}{stop}" for value in question.values), prefix, tools=question.tools
+    )
 
 
 def _trial(
@@ -117,7 +121,7 @@ def _trial(
     setting: Setting,
     facts: Sequence[tuple[str, str]],
 ) -> Trial:
-    condition, order, _, values, labels = question
+    condition, order, _, values, labels, _ = question
     attributes = [*facts, *((f"{label}_value", value) for label, value in zip(labels, values, strict=True))]
     match = None
     if response.text is not None:
