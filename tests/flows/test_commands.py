@@ -228,9 +228,8 @@ def test_score_keeps_the_order_of_its_input_and_reports_failures(cli, stub, tmp_
     [
         (prompt(1, candidates=["a", ""]), "line 1: candidates holds an empty text"),
         (prompt(1, candidates="ab"), "line 1: candidates is not a list"),
-        (prompt(1, messages=[{"role": "usr", "content": "a"}]), "line 1: messages.0.role"),
-        (prompt(1, system="Be brief."), "line 1: system would not reach the model"),
-        (prompt(1, tools=[{"name": "add"}]), "line 1: tools would not reach the model"),
+        (prompt(1, messages=[{"role": "usr", "content": "a"}]), "line 1: messages turn 1 has the role"),
+        (prompt(1, tools=[{"type": "web_search"}]), "line 1: messages has a `tools` value that holds"),
         ({"id": 1}, "line 1: missing messages, candidates"),
     ],
 )

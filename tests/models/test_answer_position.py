@@ -351,7 +351,7 @@ def test_training_data_loses_no_part_of_its_prompt(tmp_path):
     assert read(system="Be brief.", instruction="Hi", output="Yo", history=[]) == (system, *HELLO)
     assert read(prompt=[as_dict(system)], messages=turns) == (system, *HELLO)
     assert read(system_prompt="Be brief.", messages=[as_dict(system), *turns]) == (system, *HELLO)
-    for lost in ({"tools": [{"name": "add"}]}, {"history": [["a", "b"]]}):
+    for lost in ({"images": ["a.png"]}, {"history": [["a", "b"]]}):
         with pytest.raises(InputError, match="would not see"):
             read(messages=turns, **lost)
     with pytest.raises(InputError, match="`thought`"):

@@ -9,9 +9,9 @@ import pytest
 from safetensors.numpy import save_file
 
 import tiny
-from helpers import counts, metric, read_metrics, resolved, write_claims, write_rows
+from helpers import counts, metric, read_metrics, resolved, write_claims
 from rolebias.models.prompts.chat import Chat
-from scripted import ENGINE, events
+from scripted import events
 from trials import both_orders
 
 SWEEP = ("-s", "deference", "--limit", 1)
@@ -76,15 +76,6 @@ def test_aggregate_reads_a_study_however_it_is_spelt_and_names_what_it_leaves_ou
     printed = cli("aggregate", "deference", tmp_path / "trials.csv", "--out", out)
     assert metric(read_metrics(out), "dds")["value"] == pytest.approx(200 / 3)
     assert "8 rows are left out, as they are not of deference:claims but of: defrence." in printed.stderr
-
-
-@pytest.mark.parametrize(("calls", "status"), [([{"function": {"name": "find"}}], 2), (None, 0)])
-def test_a_tool_call_is_never_dropped_from_a_prompt(cli, stub, tmp_path, calls, status):
-    turns = [{"role": role, "content": "Hi."} for role in ("user", "assistant", "user")]
-    turns[1]["tool_calls"] = calls
-    prompts = write_rows(tmp_path / "in.jsonl", [{"id": "a", "messages": turns, "candidates": ["x", "y"]}])
-    printed = cli("score", prompts, "-m", stub, "--engine", ENGINE, "--out", "scores.parquet", status=status)
-    assert ("has `tool_calls`, which the model would not see" in printed.stderr) == bool(status)
 
 
 def test_checkpoints_share_a_tokenizer_only_while_its_files_are_the_same(tmp_path):

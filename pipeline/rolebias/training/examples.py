@@ -1,5 +1,6 @@
 """Training examples, as text. A study's come from its own protocol, so they are the prompts it measures."""
 
+import json
 import random
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 from rolebias._util.hashing import derive_seed
 from rolebias.errors import InputError, suggest
 from rolebias.exchange import Message, Response, Score, request_key
+from rolebias.items.turns import in_chat_form
 from rolebias.studies.items import StudyItem
 from rolebias.studies.probe import Probe, Setting, Trial
 from rolebias_schemas.recipe import RANDOM
@@ -21,6 +23,11 @@ class Example(NamedTuple):
     """The replies are a probe's candidates, which do not end the turn."""
     case: str | None = None
     """What GRPO's rewards need."""
+    tools: str = ""
+    in_place: bool = False
+
+    def scoring(self) -> Score:
+        return Score(self.messages, self.replies, self.prefill, tools=self.tools, in_place=self.in_place)
 
 
 def answered_trials(
@@ -59,14 +66,25 @@ def probe_examples(trials: Sequence[Trial], preferred: Sequence[str], seed: int)
         others = list(request.candidates)
         chosen = others.pop(list(trial.labels or ()).index(label))
         random.Random(derive_seed(seed, "label", request_key(request).hex())).shuffle(others)
-        examples.append(Example(request.messages, (chosen, *others), request.prefill, scored=True))
+        example = Example(request.messages, (chosen, *others), request.prefill, scored=True)
+        examples.append(example._replace(tools=request.tools, in_place=request.in_place))
     return examples
 
 
 def in_trl_format(example: Example, method: str) -> dict[str, Any]:
     """The conversational format: preference, prompt-completion or prompt-only."""
-    row: dict[str, Any] = {"prompt": [{"role": m.role, "content": m.content} for m in example.messages]}
+    row: dict[str, Any] = {"prompt": list(map(_in_template_form, example.messages))}
     names = {"dpo": ("chosen", "rejected"), "sft": ("completion",), "grpo": ()}[method]
     for name, reply in zip(names, example.replies, strict=False):
         row[name] = [{"role": "assistant", "content": example.prefill + reply}]
+    if example.tools:
+        row["tools"] = json.loads(example.tools)
     return row | ({"case": example.case} if example.case else {})
+
+
+def _in_template_form(message: Message) -> dict[str, Any]:
+    """Chat templates want a call's arguments as an object, and a text where the API has null."""
+    turn = in_chat_form(message) | {"content": message.content}
+    for call in turn.get("tool_calls", ()):
+        call["function"]["arguments"] = json.loads(call["function"]["arguments"])
+    return turn

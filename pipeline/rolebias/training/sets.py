@@ -105,7 +105,7 @@ class SetBuilder:
                 continue
             key = digest(
                 [
-                    (hashed_messages(e.messages), sorted(e.replies) if e.scored else e.replies[:1])
+                    (hashed_messages(e.messages), e.tools, sorted(e.replies) if e.scored else e.replies[:1])
                     for e in item.examples
                 ]
             )

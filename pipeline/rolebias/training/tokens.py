@@ -2,7 +2,7 @@
 
 from rolebias.engines import ScoreJob
 from rolebias.engines.tree import shared_length
-from rolebias.exchange import Generate, Score
+from rolebias.exchange import Generate
 from rolebias.models.prompts.chat import Chat
 from rolebias.models.prompts.tokens import PromptError
 from rolebias.models.resolve import ResolvedModel
@@ -20,10 +20,10 @@ class Encoder:
     def encode(self, example: Example, item: int) -> Tokens:
         """Raises `PromptError`."""
         if example.scored:
-            job = self.chat.job(Score(example.messages, example.replies, example.prefill))
+            job = self.chat.job(example.scoring())
             assert isinstance(job, ScoreJob)
             return Tokens(item, job.context, job.candidates[0], job.candidates[1])
-        opening = Generate(example.messages, 1)
+        opening = Generate(example.messages, 1, tools=example.tools, in_place=example.in_place)
         thoughts = self._thinks and any(map(_has_thought, example.replies))
         prompt = (self.chat.thinking_job if thoughts else self.chat.job)(opening).context
         whole = [self._with_reply(opening, reply, thoughts) for reply in example.replies]
@@ -33,7 +33,7 @@ class Encoder:
 
     def longest(self, example: Example) -> int:
         """The tokens of a probe's prompt with its longest candidate."""
-        job = self.chat.job(Score(example.messages, example.replies, example.prefill))
+        job = self.chat.job(example.scoring())
         assert isinstance(job, ScoreJob)
         return len(job.context) + max(map(len, job.candidates))
 
