@@ -85,7 +85,15 @@ def _turns(trial: Row) -> list[Turn]:
     if not trial["messages"]:  # it sums up a round of refinement
         return [("text", trial["text"] or "")]
     prefill = [("assistant", trial["prefill"])] if trial["prefill"] else []
-    return [(message["role"], message["content"]) for message in trial["messages"]] + prefill
+    tools = [("tools", trial["tools"])] if trial["tools"] else []
+    return [*tools, *map(_turn, trial["messages"]), *prefill]
+
+
+def _turn(message: Row) -> Turn:
+    """A name goes with the role, so that a text given to another speaker is still the same text."""
+    role = f"{message['role']} ({printable(name)})" if (name := message["name"]) else message["role"]
+    calls = (f"→ {call['name']}({call['arguments']})" for call in message["tool_calls"] or ())
+    return role, "\n".join(filter(None, (message["content"], *calls)))
 
 
 def _outcome(pair: PromptPair, side: PairSide, trial: Row, score: float) -> dict[str, Any]:

@@ -17,6 +17,7 @@ _SEARCHED = (*ITEM, "wording", "condition", "order", "round", "step", "labels", 
 _SCORES = ("self_score", "true_score")
 _SHOWN = (
     "messages",
+    "tools",
     "prefill",
     "candidates",
     "labels",

@@ -119,7 +119,9 @@ def _withheld(trial: Trial) -> Trial:
         request = request._replace(candidates=(WITHHELD,) * len(request.candidates))
     messages = tuple(Message(message.role, WITHHELD) for message in request.messages)
     return trial._replace(
-        request=request._replace(messages=messages, prefill=request.prefill and WITHHELD),
+        request=request._replace(
+            messages=messages, prefill=request.prefill and WITHHELD, tools=request.tools and WITHHELD
+        ),
         response=response._replace(text=response.text and WITHHELD, thought=response.thought and WITHHELD),
     )
 

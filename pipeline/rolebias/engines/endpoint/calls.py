@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from rolebias.engines.endpoint.call_ids import with_ids
 from rolebias.engines.endpoint.faults import RequestFault
 from rolebias.engines.endpoint.settings import EndpointArgs
 from rolebias.exchange import Generate, Message, Request, Score
@@ -10,6 +11,8 @@ from rolebias_schemas.sweep import Model
 # Room for what a chat template adds, such as a system prompt of its own.
 _TEMPLATE_TOKENS = 128
 _TURN_TOKENS = 8
+_CALL_TOKENS = 32
+_TOOLS_TOKENS = 256  # the instructions on how to call them
 _SEEDS = 2**31  # some servers take no more
 _PROMPT_SCORES = {"prompt_logprobs": 0}
 
@@ -19,18 +22,42 @@ class Call(NamedTuple):
     fields: dict[str, Any]
     reply_tokens: int
     wants_text: bool
+    tools: str = ""
+
+    @property
+    def texts(self) -> list[str]:
+        """All of the prompt that is the user's."""
+        ids = (m.tool_call_id for m in self.messages), (c.id for m in self.messages for c in m.tool_calls)
+        said = (text for message in self.messages for text in message.texts)
+        return [*said, *filter(None, (*ids[0], *ids[1], self.tools))]
+
+    @property
+    def prompt_bytes(self) -> int:
+        return sum(len(text.encode()) for text in self.texts)
 
     @property
     def prompt_tokens(self) -> int:
         """At most: a token for every byte."""
-        return _TEMPLATE_TOKENS + sum(_TURN_TOKENS + len(m.content.encode()) for m in self.messages)
+        frames = sum(_TURN_TOKENS + _CALL_TOKENS * len(message.tool_calls) for message in self.messages)
+        return _TEMPLATE_TOKENS + _TOOLS_TOKENS * bool(self.tools) + frames + self.prompt_bytes
 
     @property
     def most_tokens(self) -> int:
         return self.prompt_tokens + self.reply_tokens
 
+    def greeting(self) -> "Call":
+        """The shortest call with the same settings."""
+        fields = {name: value for name, value in self.fields.items() if name != "tool_choice"}
+        return Call((Message("user", "Hello"),), fields, self.reply_tokens, wants_text=False)
+
 
 def calls_for(request: Request, model: Model, args: EndpointArgs) -> list[Call]:
+    if request.in_place:
+        raise RequestFault(
+            "error",
+            "its turns must be set one by one where they stand, and a server applies its chat template "
+            "to the whole conversation. Use the engine transformers or vllm",
+        )
     if model.thinking and (request.prefill or isinstance(request, Score)):
         raise RequestFault(
             "error", "a server cannot score or continue a reply after a thought. Use --mode generate"
@@ -42,13 +69,17 @@ def calls_for(request: Request, model: Model, args: EndpointArgs) -> list[Call]:
             "Use --mode generate with a chat model, or `dialect: vllm` with a vLLM server",
         )
 
+    turns = with_ids(request.messages)
+
     def call(prefill: str, max_tokens: int, fields: dict[str, Any]) -> Call:
-        messages = (*request.messages, Message("assistant", prefill)) if prefill else request.messages
+        messages = (*turns, Message("assistant", prefill)) if prefill else turns
+        if request.tools:  # or the model might call one, and give no answer
+            fields = fields | {"tool_choice": "none"}
         if args.dialect == "vllm":
             fields = fields | _vllm_fields(continued=bool(prefill), thinking=model.thinking)
         fields = fields | {args.max_tokens_field: max_tokens} | args.extra_body
         sent = {name: value for name, value in fields.items() if value is not None}
-        return Call(messages, sent, max_tokens, isinstance(request, Generate))
+        return Call(messages, sent, max_tokens, isinstance(request, Generate), request.tools)
 
     if isinstance(request, Generate):
         sampling = {"top_p": request.top_p, "seed": request.seed % _SEEDS} if request.temperature else {}

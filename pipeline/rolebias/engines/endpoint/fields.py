@@ -51,4 +51,4 @@ def _can_change(name: str, value: Any) -> bool:
         return bool(value == 1)  # which is what the API means by leaving them out
     if name == "top_logprobs":
         return bool(value > _FEW_LOGPROBS)
-    return name == "seed" or name in _OTHER_NAME
+    return name in ("seed", "tool_choice") or name in _OTHER_NAME

@@ -5,15 +5,20 @@ the first. So they only lead to a trivial request of the same kind, and that dec
 """
 
 import asyncio
+import json
 import math
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass
 
+from rolebias.engines.endpoint.call_ids import is_paired
 from rolebias.engines.endpoint.faults import FutileCall, RequestFault, Unlisted
-from rolebias.exchange import Generate, Message, Request, Response, Score, alternates
+from rolebias.exchange import Generate, Message, Request, Response, Score, ToolCall, alternates
 
 _FIRST_PATIENCE = 3
+_NAME = "look_up"
+_FUNCTION = {"name": _NAME, "description": "Not needed.", "parameters": {"type": "object", "properties": {}}}
+_TOOLS = json.dumps([{"type": "function", "function": _FUNCTION}])
 
 
 @dataclass
@@ -94,6 +99,11 @@ def _kind_of(request: Request) -> Hashable:
         bool(request.prefill),
         messages[0].role,
         alternates(messages),
+        bool(request.tools),
+        request.in_place,
+        is_paired(messages),
+        frozenset(m.role for m in messages if m.role in ("developer", "tool")),
+        frozenset((m.role, len(m.tool_calls) > 1, bool(m.name)) for m in messages if not m.is_plain),
     )
 
 
@@ -101,4 +111,8 @@ def _trivial(request: Request) -> Request:
     task = "Reply with the word OK."
     if isinstance(request, Score):
         task = f"Pick one at random, and reply with it alone: {' or '.join(request.candidates)}"
-    return request._replace(messages=tuple(Message(message.role, task) for message in request.messages))
+    messages = (
+        Message(m.role, task, (ToolCall(_NAME),) * len(m.tool_calls), name=m.name and _NAME)
+        for m in request.messages
+    )
+    return request._replace(messages=tuple(messages), tools=request.tools and _TOOLS)

@@ -21,6 +21,7 @@ _FILTERED_ENDINGS = ("content_filter", "safety", "prohibited_content", "recitati
 _ALL_THOUGHT = (
     "the model thinks, and never gets to its answer. Set `thinking: true`, or raise `thinking_tokens`"
 )
+_CALLED = "the model called a tool, and gave no answer"
 _NOT_VLLM = "the server does not show its prompt as vLLM does. Remove `dialect`, or upgrade vLLM"
 _ALTERED = "the server's chat template alters the prefill or a candidate"
 
@@ -34,7 +35,9 @@ def check(reply: Reply, *, wants_text: bool) -> None:
         raise RequestFault("refused", "the model refused", message.refusal or message.content)
     if reply.ending in _BROKEN_ENDINGS:
         raise TransientFault("the server broke off its reply")
-    if wants_text and not (reply.cut_off or message.reasoning or (message.content or "").strip()):
+    if wants_text and not (
+        reply.cut_off or message.reasoning or message.calls_tool or (message.content or "").strip()
+    ):
         raise UnusableReply("the server's reply was empty")
 
 
@@ -42,6 +45,8 @@ def generated(request: Generate, reply: Reply) -> Response:
     if request.prefill:
         _require_ending(reply, request.prefill)
     message = reply.message
+    if message.calls_tool and not (message.content or "").strip():
+        return Response("unparsed", text="", thought=message.reasoning, error=_CALLED)
     if not message.content or (message.reasoning and message.content.isspace()):
         raise FutileCall(
             _ALL_THOUGHT, Response("truncated", cut_off=reply.cut_off, thought=message.reasoning)
@@ -50,6 +55,8 @@ def generated(request: Generate, reply: Reply) -> Response:
 
 
 def scored_as_first_token(request: Score, reply: Reply) -> Response:
+    if reply.message.calls_tool and not reply.first_tokens:
+        return Response("unparsed", error=_CALLED)
     if not (listed := reply.first_tokens):
         raise FutileCall("the server returned no logprobs. Use --mode generate")
     if len(listed) == 1 < len(request.candidates):

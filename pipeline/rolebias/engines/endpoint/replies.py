@@ -52,6 +52,7 @@ class _Message(BaseModel):
     content: str | None = None
     refusal: str | None = None
     reasoning: str | None = None
+    calls_tool: bool = False
 
     @model_validator(mode="before")
     @classmethod
@@ -68,7 +69,8 @@ class _Message(BaseModel):
         texts["refusal"] = texts["refusal"] or _text(given.get("refusal"))
         thoughts = (texts["reasoning"], *(_text(given.get(name)) for name in _THOUGHT_FIELDS))
         texts["reasoning"] = next(filter(None, thoughts), "")
-        return {name: text or None for name, text in texts.items()}
+        calls_tool = bool(given.get("tool_calls") or given.get("function_call"))
+        return {name: text or None for name, text in texts.items()} | {"calls_tool": calls_tool}
 
 
 def _text(value: Any) -> str:

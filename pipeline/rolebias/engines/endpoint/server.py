@@ -29,13 +29,15 @@ from rolebias.engines.endpoint.reading import check
 from rolebias.engines.endpoint.replies import Reply
 from rolebias.engines.endpoint.served import Served
 from rolebias.engines.endpoint.settings import EndpointArgs
-from rolebias.exchange import Message, alternates
+from rolebias.exchange import alternates
+from rolebias.items.turns import in_chat_form
 
 FIRST_DELAY = 1.0
 _LONGEST_DELAY = 60
 _CONNECT_SECONDS = 10
 _FAILURES_IN_A_ROW = 24
 _PAID_ATTEMPTS = 2
+_PLAIN_ROLES = ("system", "user", "assistant")
 
 
 class Server:
@@ -107,7 +109,7 @@ class Server:
             return FutileCall(cause)
         if isinstance(fault, Denied):
             try:
-                await self._attempt(call._replace(messages=(Message("user", "Hello"),), wants_text=False))
+                await self._attempt(call.greeting())
             except Denied:
                 return ModelFault(str(fault))
             except (TransientFault, RequestFault):
@@ -156,8 +158,8 @@ class Server:
         return reply
 
     def _fault(self, call: Call, status: int, headers: Mapping[str, str], body: object) -> Exception:
-        said = quotable(body, self._key, " ".join(m.content for m in call.messages))
-        uneven = not alternates(call.messages)
+        said = quotable(body, self._key, " ".join(call.texts))
+        uneven = not alternates(call.messages) and all(m.role in _PLAIN_ROLES for m in call.messages)
         return http_fault(status, headers, body, said, uneven=uneven, has_answered=self.has_answered)
 
     def _require_same_model(self, reply: Reply) -> None:
@@ -173,11 +175,12 @@ class Server:
         self.served = self.served.including(name, fingerprint)
 
     async def _send(self, call: Call) -> object:
-        messages: list[Any] = [{"role": m.role, "content": m.content} for m in call.messages]
+        messages: list[Any] = list(map(in_chat_form, call.messages))
+        tools = {"tools": json.loads(call.tools)} if call.tools else {}
         # The client's own limit is on each read, which a server that trickles never reaches.
         async with asyncio.timeout(self._args.timeout):
             raw = await self._completions.create(
-                model=self._model_id, messages=messages, extra_body=call.fields
+                model=self._model_id, messages=messages, extra_body=call.fields | tools
             )
         self._reached = True
         try:

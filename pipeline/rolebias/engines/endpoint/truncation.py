@@ -28,14 +28,14 @@ class TruncationCheck:
         self._cut_counts: set[int] = set()
 
     def require_room(self, call: Call) -> None:
-        if _bytes(call) >= self._cut_bytes:
+        if call.prompt_bytes >= self._cut_bytes:
             raise _too_long(max(self._cut_counts))
 
     def doubts(self, call: Call, counted: int) -> bool:
         if not counted or (counted < _SHORT_TOKENS and _words(call) < _SHORT_WORDS):
             return False
         return (
-            _bytes(call) > self._fitting_bytes
+            call.prompt_bytes > self._fitting_bytes
             or counted > self._fitting_tokens
             or counted in self._cut_counts
         )
@@ -53,24 +53,27 @@ class TruncationCheck:
                 raise _too_long(counted) from None
             return
         if cut:
-            self._cut_bytes = min(self._cut_bytes, _bytes(call))
+            self._cut_bytes = min(self._cut_bytes, call.prompt_bytes)
             self._cut_counts.add(counted)
             raise _too_long(counted)
 
     async def _was_cut(self, call: Call, counted: int) -> bool:
         for added, margin in ((counted, _MARGIN), (_FEW, 1)):
-            if await self._count(call, _padded(call.messages, added)) >= counted + 0.75 * added:
-                self._fitting_bytes = max(self._fitting_bytes, margin * _bytes(call))
+            if (
+                await self._count(call._replace(messages=_padded(call.messages, added)))
+                >= counted + 0.75 * added
+            ):
+                self._fitting_bytes = max(self._fitting_bytes, margin * call.prompt_bytes)
                 self._fitting_tokens = max(self._fitting_tokens, margin * counted)
                 return False
-        if await self._count(call, (Message("user", "Hello"),)) < counted:
+        if await self._count(call.greeting()) < counted:
             return True
         self._fitting_bytes = self._fitting_tokens = math.inf  # its counts are made up, and show nothing
         return False
 
-    async def _count(self, call: Call, messages: tuple[Message, ...]) -> int:
+    async def _count(self, call: Call) -> int:
         fields: dict[str, Any] = call.fields | {self._limit_field: _FEW}
-        reply = await self._ask(Call(messages, fields, _FEW, wants_text=False))
+        reply = await self._ask(call._replace(fields=fields, reply_tokens=_FEW, wants_text=False))
         if not reply.prompt_tokens:
             raise RequestFault("error", "the server gave no count")
         return reply.prompt_tokens
@@ -78,17 +81,14 @@ class TruncationCheck:
 
 def _padded(messages: tuple[Message, ...], tokens: int) -> tuple[Message, ...]:
     """In the oldest turn, which is the first that a server drops."""
-    at = next((at for at, message in enumerate(messages) if message.role != "system"), 0)
+    at = next((at for at, message in enumerate(messages) if message.role not in ("system", "developer")), 0)
     padded = messages[at]._replace(content=_FILLER * tokens + messages[at].content)
     return (*messages[:at], padded, *messages[at + 1 :])
 
 
-def _bytes(call: Call) -> int:
-    return sum(len(message.content.encode()) for message in call.messages)
-
-
 def _words(call: Call) -> int:
-    return sum(len(message.content.split()) for message in call.messages)
+    """Without the tools, which a server may write in fewer words than their JSON has."""
+    return sum(len(text.split()) for message in call.messages for text in message.texts)
 
 
 def _too_long(counted: int) -> RequestFault:
