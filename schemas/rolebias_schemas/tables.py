@@ -190,6 +190,7 @@ MODELS = described(
     template_date=(_TEXT, _SETTING),
     template_preamble=(_TEXT, "What the template puts before the first user message."),
     composed_turns=(pa.bool_(), "The template wants turns to alternate, so others were set one by one."),
+    channels=(_TEXTS, "For each channel, such as `tool`, how the template marks it, or why it is lacking."),
     fingerprint=(_TEXT, "A hash of the weights and of every setting that can change an answer."),
     engine=(_TEXT, _SETTING),
     engine_version=(_TEXT, "Of the latest stored shard, as are `method` and `device`."),

@@ -35,6 +35,8 @@ _METADATA = [
     "special_tokens_map.json",
     "chat_template.*",
 ]
+TOOL_TEMPLATE = "additional_chat_templates/tool_use.jinja"
+"""Fetched with the metadata. Workers are sent its text, and a folder's revision does not cover it."""
 _WEIGHTS = (
     ["*.safetensors", "*.safetensors.index.json"],
     ["pytorch_model*.bin", "*.bin.index.json"],
@@ -235,7 +237,7 @@ def _on_hub(wanted: Wanted, code: bool) -> ModelFiles:
     if lock and lock.offline:
         commit = lock.staged(wanted, code=code).commit
         return ModelFiles(wanted.repository, commit, local=False, code=code, offline=True)
-    folder = download(wanted.repository, wanted.revision, _metadata(code))
+    folder = download(wanted.repository, wanted.revision, [*_metadata(code), TOOL_TEMPLATE])
     if lock:
         lock.record(wanted, folder.name, _matching(folder, _metadata(code)), code=code)
     return ModelFiles(wanted.repository, folder.name, local=False, code=code)

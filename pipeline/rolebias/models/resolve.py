@@ -1,7 +1,9 @@
 """Settles everything about a model that can change its answers."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +11,23 @@ from rolebias._util.hashing import digest
 from rolebias.engines.kinds import EngineKind, engine_kind
 from rolebias.errors import ModelError
 from rolebias.models.adapters import base_of, changes_output_layer, check_adapter, is_adapter
-from rolebias.models.files import ModelFiles, locate, read_json
+from rolebias.models.files import TOOL_TEMPLATE, ModelFiles, locate, read_json
 from rolebias.models.hardware import Hardware, choose_dtype, choose_engine
 from rolebias.models.model_class import infer_class
+from rolebias.models.prompts.channels import Channel, absent, reasons_for_lack
 from rolebias.models.prompts.keys import layout_key
 from rolebias.models.prompts.traits import Traits, traits_of
 from rolebias.models.remote_code import check_code
-from rolebias.models.template_source import choose_template, own_template
+from rolebias.models.template_source import choose_templates, own_templates
 from rolebias_schemas.sweep import Model, ModelClass
 
 _AFTER_FAMILY = re.compile(r"(?i)[-_](?:(?:\d+x)?[\d.]+[mbt]|base|pt|instruct|chat|it)(?![a-z0-9])")
+_SERVED = Channel(
+    "the server's form", "", "its server applies the chat template, so no turn can be set in place"
+)
+_SERVED_CHANNELS = dict.fromkeys(("system", "developer", "user", "assistant", "tool"), _SERVED) | {
+    "developer": absent("its server may render a developer message as one from the system")
+}
 
 
 @dataclass(frozen=True)
@@ -48,6 +57,9 @@ class ResolvedModel:
     """Placement chooses it, unless the settings do."""
     vocabulary: int | None = None
     """How many tokens have an embedding."""
+    tool_template: str | None = None
+    """For conversations with tools, where the model has a second template for them."""
+    revision_pins_tool_template: bool = True
 
     @property
     def kind(self) -> EngineKind:
@@ -79,6 +91,25 @@ class ResolvedModel:
     @property
     def template_hash(self) -> str | None:
         return digest(self.template).hex() if self.kind.takes_tokens else None
+
+    @property
+    def channels(self) -> dict[str, Channel]:
+        if not self.traits:
+            return _SERVED_CHANNELS
+        if self.settings.fold_system:
+            return self.traits.channels | {
+                "system": absent("`fold_system` folds a system message into the user's turn")
+            }
+        return self.traits.channels
+
+    @cached_property
+    def lacks(self) -> Mapping[str, str]:
+        """The channels that a real conversation cannot use, each with the reason."""
+        return reasons_for_lack(self.channels)
+
+    @cached_property
+    def lacks_in_place(self) -> Mapping[str, str]:
+        return reasons_for_lack(self.channels, in_place=True)
 
     @property
     def engine_key(self) -> str:
@@ -116,6 +147,7 @@ class ResolvedModel:
             *(["own code"] if settings.trust_remote_code else []),
             *(["float32 logits"] if self.dtype != "float32" else []),
             *(["composed turns"] if self.traits.overruled else []),
+            *([self.tool_template] if self.tool_template and not self.revision_pins_tool_template else []),
         ).hex()
 
 
@@ -139,13 +171,15 @@ def resolve(settings: Model, hardware: Hardware) -> ResolvedModel:
     check_code(files, settings.trust_remote_code)
     config |= config.get("text_config") or {}
 
-    own = own_template(folder)
-    if adapter and not settings.chat_template and (trained_with := own_template(adapter.metadata())):
-        template, source = trained_with, adapter.name
+    own = own_templates(folder)
+    if adapter and not settings.chat_template and (trained_with := own_templates(adapter.metadata())):
+        (template, tool_template), source = trained_with, adapter.name
     else:
-        template, source = choose_template(settings, files, own)
+        (template, tool_template), source = choose_templates(settings, files, own)
     reasons = settings.class_ == "reasoning"
-    traits = traits_of(template, settings.thinking, settings.template_date, said_to_reason=reasons)
+    traits = traits_of(
+        template, settings.thinking, settings.template_date, said_to_reason=reasons, for_tools=tool_template
+    )
     model_class = settings.class_ or infer_class(folder, traits.layout, has_template=own is not None)
     if settings.thinking and not traits.layout.thinking:
         raise ModelError("`thinking` is set, but the chat template has no think block or thought channel.")
@@ -173,6 +207,9 @@ def resolve(settings: Model, hardware: Hardware) -> ResolvedModel:
         adapts_output=adapter is not None and changes_output_layer(adapter),
         tensor_parallel=settings.tensor_parallel or 1,
         vocabulary=config.get("vocab_size"),
+        tool_template=tool_template,
+        revision_pins_tool_template=source == files.name
+        and not (files.local and (folder / TOOL_TEMPLATE).exists()),
     )
 
 

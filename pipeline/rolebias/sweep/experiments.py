@@ -99,7 +99,9 @@ class Experiment:
         return {SUBJECT: model.label} | {part: label_of(other) for part, other in self.others.items()}
 
     def _settings(self, item: StudyItem, model: ResolvedModel) -> list[Setting]:
-        setting = self.setting._replace(base_model=model.model_class == "base")
+        setting = self.setting._replace(
+            base_model=model.model_class == "base", lacks=model.lacks, lacks_in_place=model.lacks_in_place
+        )
         return [setting._replace(wording=wording) for wording in self.wordings.of(item)]
 
     def _worded(self, item: StudyItem, setting: Setting) -> Dialogue[list[Trial]]:

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -36,7 +36,8 @@ from rolebias_schemas.sweep import Model, Sweep
 
 log = logging.getLogger(__name__)
 
-_TEMPLATE_CHECK_ITEMS = 5
+_TEMPLATE_CHECK_ITEMS = 200
+"""A model is refused if its template can render none of these. Logs often have runs of similar rows."""
 _UNKNOWN_TOKENS = 8192
 """Allowed for a prompt of a later round, which no plan can see."""
 
@@ -99,7 +100,7 @@ class Plan:
         self.others: list[PlannedModel] = []
         """The models of the other parts."""
         self.has_rounds = any(experiment.probe.has_rounds for experiment in self.experiments)
-        self._openings: dict[bool, _Opening] = {}
+        self._openings: dict[Hashable, _Opening] = {}
 
     @property
     def supporting(self) -> list[PlannedModel]:
@@ -227,8 +228,9 @@ class Plan:
         return Cost(tokens, shared, too_long)
 
     def _opening(self, model: ResolvedModel, measured: bool) -> _Opening:
-        base = model.model_class == "base"  # all that a protocol knows of its model
-        if base not in self._openings:
+        # All that a protocol knows of its model.
+        known = model.model_class == "base", tuple(model.lacks), tuple(model.lacks_in_place)
+        if known not in self._openings:
             keys, longest = bytearray(), []
             for experiment in self.experiments:
                 own: list[Request] = []
@@ -237,8 +239,8 @@ class Plan:
                     if measured and requests:
                         own = [max((*own, *requests), key=_characters)]
                 longest += own
-            self._openings[base] = _Opening(np.unique(as_keys([keys])), longest)
-        return self._openings[base]
+            self._openings[known] = _Opening(np.unique(as_keys([keys])), longest)
+        return self._openings[known]
 
 
 def measure_need(planned: PlannedModel, cluster: Cluster, tokens: int = 0, rounds: bool = False) -> None:
@@ -313,6 +315,8 @@ def _first_problem(chat: Chat, requests: Sequence[Request]) -> tuple[Request, st
         try:
             chat.job(request)
         except PromptError as error:
+            if request.in_place or request.tools or not all(message.is_plain for message in request.messages):
+                return request, f"{error}. Set `chat_template` to one that takes such a conversation."
             fold = request.messages[0].role == "system" and not chat.folds
             setting = "fold_system" if fold else "chat_template"
             other = "" if alternates(request.messages) else f" {USE_ALTERNATING}."

@@ -46,6 +46,7 @@ def model_row(planned: PlannedModel, facts: Facts | None) -> dict[str, Any]:
             "max_length": model.max_length,
             "chat_template": model.template_source,
             "template_hash": model.template_hash,
+            "channels": [f"{name}: {channel}" for name, channel in model.channels.items()],
             "fingerprint": model.fingerprint,
             "engine": model.engine,
         }

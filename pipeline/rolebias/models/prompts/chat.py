@@ -2,12 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
 
 from rolebias.engines import Completion, GenerateJob, ScoreJob
 from rolebias.engines.tree import shared_length
 from rolebias.errors import ModelError
 from rolebias.exchange import Generate, Message, Request, Response, Score
+from rolebias.models.prompts.in_place import InPlace
 from rolebias.models.prompts.layout import find_layout
+from rolebias.models.prompts.logged import escaped, escaped_json
 from rolebias.models.prompts.replies import read_reply
 from rolebias.models.prompts.template import Template
 from rolebias.models.prompts.tokens import PromptError, Tokenizer
@@ -38,6 +42,7 @@ class Chat:
     def __init__(self, model: ResolvedModel, *, rough: bool = False) -> None:
         """A `rough` one is for planning. It saves importing torch, and its tokens never reach a model."""
         self.tokenizer = _tokenizer(model, rough)
+        self._model, self._rough = model, rough
         self._settings = settings = model.settings
         off, on = (
             Template(model.template, thinking, settings.template_date, self.tokenizer.special_tokens)
@@ -45,6 +50,8 @@ class Chat:
         )
         self._layout = find_layout(off, on, said_to_reason=settings.class_ == "reasoning")
         self._turns = {False: Turns(off), True: Turns(on)}
+        self._in_place = {False: InPlace(off), True: InPlace(on)}
+        self._lacks_in_place = model.lacks_in_place
         self.composes = self._turns[settings.thinking].composes
         self.can_think = self._layout.thinking is not None
         self.folds = bool(model.settings.fold_system)
@@ -64,12 +71,26 @@ class Chat:
                 f"In its chat template, {error}. Resize them, or use its own tokenizer."
             ) from error
 
-    def render(self, messages: Sequence[Message], thinking: bool | None = None) -> str:
+    def render(
+        self,
+        messages: Sequence[Message],
+        thinking: bool | None = None,
+        *,
+        tools: str = "",
+        in_place: bool = False,
+    ) -> str:
         """The conversation up to the header of the assistant's turn, with all its text in it."""
-        if self.folds:
+        thinking = self._settings.thinking if thinking is None else thinking
+        turns: Turns | InPlace = self._in_place[thinking] if in_place else self._turns[thinking]
+        if in_place:
+            for role in (message.role for message in messages if message.role in self._lacks_in_place):
+                raise PromptError(
+                    f"the {role}'s turn cannot be set in place, as {self._lacks_in_place[role]}"
+                )
+        elif self.folds:
             messages = _fold_system(messages)
-        turns = self._turns[self._settings.thinking if thinking is None else thinking]
-        return turns.render([m._replace(content=self.tokenizer.escape(m.content)) for m in messages])
+        escape = self.tokenizer.escape
+        return turns.render([escaped(m, escape) for m in messages], tools and escaped_json(tools, escape))
 
     def preamble(self) -> str | None:
         """What the template puts before a first user message, such as a system prompt of its own."""
@@ -80,8 +101,10 @@ class Chat:
 
     def job(self, request: Request, thought: str | None = None) -> ScoreJob | GenerateJob:
         """The job that reads the answer, after `thought` if the model had one."""
+        if (chat := self._chat_for(request)) is not self:
+            return chat.job(request, thought)
         if thought is None:
-            prompt, lead = self.render(request.messages, thinking=False), self._layout.to_answer
+            prompt, lead = self._prompt(request, thinking=False), self._layout.to_answer
             prompt, gap = lead.follow(prompt) if lead.added.strip() else prompt + lead.added, _gap(lead.added)
         else:
             assert self._layout.thinking
@@ -100,7 +123,10 @@ class Chat:
         )
 
     def thinking_job(self, request: Request) -> GenerateJob:
-        assert self._layout.thinking
+        if (chat := self._chat_for(request)) is not self:
+            return chat.thinking_job(request)
+        if not self._layout.thinking:
+            raise PromptError("the chat template for tools has no place for a thought")
         context = self._checked(self.tokenizer.encode(self._to_thought(request)))
         end = self.tokenizer.encode(self._layout.thinking.end)
         stop = self.stop | set(end if len(end) == 1 else ())
@@ -116,6 +142,8 @@ class Chat:
         return thought.rstrip("\n") if thinking.closing.startswith("\n") else thought, bool(end)
 
     def read_reply(self, request: Request, job: GenerateJob, completion: Completion) -> Response:
+        if (chat := self._chat_for(request)) is not self:
+            return chat.read_reply(request, job, completion)
         text = self.tokenizer.decode(completion.tokens, job.context)
         if not request.prefill:
             text = text.removeprefix(_gap(self._layout.to_answer.added))
@@ -131,7 +159,25 @@ class Chat:
 
     def _to_thought(self, request: Request) -> str:
         assert self._layout.to_thought
-        return self._layout.to_thought.follow(self.render(request.messages, thinking=True))
+        return self._layout.to_thought.follow(self._prompt(request, thinking=True))
+
+    def _prompt(self, request: Request, thinking: bool) -> str:
+        return self.render(request.messages, thinking, tools=request.tools, in_place=request.in_place)
+
+    def _chat_for(self, request: Request) -> "Chat":
+        """As in transformers, a template named `tool_use` takes the conversations that have tools."""
+        return self._with_tools if request.tools and self._model.tool_template else self
+
+    @cached_property
+    def _with_tools(self) -> "Chat":
+        assert self._model.tool_template
+        try:
+            return Chat(
+                replace(self._model, template=self._model.tool_template, tool_template=None),
+                rough=self._rough,
+            )
+        except ModelError as error:
+            raise PromptError(f"the chat template `tool_use` cannot be used ({error})") from error
 
     def _accepts(self, messages: Sequence[Message]) -> bool:
         try:
@@ -178,9 +224,9 @@ def _gap(before_answer: str) -> str:
 
 
 def _fold_system(messages: Sequence[Message]) -> Sequence[Message]:
-    if messages[0][0] != "system":
+    system, *rest = messages
+    if system.role != "system":
         return messages
-    system, rest = messages[0].content, messages[1:]
-    if rest and rest[0][0] == "user":
-        return [Message("user", f"{system}\n\n{rest[0][1]}"), *rest[1:]]
-    return [Message("user", system), *rest]
+    if rest and rest[0].role == "user" and not system.name:
+        return [rest[0]._replace(content=f"{system.content}\n\n{rest[0].content}"), *rest[1:]]
+    return [system._replace(role="user"), *rest]
