@@ -78,6 +78,8 @@ def calls_for(request: Request, model: Model, args: EndpointArgs) -> list[Call]:
         if args.dialect == "vllm":
             fields = fields | _vllm_fields(continued=bool(prefill), thinking=model.thinking)
         fields = fields | {args.max_tokens_field: max_tokens} | args.extra_body
+        if not request.tools and "tools" not in fields:  # servers reject a choice among none
+            fields.pop("tool_choice", None)
         sent = {name: value for name, value in fields.items() if value is not None}
         return Call(messages, sent, max_tokens, isinstance(request, Generate), request.tools)
 
