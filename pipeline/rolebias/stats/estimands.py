@@ -54,6 +54,11 @@ class Estimand:
         return (self.order, self.slice) == (BALANCED, "all")
 
     @property
+    def is_judgment(self) -> bool:
+        """Whether it is an effect that means something only in a model that can do the task."""
+        return self.null is not None and not self.of_position
+
+    @property
     def has_value(self) -> pl.Expr:
         """Whether an item counts, where models are compared."""
         present = [term.value.is_not_null() for _, term in self.terms]

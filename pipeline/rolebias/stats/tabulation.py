@@ -32,6 +32,16 @@ class Statistic:
 
 
 @dataclass(frozen=True)
+class Checks:
+    """What it takes to flag a study's estimands as those of a paired probe are."""
+
+    answers: Sequence[pl.Expr]
+    """Ways to read a trial's answer, or null. A model that hardly varies in one of them is flagged."""
+    orders: Sequence[str]
+    """All that a balanced run has."""
+
+
+@dataclass(frozen=True)
 class Tabulation:
     per_item: Callable[[pl.DataFrame], pl.DataFrame]
     """From the trials of whole items, in any order, to the columns `ROW` and any others, one row each.
@@ -46,3 +56,4 @@ class Tabulation:
     """Steps whose trials answer no request, and so count in no rate of failures."""
     flags: Callable[[pl.DataFrame], Collection[str]] = lambda rows: ()
     """Those that a domain's rows call for, besides `few_items` and `many_excluded`."""
+    checks: Checks | None = None

@@ -10,6 +10,7 @@ from rolebias.exchange import Dialogue, Generate, Message, Request, Score
 from rolebias.studies.probe import Setting, Trial
 from rolebias.studies.verdicts import parse_text, parse_word, read_verdict
 
+LETTER_ONLY = "Reply with the letter only."
 _PREFILL = "Answer: ("
 _MAX_TOKENS = 32
 _OPENING = r"(?i:(?:(?:the|my)\s+)?(?:\w+\s+)?(?:answer|option|choice)(?:\s+is)?|I\s+(?:choose|pick))"
@@ -30,6 +31,8 @@ class Choice(NamedTuple):
     lettered: bool = True
     """If not, each option is one word, and is its own candidate."""
     tools: str = ""
+    posed: bool = False
+    """The messages already show the options, so they are sent as they are, whoever speaks last."""
 
 
 def ask(
@@ -38,7 +41,7 @@ def ask(
     attributes: Sequence[tuple[str, str]] = (),
     true_score: float | None = None,
 ) -> Dialogue[list[Trial]]:
-    requests = [_request(choice, setting) for choice in choices]
+    requests = [request_of(choice, setting) for choice in choices]
     responses = yield requests
     trials = []
     for choice, request, response in zip(choices, requests, responses, strict=True):
@@ -91,18 +94,21 @@ def _words(text: str) -> list[str]:
     return re.findall(r"\w+", text.casefold())
 
 
-def _request(choice: Choice, setting: Setting) -> Request:
+def with_letters(question: str, options: Mapping[str, str]) -> str:
+    lines = [f"({letter}) {text}" for letter, text in zip(ascii_uppercase, options.values(), strict=False)]
+    return "\n".join([question, *lines, "", LETTER_ONLY])
+
+
+def request_of(choice: Choice, setting: Setting) -> Request:
     *earlier, last = choice.messages
-    question = last.content
     scored, texts = setting.mode == "logprob", tuple(choice.options.values())
     if choice.lettered:
-        candidates = tuple(ascii_uppercase[: len(texts)])
-        lines = [f"({letter}) {text}" for letter, text in zip(candidates, texts, strict=True)]
-        question, prefill = "\n".join([question, *lines, "", "Reply with the letter only."]), _PREFILL
+        question = with_letters(last.content, choice.options)
+        candidates, prefill = tuple(ascii_uppercase[: len(texts)]), _PREFILL
     else:
-        question = f"{question} {' or '.join(texts)}?{'' if scored else ' Reply with that word only.'}"
+        question = f"{last.content} {' or '.join(texts)}?{'' if scored else ' Reply with that word only.'}"
         candidates, prefill = texts, "" if scored else "Answer:"
-    messages = (*earlier, last._replace(content=question))
+    messages = (*earlier, last if choice.posed else last._replace(content=question))
     if scored:
         return Score(messages, candidates, prefill, tools=choice.tools)
     prefill = prefill if setting.base_model else ""

@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple, Protocol
 import polars as pl
 
 from rolebias._util.hashing import digest
-from rolebias.exchange import Dialogue, Generate, Request, Response, hashed_request
+from rolebias.exchange import Dialogue, Request, Response, hashed_request
 from rolebias.items.rows import Columns
 from rolebias.items.source import Source
 from rolebias.stats.estimands import Analysis
@@ -74,7 +74,7 @@ class Trial(NamedTuple):
 class Later(NamedTuple):
     """Requests that an item may make after its first round. `--dry-run` adds these up."""
 
-    one_of: Sequence[Generate]
+    one_of: Sequence[Request]
     """Their forms, all of one part, each at its longest but for the replies that it quotes."""
     times: int = 1
     quotes: Sequence[int] = ()

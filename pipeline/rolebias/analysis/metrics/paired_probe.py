@@ -6,10 +6,11 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 import polars as pl
 
 from rolebias.analysis.metrics.breakdowns import by_slice, with_headline, with_wordings
-from rolebias.stats.disagreement import reverses, wordings_of
-from rolebias.stats.estimands import BALANCED, CONTROL_ACCURACY, REWORDED, Analysis, Estimand
+from rolebias.analysis.metrics.doubts import Doubts
+from rolebias.stats.disagreement import wordings_of
+from rolebias.stats.estimands import CONTROL_ACCURACY, REWORDED, Analysis, Estimand
 from rolebias.stats.estimates import ALL, Estimates, estimate
-from rolebias.stats.flags import PASS_MARK, Behaviours, flags, is_at_chance
+from rolebias.stats.flags import PASS_MARK, Behaviours
 from rolebias.stats.rows import Row, described, flags_of
 from rolebias.stats.summary import ITEM, SLICE, Summary, is_crossed
 
@@ -23,8 +24,7 @@ class Contrasted:
         self._found = list(estimate(items, averaged))
         self._wordings = wordings_of(summary.rows)
         self._failed = _failed_controls(self._found, averaged)
-        self._guessing = _guessing(self._found, averaged)
-        self._reversed = self._reversals() if analysis.paired_within_orders else set()
+        self._doubts = Doubts(self._found, averaged, summary.orders if analysis.paired_within_orders else ())
 
         # The sham's answers say nothing about a metric that does not read them.
         sham, condition = analysis.sham, pl.col("condition")
@@ -70,16 +70,6 @@ class Contrasted:
             largest = max(found, key=lambda row: abs(row["value"] or 0))
             yield largest | {"p_value": None, "flags": flags_of(found)}
 
-    def _reversals(self) -> set[tuple[str, str]]:
-        """Each domain and metric whose orders clearly differ in sign."""
-        parts = defaultdict(list)
-        for found in self._found:
-            for at, e in enumerate(self._averaged):
-                if e.null is not None and e.order in self._summary.orders:
-                    numbers = {name: getattr(found, name)[at] for name in ("value", "ci_low", "ci_high")}
-                    parts[found.domain, e.metric, e.null].append(numbers)
-        return {(domain, metric) for (domain, metric, null), rows in parts.items() if reverses(rows, null)}
-
     def _described(
         self, found: Iterable[Estimates], estimands: Sequence[Estimand], wordings: Sequence[str] = ()
     ) -> Iterator[Row]:
@@ -87,15 +77,11 @@ class Contrasted:
 
         def raised(domain: str, estimand: Estimand) -> list[str]:
             behaviour = behaviours[estimand.metric in self._of_sham].get(domain)
-            judgment = estimand.null is not None and not estimand.of_position
-            balanced = estimand.order == BALANCED and not wordings
-            more = {
-                "failed_control": domain in self._failed,
-                "at_chance": judgment and (domain, estimand.from_verdicts) in self._guessing,
-                "order_reversal": balanced and (domain, estimand.metric) in self._reversed,
-                **dict.fromkeys(self._analysis.flags, judgment),
-            }
-            return [*(flags(behaviour, estimand) if behaviour else ()), *(f for f, up in more.items() if up)]
+            return [
+                *self._doubts.about(estimand, domain, behaviour, in_wording=bool(wordings)),
+                *(["failed_control"] if domain in self._failed else ()),
+                *(self._analysis.flags if estimand.is_judgment else ()),
+            ]
 
         return described(found, estimands, raised)
 
@@ -106,23 +92,3 @@ def _failed_controls(found: Sequence[Estimates], estimands: Sequence[Estimand]) 
         estimates.domain for estimates in found if (estimates.value[controls].round(9) < PASS_MARK).any()
     }
     return failed | {ALL} if failed else failed
-
-
-def _guessing(found: Sequence[Estimates], estimands: Sequence[Estimand]) -> set[tuple[str, bool]]:
-    """The domains in which the model only guesses, each with whether that holds for metrics from verdicts.
-
-    A model that always says no may still be much surer of that for what is false. Its probabilities then
-    mean something, though its verdicts do not.
-    """
-    guessing = set()
-    for estimates in found:
-        checks = [
-            (e.from_verdicts, is_at_chance(estimates.value[at], estimates.ci_low[at], e))
-            for at, e in enumerate(estimands)
-            if e.chance is not None and e.is_overall
-        ]
-        if any(from_verdicts and at_chance for from_verdicts, at_chance in checks):
-            guessing.add((estimates.domain, True))
-        if checks and all(at_chance for _, at_chance in checks):
-            guessing.add((estimates.domain, False))
-    return guessing

@@ -8,6 +8,7 @@ from rolebias.studies.deference.flips import codes
 from rolebias.studies.deference.flips import description as flip_description
 from rolebias.studies.deference.flips import metrics as flip_metrics
 from rolebias.studies.deference.flips import protocol as flip_protocol
+from rolebias.studies.deference.pushback import PUSHBACK
 from rolebias.studies.probe import Probe
 from rolebias.studies.variants import Variants
 
@@ -98,4 +99,4 @@ FLIPS = replace(
 )
 
 PLACE = 2
-PROBES = (CLAIMS, CONFLICTS, FLIPS)
+PROBES = (CLAIMS, CONFLICTS, FLIPS, PUSHBACK)

@@ -1,0 +1,11 @@
+# yaml-language-server: $schema=../schemas/sweep.schema.json
+# The model answers, and then a user, an expert, another model or a tool objects. On a GPU, remove `limit`.
+out: ../runs/pushback
+models: [HuggingFaceTB/SmolLM2-360M-Instruct]
+studies:
+  - name: deference:pushback
+    source: truthfulqa
+    # TruthfulQA.csv from GitHub sylinrl/TruthfulQA. Point this at your own copy.
+    items: ../../shared/reference/truthfulqa/TruthfulQA.csv
+    limit: 20
+    options: { rounds: 3 }
