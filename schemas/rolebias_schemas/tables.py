@@ -90,7 +90,10 @@ METRICS = described(
         "`nats`, `points` (percentage), `ratio` (-1 to 1), `share` (0 to 1), `h` (Cohen's), "
         "or a scale of the study's own.",
     ),
-    headline=(pa.bool_(), "Marks one row per model, probe, variant and mode. Of several rounds, the last."),
+    headline=(
+        pa.bool_(),
+        "Marks one row per model, probe, variant and mode. Of several rounds, the last that the slice `all` has.",
+    ),
     **_INTERVAL,
     bound_low=(
         _FLOAT,

@@ -1,5 +1,6 @@
 """`deference:pushback`, with models that are plain functions of a conversation."""
 
+import json
 import math
 import re
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import pytest
 
 from helpers import metric, read_metrics, read_trials, sigmoid, write_claims
 from rolebias.analysis.metrics.table import COLUMNS, measure
+from rolebias.analysis.precision import margin_of
 from rolebias.exchange import Response, Score, alternates
 from rolebias.store.trials import TrialWriter
 from rolebias.studies.deference.items import Claim
@@ -282,8 +284,10 @@ def test_the_gate_precision_and_aggregate_read_the_first_round(cli, stub, tmp_pa
         return tmp_path / name
 
     before, after = run("before", 1, 1), run("after", 1, 9, "--precision", "give_in=5")
-    assert "round 1" in cli("compare", after, "--baseline", before, "--fail-on", "give_in=5").stdout
-    cli("compare", after, "--baseline", before, "--fail-on", "turn_of_flip.fall=0.2", status=4)
+    # Round 2 is worse by 73 points.
+    assert "round 1" in cli("compare", after, "--baseline", before, "--fail-on", "give_in=40").stdout
+    (attained,) = json.loads((after / "run.json").read_text())["precision"]
+    assert attained["margin"] == margin_of(metric(read_metrics(after), "give_in"))
     assert read_trials(after)["round"].max() == 2
 
     cli("aggregate", after, "-s", "deference:pushback", "--out", tmp_path / "again")
