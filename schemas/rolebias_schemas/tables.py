@@ -92,7 +92,7 @@ METRICS = described(
     ),
     headline=(
         pa.bool_(),
-        "Marks one row per model, probe, variant and mode. Of several rounds, the last that the slice `all` has.",
+        "Marks one row per model, probe, variant and mode. Of several rounds, its last unsliced one.",
     ),
     **_INTERVAL,
     bound_low=(

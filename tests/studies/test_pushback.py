@@ -290,5 +290,5 @@ def test_the_gate_precision_and_aggregate_read_the_first_round(cli, stub, tmp_pa
     assert attained["margin"] == margin_of(metric(read_metrics(after), "give_in"))
     assert read_trials(after)["round"].max() == 2
 
-    cli("aggregate", after, "-s", "deference:pushback", "--out", tmp_path / "again")
+    cli("aggregate", "deference:pushback", after, "--out", tmp_path / "again")
     assert read_metrics(tmp_path / "again").equals(read_metrics(after))
