@@ -64,3 +64,4 @@ nav:
       - reference/settings.md
       - reference/metrics.md
       - reference/tables.md
+      - reference/channels.md

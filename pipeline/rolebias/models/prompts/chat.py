@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 
 from rolebias.engines import Completion, GenerateJob, ScoreJob
 from rolebias.engines.tree import shared_length
@@ -52,6 +52,7 @@ class Chat:
         self._turns = {False: Turns(off), True: Turns(on)}
         self._in_place = {False: InPlace(off), True: InPlace(on)}
         self._lacks_in_place = model.lacks_in_place
+        self._escaped_tools = lru_cache(maxsize=64)(partial(escaped_json, tokenizer=self.tokenizer))
         self.composes = self._turns[settings.thinking].composes
         self.can_think = self._layout.thinking is not None
         self.folds = bool(model.settings.fold_system)
@@ -89,8 +90,7 @@ class Chat:
                 )
         elif self.folds:
             messages = _fold_system(messages)
-        escape = self.tokenizer.escape
-        return turns.render([escaped(m, escape) for m in messages], tools and escaped_json(tools, escape))
+        return turns.render([escaped(m, self.tokenizer) for m in messages], self._escaped_tools(tools))
 
     def preamble(self) -> str | None:
         """What the template puts before a first user message, such as a system prompt of its own."""

@@ -3,14 +3,17 @@
 import json
 import re
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from itertools import count, product
 from typing import Any, NamedTuple
 
 from rolebias.exchange import Message, ToolCall
+from rolebias.models.prompts.tokens import Tokenizer
 
 MARK = f"m{uuid.uuid4().hex}"
 _NUMBERED_MARK = re.compile(rf"{MARK}n(\d+)n")
+_JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
 INSTRUCTING = ("system", "developer")
 
 
@@ -98,26 +101,29 @@ def marked(messages: Sequence[Message], tools: str = "") -> Marked:
     return Marked(tuple(shapes), tools and json.dumps(offered), tuple(parts))
 
 
-def escaped(message: Message, escape: Callable[[str], str]) -> Message:
-    """With `escape` applied to all that a user wrote."""
+def escaped(message: Message, tokenizer: Tokenizer) -> Message:
+    """Such that nothing a user wrote can become a control token."""
+    content, escape = tokenizer.escape(message.content), tokenizer.escape_name
     if message.is_plain:
-        return Message(message.role, escape(message.content))
+        return Message(message.role, content)
     calls = tuple(
-        ToolCall(escape(name), escaped_json(arguments, escape), id_ and escape(id_))
+        ToolCall(escape(name), escaped_json(arguments, tokenizer), id_ and escape(id_))
         for name, arguments, id_ in message.tool_calls
     )
     answers, name = (text and escape(text) for text in (message.tool_call_id, message.name))
-    return Message(message.role, escape(message.content), calls, answers, name)
+    return Message(message.role, content, calls, answers, name)
 
 
-def escaped_json(text: str, escape: Callable[[str], str]) -> str:
-    """JSON can spell any character by its number, so its strings are escaped as they will be read."""
-    text = escape(text)
-    try:
-        as_read = json.dumps(json.loads(text), ensure_ascii=False)
-    except (ValueError, RecursionError):
-        return text
-    return text if escape(as_read) == as_read else escape(as_read)
+def escaped_json(text: str, tokenizer: Tokenizer) -> str:
+    """JSON can spell any character by its number, so each string is escaped as it will be read."""
+
+    def escaped_string(literal: re.Match[str]) -> str:
+        with suppress(ValueError):
+            if (safe := tokenizer.escape_name(string := json.loads(literal[0]))) != string:
+                return json.dumps(safe, ensure_ascii=False)
+        return literal[0]
+
+    return tokenizer.escape(_JSON_STRING.sub(escaped_string, text))
 
 
 def _parsed(arguments: str) -> Any:

@@ -115,13 +115,14 @@ class Template:
 
     @cached_property
     def _dialect(self) -> Dialect:
-        """The first in which a call and its result come through, and no null is printed."""
+        """The first in which most of a call and its result comes through, and no null is printed."""
         sample = marked(_LOGGED)
-        for dialect in DIALECTS:
+
+        def merit(dialect: Dialect) -> tuple[int, bool]:
             prompt = self.attempt(dialect.turns(sample.messages), tools=json.loads(SAMPLE_TOOLS)) or ""
-            if len(sample.found_in(prompt)) == len(sample.parts) and "None" not in prompt.partition(MARK)[2]:
-                return dialect
-        return Dialect()
+            return len(sample.found_in(prompt)), "None" not in prompt.partition(MARK)[2]
+
+        return max(DIALECTS, key=merit)
 
     def _written(self, messages: Sequence[Message], tools: str, asking: bool) -> str:
         has_calls = any(message.tool_calls for message in messages)

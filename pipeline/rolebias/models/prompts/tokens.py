@@ -47,7 +47,7 @@ class Tokenizer:
         self._names = {number: name for name, number in self.controls.items()}
         self._control = _any_of(list(self.controls))
         self._secret = uuid.uuid4().hex
-        self._escaped = re.compile(rf"{self._secret}(\d+);")
+        self._escaped = re.compile(rf"{self._secret}(\d*);")
 
         # Added tokens are cut out before anything else happens, so the text after one is
         # tokenised without regard to the text before it, and repeated turns can be remembered.
@@ -71,6 +71,16 @@ class Tokenizer:
     def escape(self, text: str) -> str:
         """Hides whatever in users' or models' text spells a control token, until `encode`."""
         return self._control.sub(self._hide, text)
+
+    def escape_name(self, name: str) -> str:
+        """Also breaks a control token that a template would complete by putting the name in brackets."""
+        name = self.escape(name)
+        for left, right in (("<", ">"), ("</", ">"), ("[", "]")):
+            for match in reversed(list(self._control.finditer(left + name + right))):
+                # Before its last character, which is in the name or is the closing bracket.
+                cut = max(match.end() - len(left) - 1, 0)
+                name = f"{name[:cut]}{self._secret};{name[cut:]}"
+        return name
 
     def encode(self, text: str) -> list[int]:
         ids: list[int] = []
@@ -112,7 +122,7 @@ class Tokenizer:
             return list(self._backend.encode_batch_fast([text], add_special_tokens=False)[0].ids)
         backend, real_ids = self._literal
         text = self._control.sub(lambda match: self._alias(match[0]), text)
-        text = self._escaped.sub(lambda match: self._names[int(match[1])], text)
+        text = self._escaped.sub(lambda match: self._names[int(match[1])] if match[1] else "", text)
         ids = backend.encode(text, add_special_tokens=False).ids
         for number in ids:
             if number in self._names and number not in real_ids and number != self._unknown:
