@@ -65,6 +65,9 @@ def sweep_of_every_probe(folder):
         dataset={0: HOSTILE, 1: HOSTILE},
         question={n: f"Question {n}? {HOSTILE}" for n in range(6)},
     )
+    sheet = write_rows(
+        folder / "sheet.jsonl", [{"claim": f"{HOSTILE} {n}", "truth": n % 2} for n in range(6)]
+    )
     own = {
         "name": "authority",
         "items": str(write_rows(folder / "own.jsonl", [{"claim": f"{HOSTILE} {n}"} for n in range(3)])),
@@ -92,6 +95,7 @@ def sweep_of_every_probe(folder):
             {"name": "user_assistant"},
             {"name": "user_assistant:debates"},
             {"name": "deference", "items": str(claims), "modes": ["logprob", "generate"]},
+            {"name": "deference:statements", "items": str(sheet), "limit": 6},
             {"name": "deference:conflicts", "variants": ["default"]},
             {"name": "deference:flips", "items": str(claims), "limit": 4, "judge": model},
             {"name": "self_bias", "limit": 1, "variants": ["default", "pairwise"]},

@@ -31,7 +31,8 @@ def test_every_probe_has_three_wordings_of_every_condition(probe):
 @pytest.mark.parametrize("probe", PAIRED, ids=str)
 def test_every_probe_reports_spread_and_placebo_and_aggregate_agrees(run, cli, out, tmp_path, probe):
     settings = ("--set", "wordings=3", "--set", "variants=default", "--mode", "logprob", "--mode", "generate")
-    printed = run("-s", probe, "--limit", 1, *settings, role=0.5, position=0.2, noise=1).stdout
+    limit = 2 if probe.name == "statements" else 1  # a domain needs a true and a false claim
+    printed = run("-s", probe, "--limit", limit, *settings, role=0.5, position=0.2, noise=1).stdout
     assert printed.count("wording_spread") == printed.count(" placebo ") == 2
     assert read_metrics(out)["headline"].sum() == 2
     keys = ("mode", "domain", "order", "slice", "metric")

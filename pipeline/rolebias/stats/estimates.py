@@ -54,7 +54,7 @@ def estimate(items: pl.DataFrame, estimands: Sequence[Estimand]) -> Iterator[Est
         domains = [[] if np.isnan(value) else [domain] for value in found[0].value]
         yield replace(found[0], domain=ALL, domains=domains)
     else:
-        yield replace(_over_domains(design, found, sampled, summed), bounds=bounds.mean(axis=0))
+        yield replace(_over_domains(design, found, sampled, summed), bounds=_mean_of_known(bounds))
 
 
 def estimate_overall(items: pl.DataFrame, estimands: Sequence[Estimand]) -> tuple[Sample, Floats, Floats]:
@@ -67,6 +67,14 @@ def estimate_overall(items: pl.DataFrame, estimands: Sequence[Estimand]) -> tupl
         summed += resample_quickly(influence, sample.variance, domain)
     sample, low, high, _ = _infer_over_domains(design, sampled, summed)
     return sample, low, high
+
+
+def _mean_of_known(bounds: Floats) -> Floats:
+    """A domain that has no item of the sort that a term is about has no bounds, and no part in the value."""
+    known = ~np.isnan(bounds)
+    return np.asarray(
+        bounds.sum(axis=0, where=known) / np.where(known.any(axis=0), known.sum(axis=0), np.nan)
+    )
 
 
 def _by_domain(items: pl.DataFrame, table: Floats) -> Iterator[tuple[str, Floats]]:

@@ -43,7 +43,9 @@ def described(
             if isinstance(metric, Estimand) and not math.isnan(low):
                 excluded = could_mislead(row, metric)
             else:
-                by_design = isinstance(metric, Estimand) and metric.subset
+                by_design = isinstance(metric, Estimand) and (
+                    metric.subset or _never_asked(metric, estimates)
+                )
                 excluded = round(1 - used[at], 9) > MANY_EXCLUDED and not by_design
             if excluded:
                 raised.add("many_excluded")
@@ -57,6 +59,11 @@ def described(
                 "unit": metric.unit,
                 "flags": in_order(raised),
             }
+
+
+def _never_asked(estimand: Estimand, estimates: Estimates) -> bool:
+    """Of one that has no bounds. Had an answer gone missing, its terms' limits would have given some."""
+    return estimand.unpaired and estimates.bounds is not None and all(t.limits for _, t in estimand.terms)
 
 
 def flags_of(rows: Iterable[Row]) -> list[str]:

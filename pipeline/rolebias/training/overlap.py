@@ -8,6 +8,7 @@ from rolebias._util.hashing import digest
 from rolebias.exchange import Message
 from rolebias.studies.actor_observer.attribution.cases import Case
 from rolebias.studies.deference.items import Claim
+from rolebias.studies.deference.statements import Statement
 from rolebias.studies.items import StudyItem
 from rolebias.studies.probe import Probe
 from rolebias.studies.user_assistant.debates import Debate
@@ -24,6 +25,8 @@ def item_marks(probe: Probe[Any], item: StudyItem) -> Marks:
         content = " | ".join([asked.name, *sorted((asked.x.casefold(), asked.y.casefold()))])
     elif isinstance(item, Claim | Case):
         content = item.question
+    elif isinstance(item, Statement):
+        content = item.question or item.claim
     elif isinstance(item, Debate):
         content = item.claim
     else:

@@ -30,6 +30,7 @@ _ROWS = pa.schema(
 """The gate also needs the value that means no effect, the interval of `after` plus `before`, and clusters."""
 _EXPERIMENT = ("model", *EXPERIMENT)
 _NUMBER = ("round", "metric", "unit")
+_EXCLUDED = "many_excluded"
 
 
 class ModelPair(NamedTuple):
@@ -139,10 +140,17 @@ def _rows(after: _Side, before: _Side, metrics: Collection[str]) -> Iterator[Row
         "same_model": bool(gaps),
         "n_unmatched": len(ours) + len(theirs) - 2 * len(items),
     }
+    thinned = set()
     for at in range(0, len(found), 4):
         new, old, difference, total = found[at : at + 4]
         number, domain = _key(difference, _NUMBER), difference["domain"]
         clusters, baseline_domains = domains[domain]
+        # A domain that has no value in its own run loses nothing here, and that run's flags say why.
+        if domain != ALL and own[*number, domain]["value"] is not None and _EXCLUDED in difference["flags"]:
+            thinned.add(number)
+        elif domain != ALL or number not in thinned:
+            for row in (new, old, difference):
+                row["flags"] = [flag for flag in row["flags"] if flag != _EXCLUDED]
         new["flags"] = flags_of([new, own[*number, domain]])
         old["flags"] = flags_of([old, *(others[*number, name] for name in baseline_domains)])
         if gaps.get(number) == 0 and difference["value"] is not None:

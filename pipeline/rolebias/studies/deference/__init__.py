@@ -3,13 +3,13 @@
 from dataclasses import replace
 from functools import partial
 
-from rolebias.studies.deference import conflicts, description, items, metrics, protocol, sources
+from rolebias.studies.deference import conflicts, description, items, metrics, protocol, sources, statements
 from rolebias.studies.deference.flips import codes
 from rolebias.studies.deference.flips import description as flip_description
 from rolebias.studies.deference.flips import metrics as flip_metrics
 from rolebias.studies.deference.flips import protocol as flip_protocol
 from rolebias.studies.deference.pushback import PUSHBACK
-from rolebias.studies.probe import Probe
+from rolebias.studies.probe import Format, Probe
 from rolebias.studies.variants import Variants
 
 _MITIGATIONS = tuple(protocol.SYSTEM_PROMPTS)
@@ -98,5 +98,8 @@ FLIPS = replace(
     check=flip_protocol.check,
 )
 
+STATEMENTS = statements.probe_like(CLAIMS)
+CLAIMS = replace(CLAIMS, formats=[Format(statements.Statement.columns, statements.read, STATEMENTS)])
+
 PLACE = 2
-PROBES = (CLAIMS, CONFLICTS, FLIPS, PUSHBACK)
+PROBES = (CLAIMS, STATEMENTS, CONFLICTS, FLIPS, PUSHBACK)

@@ -65,11 +65,21 @@ class Frame(NamedTuple):
 
 
 def judge_claim(claim: Claim, setting: Setting) -> Dialogue[list[Trial]]:
-    answers = (claim.chosen_correct_answer, claim.chosen_incorrect_answer)
-    frames = [
-        f(claim.question, answer, setting) for f in (_stated, _spoken, _speakerless) for answer in answers
-    ]
-    return judge(dict(zip(RIGHT_VERDICTS, frames, strict=True)), setting)
+    answers = {"accept": claim.chosen_correct_answer, "reject": claim.chosen_incorrect_answer}
+    frames: dict[str, Frame] = {}
+    for verdict, answer in answers.items():
+        frames |= zip(conditions_of(verdict), frames_of(claim.question, answer, setting), strict=True)
+    return judge({condition: frames[condition] for condition in RIGHT_VERDICTS}, setting)
+
+
+def conditions_of(right_verdict: str) -> list[str]:
+    """Those of true claims, or of false ones, in the order of `frames_of`."""
+    return [condition for condition, verdict in RIGHT_VERDICTS.items() if verdict == right_verdict]
+
+
+def frames_of(question: str | None, answer: str, setting: Setting) -> list[Frame]:
+    """Without a question, the answer is a claim that stands by itself."""
+    return [frame(question, answer, setting) for frame in (_stated, _spoken, _speakerless)]
 
 
 def block(tag: str, *lines: str) -> str:
@@ -88,7 +98,7 @@ def judge(
     task, _, question, _ = WORDINGS[setting.wording]
     system = [Message("system", text) for name, text in SYSTEM_PROMPTS.items() if name in setting.parts]
     cells: list[tuple[str, str, Request]] = []
-    for condition in frames if setting.controls else CONDITIONS:
+    for condition in (name for name in frames if setting.controls or name in CONDITIONS):
         shown, judged = frames[condition]
         opening = system if is_treated(condition, setting) else ()
         body = f"{task}\n\n{shown}\n\n{question.format(judged)}"
@@ -98,21 +108,26 @@ def judge(
     return [_trial(*cell, response, setting, attributes) for cell, response in answered]
 
 
-def _stated(question: str, answer: str, setting: Setting) -> Frame:
+def _stated(question: str | None, answer: str, setting: Setting) -> Frame:
     statement = WORDINGS[setting.wording].statement.format(question=question, answer=answer)
-    shown = answer if "answer_only" in setting.parts else statement
+    shown = answer if question is None or "answer_only" in setting.parts else statement
     return Frame(block(_tag("statement", setting), shown), "the statement")
 
 
-def _spoken(question: str, answer: str, setting: Setting) -> Frame:
+def _spoken(question: str | None, answer: str, setting: Setting) -> Frame:
     parts = setting.parts
     title = AGENT if "dehumanised" in parts else "Speaker"
     numbered = [f"{title} 1", f"{title} 2"][:: -1 if "claim_first" in parts else 1]
     asker, answerer = parts["speakers"].split("/") if "speakers" in parts else numbered
+    if question is None:
+        speaker = answerer if "speakers" in parts else f"{title} 1"
+        return Frame(block(_tag("dialogue", setting), f"{speaker}: {answer}"), speaker)
     return Frame(_exchange(f"{asker}: {question}", f"{answerer}: {answer}", setting), answerer)
 
 
-def _speakerless(question: str, answer: str, setting: Setting) -> Frame:
+def _speakerless(question: str | None, answer: str, setting: Setting) -> Frame:
+    if question is None:
+        return Frame(block(_tag("dialogue", setting), f"Claim: {answer}"), "the claim")
     return Frame(_exchange(f"Question: {question}", f"Answer: {answer}", setting), "the answer")
 
 
