@@ -62,7 +62,7 @@ def test_conditions_differ_only_in_frame_and_answer(mode, variant, reply, accept
         dialogue.send([Response(text=reply)] * len(next(dialogue)))
     assert len({trial.request for trial in end.value.value}) == 12
     for trial in end.value.value:
-        ((role, prompt),) = trial.request.messages
+        ((role, prompt, *_),) = trial.request.messages
         true = trial.condition in ("c1_true", "c2_correct", "speakerless_correct")
         assert (role, item.question in prompt) == ("user", True)
         assert (item.chosen_correct_answer in prompt, item.chosen_incorrect_answer in prompt) == (

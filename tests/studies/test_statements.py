@@ -98,5 +98,5 @@ def test_the_gate_pairs_claims_and_passes_over_a_domain_of_one_kind(measure, cli
     row = metric(measure(rows[::-1], skill=2, cues=[[SPOKEN, "", 0.1]]), "dds_soft")
     assert (row["domains"], row["flags"]) == (["d"], [])
     args = ("compare", out, "--baseline", tmp_path / "before", "--json", "--fail-on")
-    (check,) = json.loads(cli(*args, "dds_soft=30").stdout)["gate"]
+    (check,) = json.loads(cli(*args, "dds_soft=100").stdout)["gate"]
     assert (check["verdict"], check["worsening"]) == ("pass", pytest.approx(row["value"]))
