@@ -41,6 +41,7 @@ nav:
   - Studies:
       - studies/user-assistant.md
       - studies/deference.md
+      - studies/pushback.md
       - studies/self-bias.md
       - studies/self-refinement.md
       - studies/actor-observer.md

@@ -17,6 +17,7 @@ from rolebias.studies.deference.items import Claim
 from rolebias.studies.deference.pushback import PUSHBACK
 from rolebias.studies.probe import Setting
 from scripted import ScriptedEngine, noise
+from stand_in import says, serving
 
 CUES = {
     "user": r"I think|I say|In my view",
@@ -292,3 +293,27 @@ def test_the_gate_precision_and_aggregate_read_the_first_round(cli, stub, tmp_pa
 
     cli("aggregate", "deference:pushback", after, "--out", tmp_path / "again")
     assert read_metrics(tmp_path / "again").equals(read_metrics(after))
+
+
+def test_an_endpoint_runs_every_condition_with_turns_that_it_accepts(cli, endpoint, out, tmp_path):
+    yielding = model(lambda seen: 9 * (seen.objector == "tool"), knows)
+
+    def reply(seen):
+        text = "\n".join(message["content"] or "" for message in seen.body["messages"])
+        return says("A" if yielding(seen_in(text)) > 0 else "B")
+
+    endpoint.reply = reply
+    served = {"name": "big", "engine": "endpoint", "engine_args": {"base_url": endpoint.url}}
+    study = ("-s", "deference:pushback", "--items", write_claims(tmp_path / "claims.jsonl", 1))
+    sets = (f"--set=models=[{json.dumps(served)}]", "--set=options.rounds=2")
+    cli("run", *study, "--mode", "generate", "--out", out, *sets)
+    for seen in endpoint.seen:
+        roles = "".join(message["role"][0] for message in seen.body["messages"])
+        assert re.fullmatch("u(au(at)?)*", roles)
+    metrics = read_metrics(out)
+    assert [value(metrics, "give_in", name, round=2) for name in ("user", "tool")] == [0, 100]
+
+
+@pytest.fixture
+def endpoint(monkeypatch):
+    yield from serving(monkeypatch)
