@@ -7,9 +7,9 @@ import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from os.path import commonprefix
 from typing import NamedTuple
 
-from rolebias.engines.tree import shared_length
 from rolebias.exchange import Message, alternates
 from rolebias.models.prompts.template import Template
 from rolebias.models.prompts.tokens import PromptError
@@ -143,7 +143,7 @@ def _own_composers(template: Template) -> Iterator[Composer]:
     *_, between_users, _ = cut_at_slots(template, [ASSISTANT, USER, USER])
     _, to_assistant, to_user, _ = cut_at_slots(template, [USER, ASSISTANT, USER])
     ending = (template.attempt([{"role": "user", "content": SLOT}], asking=False) or "").partition(SLOT)[2]
-    likeliest = shared_length(ending, between_users)
+    likeliest = len(commonprefix([ending, between_users]))
     for cut in sorted(range(len(between_users) + 1), key=lambda cut: abs(cut - likeliest)):
         user = Form(between_users[cut:], between_users[:cut])
         if to_assistant.startswith(user.closing) and to_user.endswith(user.opening):
