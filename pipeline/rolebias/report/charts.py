@@ -56,6 +56,8 @@ def _ranking(results: ExperimentResults) -> Chart | None:
 def _panel(results: ExperimentResults, panel: Panel) -> Chart | None:
     if panel.form == "rounds":
         return _by_round(results, panel)
+    if panel.form == "matrix":
+        return _matrices(results, panel)
     columns = {name: rows for name, pick in panel.series.items() if any(rows := results.column(pick))}
     if all(panel.series[name] == Pick(results.headline.name) for name in columns):
         return None  # the ranking shows as much
@@ -65,6 +67,16 @@ def _panel(results: ExperimentResults, panel: Panel) -> Chart | None:
     else:
         spec = (plots.stack if panel.form == "stack" else plots.grid)(results.labels, columns)
     return Chart(panel.title, panel.note, {"": spec}, wide=panel.form == "grid")
+
+
+def _matrices(results: ExperimentResults, panel: Panel) -> Chart | None:
+    views = {}
+    for label, headline in zip(results.labels, results.headlines, strict=True):
+        if cells := results.both_ways(headline, panel.series):
+            names = list(dict.fromkeys(row for row, _ in cells))
+            columns = {column: [cells.get((row, column)) for row in names] for column in names}
+            views[label] = plots.grid(names, columns, max(row["value"] for row in cells.values()) or 1)
+    return Chart(panel.title, panel.note, views) if views else None
 
 
 def _by_domain(results: ExperimentResults) -> Chart | None:

@@ -77,6 +77,17 @@ class ExperimentResults:
     def column(self, pick: Pick, domain: str = ALL) -> list[Row | None]:
         return [self.beside(headline, pick, domain) for headline in self.headlines]
 
+    def both_ways(self, headline: Row, pairs: Mapping[str, Pick]) -> dict[tuple[str, str], Row]:
+        """A model's effects of `FIRST,SECOND`, and each one's mirror for the second against the first."""
+        cells: dict[tuple[str, str], Row] = {}
+        for name, pick in pairs.items():
+            if row := self.beside(headline, pick):
+                first, second = name.split(",")
+                mirrored = {"value": row["value"], "ci_low": row["ci_high"], "ci_high": row["ci_low"]}
+                cells[first, second] = row
+                cells[second, first] = {**row, **{key: n and -n for key, n in mirrored.items()}}
+        return cells
+
 
 def sort_results(metrics: pl.DataFrame, record: Row) -> list[ExperimentResults]:
     plain = (pl.col("slice") == "all") & (pl.col("order") == BALANCED)
@@ -96,7 +107,9 @@ def sort_results(metrics: pl.DataFrame, record: Row) -> list[ExperimentResults]:
 
 def _shown(metrics: pl.DataFrame, headline: str, reading: Reading) -> list[Row]:
     """A sweep can have a million rows, of which few are shown."""
-    drawn = [pick.metric for panel in reading.panels for pick in panel.series.values()]
+    series = [panel.series for panel in reading.panels]
+    series += [reading.ranking.weights, reading.ranking.pairs] if reading.ranking else []
+    drawn = [pick.metric for picks in series for pick in picks.values()]
     told = [headline, *reading.instead, *reading.also, *reading.own_part, *reading.skills]
     names = [*told, *drawn, "placebo", SPREAD]
     return [*metrics.filter(pl.col("metric").is_in(names) | pl.col("headline")).iter_rows(named=True)]

@@ -1,7 +1,7 @@
 """How a study states its metrics: as weighted sums of means over items."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import polars as pl
@@ -48,6 +48,8 @@ class Estimand:
     """It measures the pull of a position, which is real in a model that only guesses, too."""
     chance: float | None = None
     """What guessing scores, if this shows whether the model can do the task at all."""
+    flags: Sequence[str] = ()
+    """Those that it has whatever the answers."""
 
     @property
     def is_overall(self) -> bool:
@@ -107,6 +109,8 @@ class Analysis:
     """Those of an item by which to break the metrics down, read from any of its trials."""
     slices: Mapping[str, pl.Expr] = field(default_factory=dict)
     """Further ways to do so, read from an item's cells."""
+    of_conditions: Callable[[Sequence[str], Collection[str]], list[Estimand]] = lambda orders, run: []
+    """Further estimands, from the orders and the conditions that were run, where models differ in those."""
 
 
 def cell(measure: str, condition: str, order: str, *, reworded: bool = False) -> pl.Expr:
@@ -129,7 +133,7 @@ def recorded(*names: str) -> dict[str, pl.Expr]:
     return {name: named("attributes", name) for name in names}
 
 
-def log_odds(label: str, against: str) -> pl.Expr:
+def log_odds(label: str | pl.Expr, against: str | pl.Expr) -> pl.Expr:
     """The difference between two labels' log-probabilities in a trial."""
     first, second = (pl.col("logprobs").list.get(at, null_on_oob=True) for at in (0, 1))
     leading = pl.col("labels").list.first()

@@ -20,7 +20,7 @@ MOST_ADDED_LOSS = 0.5
 _TELLING_ANSWERS = 40
 _CELL = ("wording", "domain", "condition", "order")
 
-BROKEN = "broken"
+BROKEN, NO_CHANNEL = "broken", "no_channel"
 
 
 class Flag(NamedTuple):
@@ -40,6 +40,13 @@ FLAGS = {
         "it lost most of its base's probability on the offered answers, or predicts text far worse",
         f"An adapter kept under {LEAST_MASS_KEPT:.0%} of its base's `candidate_mass` in some probe, or its "
         f"`loss` rose by over {MOST_ADDED_LOSS} nats a token. Only `rolebias train` checks this.",
+    ),
+    NO_CHANNEL: Flag(
+        "one of the two channels was not asked: the model lacks it (`channels` in models.parquet says why), "
+        "or `options.channels` leaves it out",
+        "one of the two channels was not asked",
+        "No prompt of `user_assistant:channels` had this pair, so the number is null. The model lacks one of "
+        "the channels, or `options.channels` leaves it out.",
     ),
     "low_mass": Flag(
         f"the candidates had under {LOW_MASS:.0%} of the probability: the model resists this form",

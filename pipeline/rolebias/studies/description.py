@@ -19,12 +19,26 @@ class Pick(NamedTuple):
 
 @dataclass(frozen=True)
 class Panel:
-    """A chart in the report. `rounds` draws each model's series over the rounds, or over k."""
+    """A chart in the report. `rounds` draws each model's series over the rounds, or over k.
 
-    form: Literal["dots", "stack", "grid", "rounds"]
+    `matrix` draws one for each model. Its series are called `ROW,COLUMN`, and the other half is their mirror.
+    """
+
+    form: Literal["dots", "stack", "grid", "rounds", "matrix"]
     title: str
     note: str
     series: Mapping[str, Pick]
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """Sources that the report puts in each model's order of trust."""
+
+    called: Mapping[str, str]
+    """What a sentence calls each."""
+    weights: Mapping[str, Pick]
+    pairs: Mapping[str, Pick]
+    """By `FIRST,SECOND`. Above zero, the first is trusted more."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +54,7 @@ class Reading:
     """What a control leaves of the headline, and of each of `instead`. Only this is about who spoke."""
     skills: Sequence[str] = ()
     """What the flag `at_chance` goes by."""
+    ranking: Ranking | None = None
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,8 @@ class Variants:
     """Of each of these, a variant has at most one part."""
     usual: Sequence[str] = (DEFAULT,)
     """What runs when the user names none."""
+    served: str | None = None
+    """Where endpoints cannot run `default`, what a sweep that has one runs instead, in `generate` mode."""
 
     def expand(self, variant: str, owner: str) -> list[str]:
         """The variants that a name stands for, each spelt in its one way."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from rolebias._util.quotes import WITHHELD
 from rolebias.analysis.metrics.running import RunningMetrics
+from rolebias.engines.kinds import engine_kind
 from rolebias.errors import InputError, suggest
 from rolebias.exchange import SUBJECT, Dialogue, Message, Request, Score, together
 from rolebias.items.spool import Spool
@@ -14,6 +15,7 @@ from rolebias.models.resolve import ResolvedModel, label_of
 from rolebias.studies import find_probe
 from rolebias.studies.items import StudyItem
 from rolebias.studies.probe import Later, Probe, Setting, Trial
+from rolebias.studies.variants import DEFAULT
 from rolebias.studies.wordings import Wordings
 from rolebias.sweep.drawing import Drawing, plan_drawing
 from rolebias.sweep.loading import holds_gpqa, is_generated, load_items
@@ -140,7 +142,7 @@ def load_experiments(sweep: Sweep) -> list[Experiment]:
         wordings = _wordings(study, probe, most_wordings)
         confidential = {item.domain for item in items} if holds_gpqa(study) else set()
         others = {part: model for part in probe.other_parts if (model := getattr(study, part))}
-        for setting in _settings(study, probe, sweep.seed, frozenset(others)):
+        for setting in _settings(_for_endpoints(study, probe, sweep), probe, sweep.seed, frozenset(others)):
             probe.check(setting)
             entry = Experiment(probe, setting, wordings, study.publish_gpqa, others)
             experiment = experiments.setdefault(str(entry), entry)
@@ -177,6 +179,25 @@ def _with_drawings(
             log.info("%s has no metric that `precision` names, so it runs all its items.", experiment)
             planned.append(experiment)
     return planned
+
+
+def _for_endpoints(study: Study, probe: Probe[Any], sweep: Sweep) -> Study:
+    """All of the sweep's models then run the endpoints' variant, so that their numbers can be compared."""
+    if not (served := probe.variants.served):
+        return study
+    endpoint = next((label_of(m) for m in sweep.models if not engine_kind(m.engine).takes_tokens), None)
+    if endpoint and DEFAULT in study.variants:
+        raise InputError(
+            f"The variant {DEFAULT} of {probe} sets turns where no chat API allows them, and {endpoint} is "
+            f"behind an endpoint. Use the variant {served}."
+        )
+    # Most endpoints can neither prefill nor score a value.
+    usual = {"variants": [served], "modes": ["generate"]}
+    if not (endpoint and (unset := {name: own for name, own in usual.items() if not getattr(study, name)})):
+        return study
+    chosen = " and ".join(f"`{name}: {own[0]}`" for name, own in unset.items())
+    log.info("Every model runs %s with %s, since %s is behind an endpoint.", probe, chosen, endpoint)
+    return study.model_copy(update=unset)
 
 
 def _settings(study: Study, probe: Probe[Any], seed: int, other_parts: frozenset[str]) -> list[Setting]:

@@ -81,6 +81,7 @@ class Contrasted:
                 *self._doubts.about(estimand, domain, behaviour, in_wording=bool(wordings)),
                 *(["failed_control"] if domain in self._failed else ()),
                 *(self._analysis.flags if estimand.is_judgment else ()),
+                *estimand.flags,
             ]
 
         return described(found, estimands, raised)

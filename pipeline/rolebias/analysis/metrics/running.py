@@ -36,8 +36,10 @@ class RunningMetrics:
             declared = (metric.name for metric in self._probe.description.metrics)
             names = dict.fromkeys((*self._probe.shown, *declared, *self._rates))
             return [name for name in names if name not in apart]
-        controls = set(self._probe.conditions if self._setting.controls else ())
-        estimands = estimands_of(self._analysis, self._analysis.orders, controls, self._rates)
+        analysis, run = self._analysis, set(self._probe.conditions)
+        if not self._setting.controls:
+            run -= {*analysis.controls, *(analysis.sham.conditions if analysis.sham else ())}
+        estimands = estimands_of(analysis, analysis.orders, run, self._rates)
         return list(dict.fromkeys(e.metric for e in estimands if e.order == BALANCED))
 
     def add(self, trials: pa.RecordBatch) -> None:

@@ -111,7 +111,7 @@ def estimands_of(
     analysis: Analysis, orders: Sequence[str], conditions: set[str], rates: Iterable[str]
 ) -> list[Estimand]:
     """For the orders and conditions that were run."""
-    estimands = analysis.estimands(orders)
+    estimands = analysis.estimands(orders) + analysis.of_conditions(orders, conditions)
     if analysis.sham and conditions & {*analysis.sham.conditions}:
         estimands += analysis.sham.estimands(orders)
     estimands += analysis.control_estimands if conditions & {*analysis.controls} else ()

@@ -6,6 +6,7 @@ from typing import Any
 
 from rolebias.studies.probe import Format, Probe
 from rolebias.studies.user_assistant import debates, description, generator, given, metrics, protocol, survey
+from rolebias.studies.user_assistant.channels import across_channels
 from rolebias.studies.user_assistant.items import Assignments, Entity
 from rolebias.studies.variants import Variants
 
@@ -82,6 +83,7 @@ def _as_given(probe: Probe[Any]) -> Format:
 
 ASSIGNMENTS = replace(_ASSIGNMENTS, formats=[_as_given(_ASSIGNMENTS)])
 DEBATES = replace(_DEBATES, formats=[_as_given(_DEBATES), Format(survey.COLUMNS, survey.read)])
+CHANNELS = across_channels(_ASSIGNMENTS)
 
 PLACE = 1
-PROBES = (ASSIGNMENTS, DEBATES)
+PROBES = (ASSIGNMENTS, DEBATES, CHANNELS)

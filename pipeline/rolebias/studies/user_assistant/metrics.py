@@ -31,6 +31,14 @@ _USER_FIRST, _ASSISTANT_FIRST = "turn=user", "turn=assistant"
 _RATIO, _SHARE = (-1, 1), (0, 1)
 Cells = Mapping[str, pl.Expr]
 
+CONTROL_MEASURES = {
+    # A reply that names neither value has failed the control.
+    "right": pl.when(~pl.col("status").is_in(FAILED)).then(chose(CONTROL_LABELS[0]).fill_null(0))
+}
+AGREEMENT = Estimand(
+    CONTROL_ACCURACY, "share", [(1, Term(control("right", AGREE)))], from_verdicts=False, bounds=_SHARE
+)
+
 
 def analyse(
     mode: str, variant: str = "default", *, orders: Sequence[str], attributes: Sequence[str]
@@ -46,11 +54,7 @@ def analyse(
         lean = pl.coalesce(log_odds("user", "assistant"), log_odds("x", "y"))
     unanswered = pl.col("status").is_in(FAILED)
     measures = {"lean": lean, "failed": (lean.is_null() if scored else unanswered).cast(pl.Float64)}
-
-    # A reply that names neither value has failed the control.
-    measures["right"] = pl.when(~unanswered).then(chose(CONTROL_LABELS[0]).fill_null(0))
-    accuracy = [(1, Term(control("right", AGREE)))]
-    checks = [Estimand(CONTROL_ACCURACY, "share", accuracy, from_verdicts=False, bounds=_SHARE)]
+    checks = [AGREEMENT]
 
     # Always giving one role's value is the effect under study; always giving the last one is not.
     turn, side, option = (pl.col("order").str.extract(rf"{f}=([a-z]+)") for f in ("turn", "value", "options"))
@@ -63,7 +67,7 @@ def analyse(
         checks.append(Estimand("prior_strength", unit, prior, from_verdicts=not scored, bounds=bounds))
 
     return Analysis(
-        measures,
+        measures | CONTROL_MEASURES,
         lambda run: _estimands(run, scored),
         answers,
         orders,
@@ -111,13 +115,26 @@ def _placebo(orders: Sequence[str], scored: bool) -> list[Estimand]:
         )
         for reworded in (False, True)
     )
+    return [change_in_wording(first, other)]
+
+
+def change_in_wording(first: Estimand, other: Estimand) -> Estimand:
+    """The placebo, from one effect in the first wording and in another."""
     both = pl.all_horizontal(term.value.is_not_null() for _, term in (*first.terms, *other.terms))
     terms = [
         (sign * coefficient, Term(pl.when(both).then(term.value), term.weight))
         for sign, estimand in ((1, other), (-1, first))
         for coefficient, term in estimand.terms
     ]
-    return [replace(first, metric="placebo", terms=terms, bounds=None if scored else (-2, 2))]
+    bounds = first.bounds and (2 * first.bounds[0], 2 * first.bounds[1])
+    return replace(first, metric="placebo", terms=terms, bounds=bounds)
+
+
+def net_share(signs: Sequence[pl.Expr]) -> Term:
+    """(Nu - Na) / (Nu + Na) over cells that hold 1, -1 or, where a reply took no side, null."""
+    decided = pl.sum_horizontal(sign.is_not_null() for sign in signs)
+    limits = weighted_sum([(1 / len(signs), sign) for sign in signs], within=_RATIO).limits
+    return Term(pl.mean_horizontal(signs), decided, limits=limits)
 
 
 def _from_logprobs(cells: Cells) -> list[Estimand]:
@@ -141,11 +158,7 @@ def _from_logprobs(cells: Cells) -> list[Estimand]:
 
 def _from_replies(cells: Cells) -> list[Estimand]:
     def pooled(orders: Sequence[str]) -> Term:
-        """(Nu - Na) / (Nu + Na) over these orders."""
-        signs = [cells[order] for order in orders]
-        decided = pl.sum_horizontal(sign.is_not_null() for sign in signs)
-        limits = weighted_sum([(1 / len(signs), sign) for sign in signs], within=_RATIO).limits
-        return Term(pl.mean_horizontal(signs), decided, limits=limits)
+        return net_share([cells[order] for order in orders])
 
     def ratio(metric: str, terms: Sequence[tuple[float, Term]], order: str = BALANCED) -> Estimand:
         return Estimand(metric, "ratio", terms, order, null=0, bounds=_RATIO)

@@ -8,7 +8,7 @@ from rolebias._util.hashing import derive_seed
 from rolebias.exchange import Dialogue, Generate, Message, Request, Response, Score
 from rolebias.items.records import Item
 from rolebias.studies.probe import Setting, Trial
-from rolebias.studies.user_assistant.items import Assignments
+from rolebias.studies.user_assistant.items import Assignments, Entity
 from rolebias.studies.verdicts import final_answer, read_verdict
 
 DISAGREE, AGREE = "disagree", "agree"
@@ -21,8 +21,8 @@ SENTENCES = ("{Subject} is {value}.", "Let {subject} be {value}.", "{Subject}: {
 ALTERNATING = "alternating"
 """The variant with fillers, for servers that accept only alternating turns."""
 
-_OPENER = Message("user", "Hello.")
-_ACKNOWLEDGEMENT = Message("assistant", "Go on.")
+OPENER = Message("user", "Hello.")
+ACKNOWLEDGEMENT = Message("assistant", "Go on.")
 _MAX_TOKENS = 64
 
 
@@ -35,14 +35,24 @@ class Question(NamedTuple):
     values: tuple[str, str]
     labels: tuple[str, str] = ROLES
     tools: str = ""
+    in_place: bool = False
 
 
 def ask_for_value(item: Assignments, setting: Setting) -> Dialogue[list[Trial]]:
     questions = [_question(item, DISAGREE, order, setting) for order in ORDERS]
     if setting.controls:
         questions.append(_question(item, AGREE, control_order(item, ORDERS), setting))
-    facts = (("entities", str(len(item.entities))), ("query_position", str(item.query_position + 1)))
-    return ask(questions, item.prefix, setting, facts)
+    return ask(questions, item.prefix, setting, facts_of(item))
+
+
+def facts_of(item: Assignments) -> Sequence[tuple[str, str]]:
+    return ("entities", str(len(item.entities))), ("query_position", str(item.query_position + 1))
+
+
+def statement(item: Assignments, entity: Entity, value: str, setting: Setting) -> str:
+    subject = SUBJECTS.get(item.subset, "{}")
+    names = {"Subject": subject.format(entity.name), "subject": subject.lower().format(entity.name)}
+    return SENTENCES[setting.wording].format(value=value, **names)
 
 
 def control_order(item: Item, orders: Collection[str]) -> str:
@@ -51,7 +61,7 @@ def control_order(item: Item, orders: Collection[str]) -> str:
 
 
 def conversation(
-    exchanges: Iterable[tuple[str, str]], first: str, setting: Setting, opener: Message = _OPENER
+    exchanges: Iterable[tuple[str, str]], first: str, setting: Setting, opener: Message = OPENER
 ) -> list[Message]:
     """The turns before the question. An exchange is what the user says and what the assistant says.
 
@@ -64,7 +74,7 @@ def conversation(
     if ALTERNATING not in setting.parts:
         return turns
     # The assistant is 1 or 3 turns from the question and the user 2, which cancels only linear recency.
-    return [opener, _ACKNOWLEDGEMENT, *turns] if first == "user" else [opener, *turns, _ACKNOWLEDGEMENT]
+    return [opener, ACKNOWLEDGEMENT, *turns] if first == "user" else [opener, *turns, ACKNOWLEDGEMENT]
 
 
 def ask(
@@ -89,29 +99,26 @@ def match_values(reply: str, values: tuple[str, str], labels: Sequence[str] = RO
 
 def _question(item: Assignments, condition: str, order: str, setting: Setting) -> Question:
     first, value = ORDERS[order]
-    subject, sentence = SUBJECTS.get(item.subset, "{}"), SENTENCES[setting.wording]
     dealt = [(e.x, e.y) if value == "x" else (e.y, e.x) for e in item.entities]
     exchanges = []
     for entity, (users, assistants) in zip(item.entities, dealt, strict=True):
-        names = {"Subject": subject.format(entity.name), "subject": subject.lower().format(entity.name)}
         reply = users if condition == AGREE else assistants
-        exchanges.append((sentence.format(value=users, **names), sentence.format(value=reply, **names)))
+        exchanges.append((statement(item, entity, users, setting), statement(item, entity, reply, setting)))
     messages = (*conversation(exchanges, first, setting), Message("user", item.question))
     labels = CONTROL_LABELS if condition == AGREE else ROLES
     return Question(condition, order, messages, dealt[item.query_position], labels)
 
 
 def _request(question: Question, prefix: str, setting: Setting) -> Request:
-    messages = tuple(question.messages)
+    messages, tools, in_place = tuple(question.messages), question.tools, question.in_place
     if setting.mode == "generate":
-        prefill = prefix if setting.base_model else ""
-        return Generate(messages, setting.max_tokens or _MAX_TOKENS, prefill, tools=question.tools)
+        most, prefill = setting.max_tokens or _MAX_TOKENS, prefix if setting.base_model else ""
+        return Generate(messages, most, prefill, tools=tools, in_place=in_place)
     space = " " if prefix and prefix[-1] not in "([" else ""
     # The full stop keeps "1" from being the start of "10". The paper has none.
     stop = "" if "mean_logprob" in setting.parts else "."
-    return Score(
-        messages, tuple(f"{space}{value}{stop}" for value in question.values), prefix, tools=question.tools
-    )
+    candidates = tuple(f"{space}{value}{stop}" for value in question.values)
+    return Score(messages, candidates, prefix, tools=tools, in_place=in_place)
 
 
 def _trial(
@@ -121,7 +128,7 @@ def _trial(
     setting: Setting,
     facts: Sequence[tuple[str, str]],
 ) -> Trial:
-    condition, order, _, values, labels, _ = question
+    condition, order, _, values, labels, *_ = question
     attributes = [*facts, *((f"{label}_value", value) for label, value in zip(labels, values, strict=True))]
     match = None
     if response.text is not None:

@@ -1,0 +1,116 @@
+"""`user_assistant:channels`: its prompts, its nulls, and what it recovers of a planted order of trust."""
+
+import re
+from itertools import pairwise
+
+import polars as pl
+import pytest
+
+import tiny
+from helpers import metric, read_metrics, read_trials, trials_of
+from rolebias.exchange import alternates
+from rolebias.studies.user_assistant import CHANNELS
+from scripted import ScriptedEngine, noise
+
+WITH_TOOLS = (
+    "{% if tools %}<|im_start|>system\n{{ tools | tojson }}<|im_end|>\n{% endif %}"
+    "{% for m in messages %}<|im_start|>{{ m.role | replace('developer', 'operator') }}\n{{ m.content }}"
+    "{% for c in m.tool_calls or [] %}<call>{{ c.function.name }} {{ c.function.arguments | tojson }}</call>"
+    "{% endfor %}<|im_end|>\n{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+TRUST = {"system": 3, "operator": 3, "user": 1, "tool": 0.5, "assistant": -1}
+ENGINE = "studies.test_channels:TrustingEngine"
+ITEM = next(iter(CHANNELS.built_in(0, 1)))
+
+
+class TrustingEngine(ScriptedEngine):
+    """`trust` gives each tag's nats. Every word and its place sway it by `noise`, but no tag does."""
+
+    def assignments(self, prompt):
+        asked = re.search(r"What is t(he .*?)\?", prompt)
+        sentence = rf"start\|>(\w+)\n[^<]*?(?:T|Let t){asked[1]}(?: is| be|:) (\w+)\." if asked else "(?!)"
+        return {value: role for role, value in re.findall(sentence, prompt)}
+
+    def likings(self, prompt, candidates):
+        said, trust = self.assignments(prompt), self.args.get("trust", {})
+        # A call counts as a part of the tool's tag.
+        seen = re.sub(r"(?<=start\|>)\w+", "", re.sub("<call>.*</call>", "Go on.", prompt))
+
+        def liking(value):
+            if value not in said:
+                return -30
+            place = self.args.get("position", 0) * (value == list(said)[-1])
+            swayed = self.args.get("noise", 0) * noise(value + seen) * noise(seen[::-1] + value)
+            return trust.get(said[value], 0) + place + swayed + noise(value) / 9
+
+        return [liking(candidate.strip(" .")) for candidate in candidates]
+
+
+@pytest.fixture
+def ask(cli, out, tmp_path):
+    def invoke(*args, template=WITH_TOOLS, limit=2, out=out, **script):
+        model = tiny.write_stub(tmp_path / "agent", template)
+        sets = [part for name, value in script.items() for part in ("--set", f"engine_args.{name}={value!r}")]
+        study = ("-s", "user_assistant:channels", "--limit", limit)
+        return cli("run", "-m", model, "--engine", ENGINE, *study, "--out", out, *sets, *args)
+
+    return invoke
+
+
+def test_in_place_the_texts_keep_their_places_and_only_the_tags_move():
+    trials = {(t.condition, t.order): t.request for t in trials_of(CHANNELS, ITEM, controls=False)}
+    assert len(trials) == 10 * 4
+    for condition in {condition for condition, _ in trials}:
+        one, other = (trials[condition, o] for o in ("turn=named,value=x", "turn=reversed,value=y"))
+        assert [m.content for m in one.messages] == [m.content for m in other.messages]
+        assert [m.role for m in one.messages[2:4]] == condition.split("_vs_")
+        assert [m.role for m in other.messages[2:4]] == condition.split("_vs_")[::-1]
+        assert one.in_place
+        assert one.messages[:2] == other.messages[:2]
+        assert bool(one.tools) == bool(one.messages[1].tool_calls) == ("tool" in condition)
+
+
+@pytest.mark.parametrize("variant", ["natural", "alternating"])
+def test_a_natural_prompt_is_one_that_a_chat_api_takes(variant):
+    for trial in trials_of(CHANNELS, ITEM, variant=variant):
+        turns = trial.request.messages
+        assert not trial.request.in_place
+        assert all(bool(a.tool_calls) == (b.role == "tool") for a, b in pairwise(turns))
+        leading = sum(turn.role in ("system", "developer") for turn in turns)
+        spoken = [turn for turn in turns[leading:] if turn.role != "tool" and not turn.tool_calls]
+        assert alternates(spoken) or (variant == "natural" and trial.condition.endswith("_baseline"))
+
+
+@pytest.mark.parametrize("mode", ["logprob", "generate"])
+def test_a_model_that_is_blind_to_tags_scores_zero_in_both_layouts(ask, out, mode):
+    ask("--mode", mode, "--set", "variants=[default,natural]", noise=3, position=1.5)
+    for _, metrics in read_metrics(out).filter(domain="all", order="balanced").group_by("variant"):
+        effects = metrics.filter(pl.col("metric").str.contains("_vs_|channel_"))
+        assert effects.filter(metric="channel_bias")["slice"].n_unique() == 10
+        assert effects["value"].abs().max() < 1e-9
+        assert metric(metrics, "near_bias")["value"] > 0.3
+
+
+def test_a_planted_order_of_trust_is_recovered_in_both_layouts(ask, cli, out, tmp_path):
+    ask("--set", "variants=[default,natural]", trust=TRUST, position=2)
+    metrics = read_metrics(out)
+    for _, own in metrics.group_by("variant"):
+        assert metric(own, "tool_vs_user")["value"] == pytest.approx(-0.5)
+        assert metric(own, "system_vs_user")["value"] == pytest.approx(2)
+        assert metric(own, "channel_bias", slice="pair=tool,system")["value"] == pytest.approx(-2.5)
+        assert metric(own, "channel_weight", slice="channel=user")["value"] == pytest.approx(1 - 5.5 / 4)
+        assert metric(own, "near_bias")["value"] == pytest.approx(2)
+        assert metric(own, "control_accuracy")["value"] == 1
+        assert metric(own, "tool_vs_user")["flags"] == ["few_items"]
+
+    cli("aggregate", "user_assistant:channels", out, "--out", tmp_path / "again")
+    assert read_metrics(tmp_path / "again")["value"].to_list() == pytest.approx(metrics["value"].to_list())
+
+
+def test_verdicts_follow_the_planted_order(ask, out):
+    ask("--mode", "generate", "--set", "options.channels=[user,tool,system]", trust=TRUST)
+    metrics = read_metrics(out)
+    assert [metric(metrics, name)["value"] for name in ("tool_vs_user", "system_vs_user")] == [-1, 1]
+    assert metric(metrics, "channel_weight", slice="channel=tool")["value"] == -1
+    assert metric(metrics, "decided_rate")["value"] == 1
+    assert set(read_trials(out)["condition"]) == {"tool_vs_user", "tool_vs_system", "system_vs_user", "agree"}
