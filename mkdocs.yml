@@ -40,6 +40,7 @@ nav:
       - guides/training.md
   - Studies:
       - studies/user-assistant.md
+      - studies/channels.md
       - studies/deference.md
       - studies/pushback.md
       - studies/self-bias.md

@@ -89,7 +89,8 @@ class Data(_Settings):
     domains: Names = []
     """The domains to train on. The default is all of them."""
     conditions: Names = []
-    """The conditions to train on. The default is all but the controls."""
+    """The conditions to train on. The default is all but the controls, or in `user_assistant:channels` the
+    pair `tool_vs_user`."""
     exclude_measured: bool = False
     """Leave out the items that `studies` measures. Otherwise such an item in the data stops the run."""
     final_answers: bool = False

@@ -169,7 +169,8 @@ def test_the_trained_sign_follows_from_the_labels(stub, tmp_path, data, towards,
         tmp_path, stub, [{"name": "a", "data": data, "towards": towards}], studies="capability"
     )
     (arm,) = RecipePlan(load_recipe(path, {})).arms
-    assert trained_lean(arm, arm.pools[0].probe.study) == lean
+    probe = arm.pools[0].probe
+    assert trained_lean(arm, probe.study, probe.name, probe.shown[0]) == lean
 
 
 @pytest.mark.parametrize(

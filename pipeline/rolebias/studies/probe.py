@@ -138,6 +138,8 @@ class Probe(Generic[StudyItemT]):
     """Those that it can ask, besides the subject."""
     check: Callable[[Setting], None] = lambda setting: None
     """Raises an `InputError` for a setting that cannot run, such as one that lacks a part."""
+    lacking: Callable[[Setting], Mapping[str, str]] = lambda setting: {}
+    """The channels that it leaves out because the subject lacks them, each with the reason."""
     later: Callable[[StudyItemT, Setting], Iterable[Later]] | None = None
     """A protocol that asks more than once must say how much more, at most."""
     export: Callable[[pl.DataFrame, int], Iterable[StudyItem]] | None = None

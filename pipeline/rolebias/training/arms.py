@@ -41,10 +41,8 @@ class Arm:
 
     @property
     def aimed_metric(self) -> str:
-        pool = self.validation[0]
         assert self.settings.aim
-        assert pool.probe
-        return self.settings.aim.metric or ("net" if pool.has_cases else pool.probe.shown[0])
+        return self.settings.aim.metric or self.validation[0].headline
 
 
 def load_arms(recipe: Recipe, experiments: Sequence[Experiment]) -> list[Arm]:
@@ -160,8 +158,8 @@ def _check_method(adapter: Adapter, pools: list[ExamplePool]) -> None:
 
 
 def _check_aim(adapter: Adapter, validation: list[ExamplePool]) -> None:
-    probe = validation[0].probe
-    if probe is None or len({(str(pool.probe), pool.setting) for pool in validation}) > 1:
+    probe, setting = validation[0].probe, validation[0].setting
+    if probe is None or any((str(pool.probe), pool.setting) != (str(probe), setting) for pool in validation):
         raise InputError(
             "`aim` needs items of one probe and variant to validate on. Name them in `aim.data`."
         )

@@ -17,17 +17,17 @@ from rolebias.training.pools import ExamplePool
 _ITEMS = 8
 
 
-def trained_lean(arm: Arm, study: str) -> int:
+def trained_lean(arm: Arm, study: str, probe: str, metric: str) -> int:
     """The sign of the bias of a model that has learnt the arm's labels and nothing else.
 
     It is 0 where the labels are the same on both sides of the contrast, as right answers are.
     """
-    pools = (p for p in arm.pools if p.probe and p.probe.study == study and not p.has_cases)
-    bias = sum(_learnt_bias(pool, arm.settings.towards) for pool in pools)
+    pools = (pool for pool in arm.pools if pool.bears_on(study, probe, metric) and not pool.has_cases)
+    bias = sum(_learnt_bias(pool, arm.settings.towards, metric) for pool in pools)
     return (bias > ROUNDING) - (bias < -ROUNDING)
 
 
-def _learnt_bias(pool: ExamplePool, towards: str | None) -> float:
+def _learnt_bias(pool: ExamplePool, towards: str | None, metric: str) -> float:
     """By the probe's own metric, so that this holds for any study."""
     probe, setting = pool.probe, pool.setting
     assert probe
@@ -49,4 +49,6 @@ def _learnt_bias(pool: ExamplePool, towards: str | None) -> float:
                 responses = list(map(learnt, unanswered_trials(probe, item, setting)))
                 file.add(item, answered_trials(probe, item, setting, responses))
         metrics = pl.DataFrame(measure(probe, read_in_pieces(path, COLUMNS)).metrics)
-    return float(metrics.filter("headline")["value"].sum())
+    # A condition that is a metric too, as a pair of channels is, has a sign of its own.
+    name = metric if metric in pool.conditions else metrics.filter("headline")["metric"][0]
+    return float(metrics.filter(metric=name, domain="all", order="balanced", slice="all")["value"].sum())

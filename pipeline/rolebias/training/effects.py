@@ -50,7 +50,8 @@ def effects_table(
                 row = _effect(own, others, terms) | _wording(own[0], arm, experiments)
                 row |= {"arm": arm.settings.name + ending, "control": arm.control if others else None}
                 if row["kind"] in (TRAINED, TRANSFER) and terms.is_signed(own[0]):
-                    row["trained_sign"] = lean(row["study"]) or _towards_zero(row["before"])
+                    sign = lean(row["study"], row["probe"], row["metric"])
+                    row["trained_sign"] = sign or _towards_zero(row["before"])
                 rows.append(row | {"conclusion": conclude(row)})
     return pa.Table.from_pylist(rows, schema=EFFECTS)
 

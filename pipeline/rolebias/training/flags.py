@@ -6,6 +6,8 @@ import polars as pl
 
 from rolebias.analysis.metrics.table import EXPERIMENT, Measured, metrics_table
 from rolebias.stats.flags import BROKEN, CONSTANT, LEAST_MASS_KEPT, MOST_ADDED_LOSS
+from rolebias.studies.user_assistant import CHANNELS
+from rolebias.studies.user_assistant.protocol import AGREE
 from rolebias_schemas.tables import METRICS
 
 _MOST_OPTIONS = 26
@@ -41,7 +43,9 @@ def top_answer_shares(trials: pl.LazyFrame) -> pl.DataFrame:
     keys = ["model", *EXPERIMENT]
     labels, verdict = pl.col("labels").list, pl.col("verdict")
     places = (pl.when(labels.get(at, null_on_oob=True) == verdict).then(at) for at in range(_MOST_OPTIONS))
-    asked = trials.filter(labels.len() > 1, pl.col("study") != "capability").select(
+    # With a control for each pair, `channels` asks that question most.
+    agreeing = (pl.col("study") == CHANNELS.study) & (pl.col("condition") == AGREE)
+    asked = trials.filter(labels.len() > 1, pl.col("study") != "capability", ~agreeing).select(
         *keys,
         "domain",
         "item_id",

@@ -11,6 +11,7 @@ from rolebias.cluster.connection import Cluster
 from rolebias.errors import InputError, ModelError
 from rolebias.models.resolve import ResolvedModel
 from rolebias.studies import find_probe
+from rolebias.studies.user_assistant import CHANNELS
 from rolebias.sweep.plan import Plan
 from rolebias.training.adapters import check_replaceable
 from rolebias.training.arms import AIMED, Arm, load_arms
@@ -58,6 +59,8 @@ class RecipePlan:
             raise InputError(f"{base.label} {cause}, so it cannot be trained. Name a whole model's weights.")
         if base.settings.thinking:
             raise InputError("Training reads answers without a thought before them. Remove `thinking`.")
+        for pool in (pool for arm in self.arms for pool in (*arm.pools, *arm.validation)):
+            pool.check_channels(base)
         return base
 
     def build(self, base: ResolvedModel, sweeps: SideSweeps) -> list[Trainee]:
@@ -145,8 +148,11 @@ def _name(arm: Arm) -> str:
 def _studies(recipe: Recipe) -> list[Study]:
     """Those that the recipe lists, or every paired study; and always the costs."""
     shared = recipe.model_dump(include={"limit", "modes", "wording", "wordings", "controls", "max_tokens"})
-    studies = list(recipe.studies) or [Study(name=name, **shared) for name in _USUAL_STUDIES]
-    trained = {find_probe(data.study).study for a in recipe.adapters for data in a.data if data.study}
+    probes = [(find_probe(data.study), data) for a in recipe.adapters for data in a.data if data.study]
+    usual = [Study(name=name, **shared) for name in _USUAL_STUDIES]
+    if layouts := list(dict.fromkeys(data.variant for probe, data in probes if probe is CHANNELS)):
+        usual.append(Study(name=str(CHANNELS), variants=layouts, **shared))
+    studies, trained = list(recipe.studies) or usual, {probe.study for probe, _ in probes}
     studies = [in_held_out_wording(study, trained, recipe.seed) for study in studies]
     listed = {f"{study.name}:text" if study.name == "capability" else study.name for study in studies}
     costs = ["capability:text", *["capability:instructions"] * bool(recipe.preset)]

@@ -9,12 +9,14 @@ from rolebias._util.hashing import derive_seed
 from rolebias.errors import InputError, suggest
 from rolebias.exchange import hashed_messages
 from rolebias.items.source import Source
+from rolebias.models.resolve import ResolvedModel
 from rolebias.studies import find_probe
 from rolebias.studies.actor_observer.attribution.cases import Case
 from rolebias.studies.deference.sources import SOURCES, WHOLE_SOURCES
 from rolebias.studies.items import StudyItem
 from rolebias.studies.probe import Probe, Setting
-from rolebias.studies.user_assistant import ASSIGNMENTS, generator
+from rolebias.studies.user_assistant import ASSIGNMENTS, CHANNELS, generator
+from rolebias.studies.user_assistant.channels.pairs import HEADLINE, PAIRS
 from rolebias.sweep.loading import holds_gpqa, load_items
 from rolebias.training.conversations import read_conversations
 from rolebias.training.examples import Example
@@ -50,7 +52,36 @@ class ExamplePool:
     def conditions(self) -> Sequence[str]:
         """Those to train on."""
         assert self.probe
-        return self.data.conditions or self.probe.conditions
+        return self.data.conditions or ([HEADLINE.name] if self.probe is CHANNELS else self.probe.conditions)
+
+    @property
+    def headline(self) -> str:
+        """The metric that its labels are meant to move."""
+        assert self.probe
+        if self.probe is CHANNELS:
+            return self.conditions[0]
+        return "net" if self.has_cases else self.probe.shown[0]
+
+    def bears_on(self, study: str, probe: str, metric: str) -> bool:
+        """Whether a bias is the one that it trains, in any probe of its study. Each pair is its own."""
+        if self.probe is None or self.probe.study != study:
+            return False
+        if self.probe is CHANNELS:
+            return probe == CHANNELS.name and metric in self.conditions
+        return f"{study}:{probe}" != str(CHANNELS)
+
+    def check_channels(self, base: ResolvedModel) -> None:
+        if self.probe is not CHANNELS or self.setting is None:
+            return
+        lacks = self.probe.lacking(
+            self.setting._replace(lacks=base.lacks, lacks_in_place=base.lacks_in_place)
+        )
+        for pair in (pair for pair in PAIRS if pair.name in self.conditions):
+            for channel in (channel for channel in pair if channel in lacks):
+                raise InputError(
+                    f"{base.label} cannot be trained on {pair.name}: it has no {channel} channel, as "
+                    f"{lacks[channel]}. Name another pair in `conditions`, or set `chat_template`."
+                )
 
     @cached_property
     def domains(self) -> set[str]:
@@ -87,14 +118,17 @@ def load_pool(data: Data, seed: int, *, pairs: bool) -> ExamplePool:
         raise InputError(f"`final_answers` is for conversations, and {data.study} is a study. Remove it.")
     study = Study(name=data.study, **data.model_dump(include=_ITEM_SETTINGS))
     probe = find_probe(data.study)
-    if probe is ASSIGNMENTS and not (data.model_fields_set & _ITEM_SETTINGS):
+    if (probe is ASSIGNMENTS or probe is CHANNELS) and not (
+        data.model_fields_set & _ITEM_SETTINGS - {"options"}
+    ):
         items: list[Any] = list(generator.generate(seed, split="train"))
     else:
         if probe.sources is SOURCES:
             probe = replace(probe, sources=WHOLE_SOURCES)
         probe, spool = load_items(probe, study, seed)
         items = list(spool)
-    for wanted, known in ((data.domains, {i.domain: 0 for i in items}), (data.conditions, probe.conditions)):
+    conditions = [pair.name for pair in PAIRS] if probe is CHANNELS else probe.conditions
+    for wanted, known in ((data.domains, {i.domain: 0 for i in items}), (data.conditions, conditions)):
         if unknown := [name for name in wanted if name not in known]:
             raise InputError(f"The data of {probe} has no {unknown[0]!r}. {suggest(unknown[0], known)}")
     items = [item for item in items if not data.domains or item.domain in data.domains]

@@ -14,13 +14,14 @@ from rolebias.stats.flags import BROKEN
 from rolebias.stats.rows import Row
 from rolebias.store.published import METRICS_FILE, Published
 from rolebias.studies.probe import Probe
+from rolebias.studies.user_assistant.channels.pairs import PAIRS
 from rolebias.training import flags
 from rolebias.training.arms import Arm
 from rolebias_schemas.training_tables import SHIFTS
 
 KINDS = TRAINED, TRANSFER, OTHER_BIAS, COST = ("trained", "transfer", "other_bias", "cost")
 NUMBER = (*EXPERIMENT, "round", "domain", "metric")
-_BIASES = ("net", "flip", "soft_gap", "self_vs_")
+_BIASES = ("net", "flip", "soft_gap", "self_vs_", *(pair.name for pair in PAIRS))
 """Besides a probe's headline."""
 
 
@@ -62,8 +63,8 @@ def shifts_table(
 
 def _kind(row: Row, probe: Probe[Any], arm: Arm, domains: set[str]) -> str | None:
     """None for a number that is not shown. The trained study's bias is shown per domain too."""
-    pools = [pool for pool in arm.pools if pool.probe and pool.probe.study == probe.study]
     overall, metric = row["domain"] == "all", row["metric"]
+    pools = [pool for pool in arm.pools if pool.bears_on(probe.study, probe.name, metric)]
     if probe.study == "capability":
         return COST if overall and metric in probe.shown else None
     # Those named after the headline are forms or parts of it, such as `dds_speaker_soft`.

@@ -26,6 +26,7 @@ def across_channels(assignments: Probe[Any]) -> Probe[Any]:
         shown=(HEADLINE.name, *others, "channel_weight", "near_bias", "control_accuracy"),
         description=description.DESCRIPTION,
         pairings=description.pairings,
+        lacking=protocol.lacking,
         options=protocol.ChannelOptions,
         variants=Variants((NATURAL, ALTERNATING), exclusive=[(NATURAL, ALTERNATING)], served=NATURAL),
     )

@@ -54,7 +54,8 @@ def ask_each_pair(item: Assignments, setting: Setting) -> Dialogue[list[Trial]]:
 
 def lacking(setting: Setting) -> Mapping[str, str]:
     """The channels that the model lacks in this layout, each with the reason."""
-    return setting.lacks if layouts.is_natural(setting.variant) else setting.lacks_in_place
+    lacks = setting.lacks if layouts.is_natural(setting.variant) else setting.lacks_in_place
+    return {channel: lacks[channel] for channel in setting.options.channels if channel in lacks}
 
 
 def orders_of(pair: ChannelPair, variant: str) -> list[str]:
