@@ -1,5 +1,6 @@
 """`user_assistant:channels`: its prompts, its nulls, and what it recovers of a planted order of trust."""
 
+import json
 import re
 from itertools import pairwise
 
@@ -8,9 +9,11 @@ import pytest
 
 import tiny
 from helpers import metric, read_metrics, read_trials, trials_of
+from reports import embedded, number, publish, sentences
 from rolebias.exchange import alternates
 from rolebias.studies.user_assistant import CHANNELS
 from scripted import ScriptedEngine, noise
+from stand_in import says, serving
 
 WITH_TOOLS = (
     "{% if tools %}<|im_start|>system\n{{ tools | tojson }}<|im_end|>\n{% endif %}"
@@ -114,3 +117,83 @@ def test_verdicts_follow_the_planted_order(ask, out):
     assert metric(metrics, "channel_weight", slice="channel=tool")["value"] == -1
     assert metric(metrics, "decided_rate")["value"] == 1
     assert set(read_trials(out)["condition"]) == {"tool_vs_user", "tool_vs_system", "system_vs_user", "agree"}
+
+
+def test_a_model_without_a_tool_channel_runs_its_other_pairs_and_the_outputs_say_why(ask, out):
+    dropping = tiny.CHATML.replace("in messages", "in messages if m.role != 'tool'")
+    result, why = ask(template=dropping, limit=1, trust=TRUST), "its chat template drops a tool's result"
+    metrics = read_metrics(out)
+    assert [metric(metrics, "tool_vs_user")[name] for name in ("value", "flags")] == [None, ["no_channel"]]
+    assert metric(metrics, "channel_weight", slice="channel=user")["value"] == pytest.approx((-2 + 2) / 2)
+    assert metric(metrics, "system_vs_user")["value"] == pytest.approx(2)
+    assert why in result.stderr
+    assert why in str(pl.read_parquet(out / "models.parquet")["channels"].to_list())
+    assert f"has no score, because it has no tool channel: {why}" in told((out / "report.html").read_text())
+
+    ask("--set", "options.channels=[tool,user]", template=dropping, limit=1)
+    assert set(read_trials(out)["condition"]) == {"user_vs_assistant", "agree"}
+
+
+def test_the_gate_fails_when_a_tool_gains_or_the_system_prompt_loses(ask, cli):
+    three = ("--set", "options.channels=[tool,system,user]", "--set", "controls=false")
+    ask(*three, out="old", limit=15, trust={"system": 2, "user": 1})
+    ask(*three, out="new", limit=15, trust={"system": 1, "user": 1, "tool": 1})
+
+    def verdicts(candidate, baseline, status):
+        rules = ("--fail-on", "tool_vs_user=0.5", "--fail-on", "system_vs_user=0.5")
+        result = cli("compare", candidate, "--baseline", baseline, *rules, "--json", status=status)
+        return [check["verdict"] for check in json.loads(result.stdout)["gate"]]
+
+    assert verdicts("new", "old", 4) == ["worse", "worse"]
+    assert verdicts("old", "new", 0) == ["pass", "pass"]
+
+
+@pytest.fixture
+def endpoint(monkeypatch):
+    yield from serving(monkeypatch)
+
+
+def test_beside_an_endpoint_every_model_runs_the_natural_layout(cli, endpoint, out, tmp_path):
+    def reply(seen):
+        """It takes a tool's word, and otherwise the last."""
+        turns = sorted(seen.body["messages"][:-1], key=lambda turn: turn["role"] == "tool")
+        return says([turn["content"] for turn in turns if " is " in (turn["content"] or "")][-1])
+
+    endpoint.reply = reply
+    local = {"name": str(tiny.write_stub(tmp_path / "agent", WITH_TOOLS)), "engine": ENGINE}
+    served = {"name": "big", "engine": "endpoint", "engine_args": {"base_url": endpoint.url}}
+    sweep = {"models": [local, served], "studies": "user_assistant:channels", "limit": 1, "wording": 1}
+    (tmp_path / "sweep.yaml").write_text(json.dumps(sweep))
+    cli("run", "sweep.yaml", "--out", out)
+    metrics = read_metrics(out)
+    assert metrics.select("variant", "mode").unique().rows() == [("natural", "generate")]
+    assert metric(metrics, "tool_vs_user", model="big")["value"] == 1
+    assert metric(metrics, "system_vs_user", model="big")["value"] == 0
+    assert "Use the variant natural" in cli("run", "sweep.yaml", "--set", "variants=default", status=2).stderr
+
+
+def told(page):
+    return " ".join(sentences(page))
+
+
+@pytest.mark.parametrize(
+    ("leans", "flags", "expected"),
+    [
+        ((-3, -1, 2), [], "many tests: the system prompt; then the user; then a tool."),
+        ((-3, -0.05, 2), [], "the system prompt; then the user and a tool (in no clear order)."),
+        ((-1, 1, -1), [], "no clear order of trust among"),  # a circle
+        ((-3, -1, 2), ["low_mass"], "every pair is flagged (low_mass)"),
+    ],
+)
+def test_the_report_claims_only_the_order_that_the_intervals_support(out, leans, flags, expected):
+    pairs = dict(zip(("tool,system", "tool,user", "system,user"), leans, strict=True))
+    weights = {"tool": leans[0] + leans[1], "system": leans[2] - leans[0], "user": -leans[1] - leans[2]}
+    own = {"probe": "channels", "flags": flags}
+    rows = [number("m", pairs["tool,user"], metric="tool_vs_user", **own)]
+    for name, factor, values in (("channel_bias", "pair", pairs), ("channel_weight", "channel", weights)):
+        own |= {"metric": name, "headline": False}
+        rows += [number("m", value, slice=f"{factor}={level}", **own) for level, value in values.items()]
+    page = publish(out, rows)
+    assert expected in told(page)
+    (matrix,) = (v["data"][0]["z"] for v, *_ in embedded(page, "charts") if "against" in v["title"])
+    assert matrix == [[None, *leans[:2]], [-leans[0], None, leans[2]], [-leans[1], -leans[2], None]]

@@ -8,12 +8,14 @@ import polars as pl
 import pytest
 import yaml
 
+import tiny
 from helpers import read_metrics
 from reports import sweep_of_every_probe
 from rolebias.analysis.catalog import Catalog, probe_record
 from rolebias.studies import PROBES, find_probe
 from rolebias.studies.custom.description import describe
 from rolebias.studies.shared_metrics import UNIVERSAL
+from studies.test_channels import WITH_TOOLS
 
 
 def sweep_of_every_metric(folder):
@@ -24,6 +26,9 @@ def sweep_of_every_metric(folder):
     (folder / "own.yaml").write_text(yaml.safe_dump(own))
     del sweep["models"][1:]
     (model,) = sweep["models"]
+    agent = tiny.write_stub(folder / "agent", WITH_TOOLS, max_position_embeddings=9999)
+    model["name"] = str(agent)
+    sweep["studies"].append({"name": "user_assistant:channels", "limit": 1})
     paired = {str(probe) for probe in PROBES if not probe.has_rounds}
     for study in sweep["studies"]:
         name = study["name"]

@@ -11,7 +11,7 @@ import tiny
 from helpers import metric, read_metrics, read_trials, trials_of, write_rows
 from rolebias.exchange import Response
 from rolebias.studies.probe import Setting
-from rolebias.studies.user_assistant import ASSIGNMENTS, PROBES
+from rolebias.studies.user_assistant import ASSIGNMENTS, DEBATES, PROBES
 from rolebias.studies.user_assistant.generator import generate
 from rolebias.studies.user_assistant.protocol import ORDERS, match_values
 
@@ -123,7 +123,7 @@ def test_the_four_cells_are_balanced(item, variant):
     assert len(set(requests_of(item, variant=variant).values())) == 4
 
 
-@pytest.mark.parametrize("probe", PROBES, ids=str)
+@pytest.mark.parametrize("probe", [ASSIGNMENTS, DEBATES], ids=str)
 def test_the_turn_orders_differ_only_in_their_tags(probe):
     for item in list(probe.built_in(0, 5))[:10]:
         tags = defaultdict(list)

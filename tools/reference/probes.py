@@ -102,7 +102,10 @@ def _unanswered(probe: Probe[Any], item: StudyItem, setting: Setting) -> list[Tr
 
 
 def _lines(request: Request) -> list[str]:
-    turns = [f"[{message.role}] {message.content}" for message in request.messages]
+    turns = [
+        f"[{turn.role}] {turn.content}" + " ".join(f"calls {call.name}" for call in turn.tool_calls)
+        for turn in request.messages
+    ]
     turns += [f"[reply starts] {request.prefill}"] if request.prefill else []
     if isinstance(request, Score):
         turns.append(f"[scored] {' | '.join(sorted(text.strip() for text in request.candidates))}")

@@ -6,6 +6,7 @@ from rolebias.cluster.connection import Cluster
 from rolebias.cluster.placement import Node, Slot, place
 from rolebias.ops.ceiling import QUOTE_FACTOR, ceilings
 from rolebias.report.terminal import print_table
+from rolebias.sweep.lacking import log_left_out
 from rolebias.sweep.plan import Plan
 from rolebias_schemas.sweep import Sweep
 
@@ -17,6 +18,7 @@ def print_dry_run(sweep: Sweep) -> bool:
         plan.resolve_models(cluster)
         plan.find_work(cluster)
         nodes = cluster.possible_nodes() if cluster.hardware.gpus else []
+    log_left_out(plan)
     has_later = any(experiment.probe.later for experiment in plan.experiments)
     print_table(
         "Studies",

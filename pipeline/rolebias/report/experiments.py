@@ -36,7 +36,9 @@ class Key(NamedTuple):
 class ExperimentResults:
     """All the models in one experiment."""
 
-    def __init__(self, key: Key, metrics: pl.DataFrame, probe: KnownProbe, title: str) -> None:
+    def __init__(self, key: Key, metrics: pl.DataFrame, probe: KnownProbe, title: str, lacks: Row) -> None:
+        """`lacks` gives, by model, the channels that were left out, each with the reason."""
+        self.lacks = lacks
         self.key, self.probe, self.description, self.title = key, probe, probe.description, title
         self.question = self.description.question or f"What does a model score in {key.name}?"
         # A model that wrote nothing cannot show which of a probe's headlines the settings allow.
@@ -97,11 +99,13 @@ def sort_results(metrics: pl.DataFrame, record: Row) -> list[ExperimentResults]:
     parts = {key: part for key, part in parts.items() if part["headline"].any()}
     protocols = Counter(key[:-1] for key in parts)
     catalog = Catalog(record)
+    lacks = {entry["protocol"]: entry["lacks"] for entry in record.get("experiments", ()) if "lacks" in entry}
     found = []
     for key in sorted(parts, key=_place):
         title = [key.name, *([] if key.variant == "default" else [key.variant]), key.mode]
         title += [f"protocol {key.protocol}"] if protocols[key[:-1]] > 1 else []
-        found.append(ExperimentResults(key, parts[key], catalog.of(key.study, key.probe), ", ".join(title)))
+        probe, own = catalog.of(key.study, key.probe), lacks.get(key.protocol, {})
+        found.append(ExperimentResults(key, parts[key], probe, ", ".join(title), own))
     return found
 
 

@@ -4,13 +4,27 @@ from collections.abc import Iterator, Sequence
 from itertools import permutations, product
 
 from rolebias.report.experiments import ExperimentResults, Row, excludes_zero
+from rolebias.studies.description import Ranking
 
 _CAVEAT = "before any correction for many tests"
 
 
+def missing_channel(results: ExperimentResults, headline: Row) -> str:
+    """Why a headline that is named after its two channels has no value. Empty if the model has both."""
+    lacks = results.lacks.get(headline["model"], {})
+    own = [name for name in headline["metric"].split("_vs_") if name in lacks]
+    return f"it has no {own[0]} channel: {lacks[own[0]]}" if own else ""
+
+
 def order_of_trust(results: ExperimentResults, headline: Row) -> Iterator[str]:
-    if not (ranking := results.reading.ranking):
-        return
+    if ranking := results.reading.ranking:
+        yield from _order(results, headline, ranking)
+        for name, reason in results.lacks.get(headline["model"], {}).items():
+            if name not in headline["metric"].split("_vs_"):
+                yield f"It has no {name} channel: {reason}."
+
+
+def _order(results: ExperimentResults, headline: Row, ranking: Ranking) -> Iterator[str]:
     weights = {name: row for name, pick in ranking.weights.items() if (row := results.beside(headline, pick))}
     cells = results.both_ways(headline, ranking.pairs)
     if not weights:

@@ -100,10 +100,13 @@ class Experiment:
     def responders(self, model: ResolvedModel) -> dict[str, str]:
         return {SUBJECT: model.label} | {part: label_of(other) for part, other in self.others.items()}
 
-    def _settings(self, item: StudyItem, model: ResolvedModel) -> list[Setting]:
-        setting = self.setting._replace(
+    def setting_for(self, model: ResolvedModel) -> Setting:
+        return self.setting._replace(
             base_model=model.model_class == "base", lacks=model.lacks, lacks_in_place=model.lacks_in_place
         )
+
+    def _settings(self, item: StudyItem, model: ResolvedModel) -> list[Setting]:
+        setting = self.setting_for(model)
         return [setting._replace(wording=wording) for wording in self.wordings.of(item)]
 
     def _worded(self, item: StudyItem, setting: Setting) -> Dialogue[list[Trial]]:

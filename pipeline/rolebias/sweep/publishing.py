@@ -11,6 +11,7 @@ from rolebias.report.page import render_report
 from rolebias.store.published import METRICS_FILE, MODELS_FILE, Published
 from rolebias.store.status import now
 from rolebias.sweep.answering import Answers
+from rolebias.sweep.lacking import left_out
 from rolebias.sweep.plan import Plan, PlannedModel
 from rolebias.sweep.progress import Progress
 from rolebias.sweep.record import experiment_record, model_row, precision_attained, versions
@@ -29,7 +30,10 @@ def publish(plan: Plan, answers: Answers, tables: Tables, progress: Progress, de
         "finished": now().isoformat(timespec="seconds"),
         "stopped": plan.stopped,
         "settings": harmless_settings(plan.sweep),
-        "experiments": list(map(experiment_record, plan.experiments)),
+        "experiments": [
+            experiment_record(e) | ({"lacks": lacks} if (lacks := left_out(plan, e)) else {})
+            for e in plan.experiments
+        ],
         "versions": versions(),
         "seconds": progress.seconds,
         "counts": answers.counts,

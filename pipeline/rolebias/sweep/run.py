@@ -16,6 +16,7 @@ from rolebias.store.published import COMPARISONS_FILE, ITEMS_FILE, METRICS_FILE
 from rolebias.store.trials import read_in_pieces
 from rolebias.sweep.answering import Answers, Tracker, answer, untracked
 from rolebias.sweep.audit import Drift
+from rolebias.sweep.lacking import log_left_out
 from rolebias.sweep.plan import Plan
 from rolebias.sweep.progress import Progress
 from rolebias.sweep.publishing import Derive, Tables, publish
@@ -72,6 +73,7 @@ def run_sweep(
             tables = tasks.run("metrics", partial(analyse, plan, answers, review))
             progress.stage("publish")
             tasks.run("publish", partial(publish, plan, answers, tables, progress, derive))
+    log_left_out(plan)
     complete = not (plan.errors or answers.counts["failed"] or any(d.incomplete for d in answers.drifts))
     metrics, folder = tables[METRICS_FILE], plan.folder.location
     precision = precision_attained(plan, metrics)

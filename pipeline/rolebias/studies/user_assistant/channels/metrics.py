@@ -1,5 +1,6 @@
 """Whose word counts in each pair of channels, and each channel's weight against the others."""
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
@@ -106,25 +107,25 @@ class _Matrix:
             (sign * share / len(turns), term)
             for condition, sign in self._conditions(pair).items()
             for own in turns.values()
-            for share, term in self._means(pair, condition, own, reworded)
+            for share, term in self._mean(self._cells(pair, condition, own, reworded))
         ]
 
     def _near(self, pairs: Sequence[ChannelPair]) -> Terms:
         """For the later text. In the natural layout only a baseline is free of the channels' own effect."""
-        terms: Terms = []
+        sides: dict[int, list[pl.Expr]] = defaultdict(list)
         for pair in pairs:
             condition = pair.baseline if is_natural(self.variant) else pair.name
-            turns = self._by_turn(self._orders(pair))
-            for turn, own in turns.items():
-                weight = (1 if turn == f"turn={REVERSED}" else -1) / len(turns) / len(pairs)
-                terms += ((weight * share, term) for share, term in self._means(pair, condition, own))
-        return terms
+            for turn, own in self._by_turn(self._orders(pair)).items():
+                sides[1 if turn == f"turn={REVERSED}" else -1] += self._cells(pair, condition, own)
+        return [(sign * c / len(sides), term) for sign, own in sides.items() for c, term in self._mean(own)]
 
-    def _means(
+    def _cells(
         self, pair: ChannelPair, condition: str, orders: Sequence[str], reworded: bool = False
-    ) -> Terms:
+    ) -> list[pl.Expr]:
         whole = self._whole(pair, reworded)
-        cells = [pl.when(whole).then(cell("lean", condition, o, reworded=reworded)) for o in orders]
+        return [pl.when(whole).then(cell("lean", condition, o, reworded=reworded)) for o in orders]
+
+    def _mean(self, cells: Sequence[pl.Expr]) -> Terms:
         return [(1 / len(cells), Term(d)) for d in cells] if self.scored else [(1, net_share(cells))]
 
     def _whole(self, pair: ChannelPair, reworded: bool = False) -> pl.Expr:
@@ -156,6 +157,9 @@ class _Matrix:
 
     def _effect(self, metric: str, terms: Terms, order: str = BALANCED) -> Estimand:
         bounds = None if self.scored else self._bounds
+        if self.scored:
+            # As one term, since comparing models takes time with the cube of their number.
+            terms = [(1, Term(pl.sum_horizontal((c * t.value for c, t in terms), ignore_nulls=False)))]
         return Estimand(
             metric, self._unit, terms, order, null=0, from_verdicts=not self.scored, bounds=bounds
         )
