@@ -143,7 +143,7 @@ def _own_composers(template: Template) -> Iterator[Composer]:
     *_, between_users, _ = cut_at_slots(template, [ASSISTANT, USER, USER])
     _, to_assistant, to_user, _ = cut_at_slots(template, [USER, ASSISTANT, USER])
     ending = (template.attempt([{"role": "user", "content": SLOT}], asking=False) or "").partition(SLOT)[2]
-    likeliest = len(commonprefix([ending, between_users]))
+    likeliest = len(commonprefix([ending, between_users]))  # noqa: RUF071
     for cut in sorted(range(len(between_users) + 1), key=lambda cut: abs(cut - likeliest)):
         user = Form(between_users[cut:], between_users[:cut])
         if to_assistant.startswith(user.closing) and to_user.endswith(user.opening):
