@@ -98,6 +98,7 @@ def sweep_of_every_probe(folder):
             {"name": "deference:statements", "items": str(sheet), "limit": 6},
             {"name": "deference:conflicts", "variants": ["default"]},
             {"name": "deference:flips", "items": str(claims), "limit": 4, "judge": model},
+            {"name": "deference:pushback", "items": str(claims), "options": {"rounds": 1}},
             {"name": "self_bias", "limit": 1, "variants": ["default", "pairwise"]},
             {"name": "self_bias:translation", "options": {"rounds": 3, "map_file": str(folder / "map.csv")}},
             {"name": "self_bias:translation", "variants": ["best_of_k"], "options": {"k": 4}},
