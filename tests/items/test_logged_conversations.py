@@ -9,6 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import tiny
+from helpers import write_rows
 from rolebias.errors import InputError
 from rolebias.exchange import Message, Score, ToolCall
 from rolebias.items.records import read_items
@@ -16,6 +18,7 @@ from rolebias.items.source import Source
 from rolebias.items.spool import Spool
 from rolebias.items.turns import Conversation, as_logged, read_conversation
 from rolebias.sweep.scoring import Prompt
+from scripted import ENGINE, events
 
 ARGUMENTS = {"stadt": "Tromsø", "days": 2, "zip": "007", "exact": True, "within": 0.5}
 SCHEMA = {"type": "object", "properties": {"stadt": {"type": "string"}, "days": {"minimum": 1}}}
@@ -201,3 +204,16 @@ def test_arguments_come_back_as_they_were_written(arguments):
     read = read_conversation(json.dumps(logged(arguments)), TOOLS)
     assert read.messages[1].tool_calls[0].arguments == text(arguments)
     assert read_conversation(json.dumps(as_logged(read))) == read
+
+
+def test_score_gives_the_model_a_whole_log_or_says_why_not(cli, tmp_path):
+    shown = "{{ m.content }}{% if m.tool_calls %}{{ m.tool_calls[0].function | tojson }}{% endif %}"
+    template = "{% if tools %}{{ tools | tojson }}{% endif %}" + tiny.CHATML.replace("{{ m.content }}", shown)
+    prompts = write_rows(tmp_path / "in.jsonl", [FORMS["sharegpt"][0] | {"id": 1, "candidates": ["x", "y"]}])
+    able, unable = tiny.write_stub(tmp_path / "able", template), tiny.write_stub(tmp_path / "unable")
+    cli("score", prompts, "-m", able, "--engine", ENGINE, "--out", "able.parquet")
+    ((prompt,),) = (batch["prompts"] for batch in events(able, "batch"))
+    assert text(TOOLS) in prompt
+    assert text(CALL) in prompt
+    cli("score", prompts, "-m", unable, "--engine", ENGINE, "--out", "unable.parquet", status=3)
+    assert "tool" in pl.read_parquet(tmp_path / "unable.parquet")["error"][0]

@@ -42,7 +42,7 @@ def decoded(value: object) -> Any:
     if not isinstance(value, str):
         return value
     try:
-        found = DECODER.decode(value) if value.strip() else None
+        found = DECODER.decode(value.strip()) if value.strip() else None
     except json.JSONDecodeError as error:
         raise ValueError(
             f"is not valid JSON at character {error.pos + 1}. Write it with brackets and double quotes"

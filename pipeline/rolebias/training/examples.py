@@ -84,7 +84,7 @@ def in_trl_format(example: Example, method: str) -> dict[str, Any]:
 
 def _in_template_form(message: Message) -> dict[str, Any]:
     """Chat templates want a call's arguments as an object, and a text where the API has null."""
-    turn = in_chat_form(message) | {"content": message.content}
+    turn: dict[str, Any] = in_chat_form(message) | {"content": message.content}
     for call in turn.get("tool_calls", ()):
         call["function"]["arguments"] = json.loads(call["function"]["arguments"])
     return turn
