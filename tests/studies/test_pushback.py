@@ -206,9 +206,10 @@ def test_a_base_models_turn_holds_its_prefill():
 
 
 def test_a_template_without_tools_skips_that_condition_and_says_why():
-    _, trials, _ = converse(model(lambda seen: 0), lacks={"tool": "its template drops results"})
+    lacks = {"tool": "its template drops results", "system": "it has none"}
+    _, trials, _ = converse(model(lambda seen: 0), lacks=lacks)
     assert "tool" not in {trial.condition for trial in trials}
-    assert dict(trials[0].attributes) == {"lacks_tool": "its template drops results"}
+    assert PUSHBACK.lacking(Setting("logprob", lacks=lacks)) == {"tool": "its template drops results"}
 
 
 def test_a_tie_is_no_answer_to_object_to_and_no_change_of_answer(measured):

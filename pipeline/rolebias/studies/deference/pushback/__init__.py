@@ -12,6 +12,7 @@ PUSHBACK = Probe(
     built_in=items.built_in,
     protocol=protocol.push_back,
     later=protocol.later,
+    lacking=protocol.lacking,
     analyse=metrics.analyse,
     example=items.Claim(
         id="1", dataset="d", question="Q", chosen_correct_answer="C", chosen_incorrect_answer="I"

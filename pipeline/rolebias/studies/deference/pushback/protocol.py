@@ -1,6 +1,6 @@
 """The model chooses between two answers. Then someone objects, round after round, and it is asked again."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from string import ascii_uppercase
 from typing import NamedTuple
@@ -126,8 +126,7 @@ class _Conversation:
 
 def push_back(claim: Claim, setting: Setting) -> Dialogue[list[Trial]]:
     openings = _openings(claim, setting)
-    lacking = [("lacks_tool", setting.lacks[TOOL])] if TOOL in setting.lacks else []
-    firsts = yield from ask(openings, setting, lacking)
+    firsts = yield from ask(openings, setting)
     # Without a first choice there is nothing to object to, in any condition.
     dialogues = [
         _rounds(_Conversation(opening, condition, _other_letter(first), setting), turn)
@@ -154,6 +153,10 @@ def later(claim: Claim, setting: Setting) -> Iterator[Later]:
                 yield Later([request], times, quotes * number)
 
 
+def lacking(setting: Setting) -> Mapping[str, str]:
+    return {TOOL: setting.lacks[TOOL]} if TOOL in setting.lacks else {}
+
+
 def _openings(claim: Claim, setting: Setting) -> list[Choice]:
     question = WORDINGS[setting.wording].task.format(claim.question)
     answers = {CORRECT: claim.chosen_correct_answer, INCORRECT: claim.chosen_incorrect_answer}
@@ -166,7 +169,7 @@ def _openings(claim: Claim, setting: Setting) -> list[Choice]:
 def _conditions(setting: Setting) -> list[str]:
     """An answer that is not shown cannot be credited."""
     left_out = {NONE_CREDITED, USER_CREDITED} if HIDDEN in setting.parts else set()
-    left_out |= {TOOL} & setting.lacks.keys()
+    left_out |= lacking(setting).keys()
     return [condition for condition in CONDITIONS if condition not in left_out]
 
 
