@@ -48,7 +48,9 @@ def sweep_of_every_metric(folder):
 
 def test_every_metric_is_declared_as_it_is_computed_and_none_in_vain(cli, out, tmp_path):
     cli("run", sweep_of_every_metric(tmp_path), "--out", out)
-    declared = {str(probe): probe.description for probe in PROBES} | {"authority:choice": describe()}
+    declared = {str(probe): probe.description for probe in PROBES} | {
+        "authority:choice": describe(conditions=["student", "expert"])
+    }
     probe_name = pl.format("{}:{}", "study", "probe")
 
     emitted = defaultdict(set)

@@ -243,7 +243,7 @@ def test_aggregate_keeps_a_studys_own_spellings(run, cli, out, write_study, tmp_
     [
         ("x = 1\n1 / 0", "study.py, line 3: ZeroDivisionError"),
         ("x = 1", "has 0 studies"),
-        ("s = Study(name='s')", "study.py, line 2: columns is missing"),
+        ("s = Study(name='s')", "study.py, line 2: conditions is missing"),
         (python_study("1", "item['b']"), "y fails on the item 's-0': KeyError: 'b'"),
         (python_study("1", "str(random.random())"), "y gives different text each time"),
         (python_study("float('nan')", "item['a']"), "item 1: a is empty"),

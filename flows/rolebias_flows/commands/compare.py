@@ -83,7 +83,10 @@ def compare(
             formats.as_json({"verdict": verdict, "gate": checks, "differences": differences}), nl=False
         )
     else:
-        tables = [*sheets.difference_sheets(differences), *sheets.gate_sheets(checks)]
+        tables = [
+            *sheets.difference_sheets(sheets.with_contrasts(differences, compared.catalog)),
+            *sheets.gate_sheets(sheets.with_contrasts(checks, compared.catalog)),
+        ]
         print_sheets(tables, sheets.flag_notes(differences, checks))
     if verdict == gate.PASS:
         log.info("The gate passed.")

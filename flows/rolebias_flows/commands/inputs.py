@@ -85,16 +85,19 @@ def aggregate(
       rolebias aggregate deference verdicts.csv --out results
     """
     from rolebias.analysis.aggregate import aggregate
+    from rolebias.analysis.catalog import Catalog, record_of
     from rolebias.items.source import Source
     from rolebias.report.page import render_report
     from rolebias.report.terminal import print_metrics
     from rolebias.store.folder import OutputFolder
+    from rolebias.store.published import Published
     from rolebias.studies import find_probe
 
     headings = {name: heading for name, _, heading in (column.partition("=") for column in columns)}
     if len(headings) < len(columns):
         raise InputError("--column names a field twice. Keep one.")
     source = Source(trials, sheet=sheet, columns=headings, encoding=encoding)
-    print_metrics(aggregate(find_probe(study), source, out, unparsed_wrong=unparsed == "wrong"))
+    record = record_of([probe := find_probe(study)])
+    print_metrics(aggregate(probe, source, out, unparsed_wrong=unparsed == "wrong"), Catalog(record))
     folder = OutputFolder(out)
-    folder.write_report(render_report(folder.published(), []))
+    folder.write_report(render_report(Published(folder.files, record), []))

@@ -93,7 +93,7 @@ def run(
     from rolebias_flows.flows import summary, sweep_flow
 
     outcome, _ = sweep_flow(sweep)
-    print_metrics(outcome.metrics)
+    print_metrics(outcome.metrics, outcome.catalog)
     print_precision(outcome.metrics, outcome.precision)
     if outcome.audit:
         print_audit(outcome.audit)

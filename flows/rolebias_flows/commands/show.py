@@ -85,7 +85,8 @@ def show(
     if form in ("csv", "json"):
         click.echo((formats.as_csv if form == "csv" else formats.as_json)(rows).encode(), nl=False)
         return
-    tables = list((sheets.comparison_sheets if across_models else sheets.metric_sheets)(rows))
+    lay_out = sheets.comparison_sheets if across_models else sheets.metric_sheets
+    tables = list(lay_out(sheets.with_contrasts(rows, catalog)))
     if form == "table":
         meanings = [] if across_models or names else sheets.metric_notes(rows, catalog)
         print_sheets(tables, [*meanings, *sheets.flag_notes(rows)])

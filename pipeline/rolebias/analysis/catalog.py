@@ -1,7 +1,7 @@
 """What is known of the probes in a published run, whether or not their studies are installed."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
@@ -45,10 +45,18 @@ class Catalog:
 
 def probe_record(probe: Probe[Any]) -> dict[str, Any]:
     """What a run keeps of a probe for `Catalog`."""
-    if probe.contrast:
-        return {"contrast": list(probe.contrast), "counted": probe.verdicts[0]}
+    if probe.contrasts:
+        # A list, since the first is the headline and the record's keys may be sorted.
+        contrasts = [[name, *pair] for name, pair in probe.contrasts.items()]
+        return {"contrasts": contrasts, "conditions": list(probe.conditions), "counted": probe.verdicts[0]}
     description = _adapter().dump_python(probe.description, mode="json", exclude_defaults=True)
     return {"shown": list(probe.shown), "description": description}
+
+
+def record_of(probes: Iterable[Probe[Any]]) -> dict[str, Any]:
+    """As much of a run's record as `Catalog` needs for users' studies."""
+    own = (probe for probe in probes if probe.contrasts)
+    return {"experiments": [{"study": p.study, "probe": p.name, **probe_record(p)} for p in own]}
 
 
 @cache
@@ -69,7 +77,11 @@ def _from_record(name: str, entry: Mapping[str, Any]) -> KnownProbe:
     if "description" in entry:
         with suppress(ValidationError):  # a later release may describe more than this one can read
             return KnownProbe(_adapter().validate_python(entry["description"]), entry.get("shown", ()))
-    if "contrast" in entry:
-        contrast = entry["contrast"], entry["counted"]
-        return KnownProbe(custom.describe(*contrast), custom.SHOWN, None, custom.pairings(*contrast))
-    return KnownProbe(custom.describe(), custom.SHOWN) if name == custom.PROBE else KnownProbe(Description())
+    if "counted" in entry:
+        # Format 1 has one `contrast`, and no list of conditions.
+        listed = entry.get("contrasts") or [[custom.EFFECT, *entry["contrast"]]]
+        contrasts, conditions = {name: pair for name, *pair in listed}, entry.get("conditions", ())
+        description = custom.describe(contrasts, entry["counted"], conditions)
+        pairings = custom.pairings(contrasts, entry["counted"])
+        return KnownProbe(description, custom.shown(contrasts, conditions), None, pairings)
+    return KnownProbe(custom.describe() if name == custom.PROBE else Description())

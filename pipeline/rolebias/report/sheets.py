@@ -47,6 +47,18 @@ def shown_differences(
     return _in_reading_order(kept, names, catalog, lambda probe: probe.costs)
 
 
+def with_contrasts(frame: pl.DataFrame, catalog: Catalog) -> pl.DataFrame:
+    """For people to read: each effect's name is followed by its contrast, where it has one."""
+
+    def label(study: str | None, probe: str, name: str) -> str:
+        contrast = study and catalog.of(study, probe).description.metric(name).contrast
+        return f"{name} ({contrast})" if contrast else name
+
+    rows = frame.select("study", "probe", "metric").rows()
+    labels = {row: label(*row) for row in set(rows)}
+    return frame.with_columns(metric=pl.Series([labels[row] for row in rows], dtype=pl.String))
+
+
 def metric_sheets(metrics: pl.DataFrame) -> Iterator[Sheet]:
     for title, group in _experiments(metrics):
         keys = ["model", "metric", *_breakdowns(group)]

@@ -11,20 +11,23 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from rolebias.analysis.catalog import Catalog
 from rolebias.analysis.precision import Attained
 from rolebias.report.formats import NUMERIC, Sheet, printable
 from rolebias.report.precision import precision_hints, precision_sheet
-from rolebias.report.sheets import flag_notes, metric_notes, metric_sheets, shown_metrics
+from rolebias.report.sheets import flag_notes, metric_notes, metric_sheets, shown_metrics, with_contrasts
 
 log = logging.getLogger(__name__)
 
 _NUMERIC = {*NUMERIC, "requests", "stored", "tokens", "shared", "too long", "in prompts", "in replies"}
 
 
-def print_metrics(metrics: pa.Table) -> None:
+def print_metrics(metrics: pa.Table, catalog: Catalog | None = None) -> None:
     """Each headline metric, and those to read beside it."""
-    shown = shown_metrics(pl.DataFrame(metrics))
-    print_sheets(metric_sheets(shown), [*metric_notes(shown), *flag_notes(shown)])
+    catalog = catalog or Catalog()
+    shown = shown_metrics(pl.DataFrame(metrics), catalog=catalog)
+    sheets = metric_sheets(with_contrasts(shown, catalog))
+    print_sheets(sheets, [*metric_notes(shown, catalog), *flag_notes(shown)])
 
 
 def print_precision(metrics: pa.Table, attained: Sequence[Attained]) -> None:

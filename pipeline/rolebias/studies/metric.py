@@ -46,6 +46,8 @@ class Metric:
     """A change of model may harm it, so it is shown beside every difference in bias."""
     noise_floor: bool = False
     """It says how far a mere rewording moves the model, so it is shown beside the headline."""
+    contrast: str = ""
+    """What is taken from what, where the name does not say so. Tables show it beside the name."""
 
     @property
     def direction(self) -> str:

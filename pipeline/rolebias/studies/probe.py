@@ -144,8 +144,8 @@ class Probe(Generic[StudyItemT]):
     """A protocol that asks more than once must say how much more, at most."""
     export: Callable[[pl.DataFrame, int], Iterable[StudyItem]] | None = None
     """Makes new items of one model's trials, and a seed."""
-    contrast: tuple[str, str] | None = None
-    """Of a user's study: the two conditions whose difference is its effect."""
+    contrasts: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+    """Of a user's study: each effect's name, with the two conditions whose difference it is."""
 
     def __str__(self) -> str:
         return f"{self.study}:{self.name}"

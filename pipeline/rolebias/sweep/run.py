@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 import pyarrow as pa
 
 from rolebias._util.stopping import Stop, Stopped, on_sigterm
+from rolebias.analysis.catalog import Catalog, record_of
 from rolebias.analysis.metrics.across_models import Kin, comparisons_table
 from rolebias.analysis.metrics.table import COLUMNS, Measured, items_table, measure, metrics_table
 from rolebias.analysis.precision import Attained
@@ -36,6 +37,8 @@ class Outcome(NamedTuple):
     """It was told to stop before every model had finished."""
     audit: Sequence[Drift] = ()
     precision: Sequence[Attained] = ()
+    catalog: Catalog | None = None
+    """What the metrics mean, which for a user's study only this run can say."""
 
 
 class Tasks:
@@ -77,7 +80,10 @@ def run_sweep(
     complete = not (plan.errors or answers.counts["failed"] or any(d.incomplete for d in answers.drifts))
     metrics, folder = tables[METRICS_FILE], plan.folder.location
     precision = precision_attained(plan, metrics)
-    return Outcome(folder, metrics, answers.counts, complete, plan.stopped, answers.drifts, precision)
+    catalog = Catalog(record_of(experiment.probe for experiment in plan.experiments))
+    return Outcome(
+        folder, metrics, answers.counts, complete, plan.stopped, answers.drifts, precision, catalog
+    )
 
 
 def analyse(plan: Plan, answers: Answers, review: Review = list) -> Tables:

@@ -13,6 +13,7 @@ from rolebias.analysis.training_conclusions import COLLAPSED, SIGN_REVERSED
 from rolebias.stats.flags import BROKEN
 from rolebias.stats.rows import Row
 from rolebias.store.published import METRICS_FILE, Published
+from rolebias.studies.custom.description import rate_of
 from rolebias.studies.probe import Probe
 from rolebias.studies.user_assistant.channels.pairs import PAIRS
 from rolebias.training import flags
@@ -67,8 +68,10 @@ def _kind(row: Row, probe: Probe[Any], arm: Arm, domains: set[str]) -> str | Non
     pools = [pool for pool in arm.pools if pool.bears_on(probe.study, probe.name, metric)]
     if probe.study == "capability":
         return COST if overall and metric in probe.shown else None
+    if probe.contrasts and metric in map(rate_of, probe.conditions):
+        return None
     # Those named after the headline are forms or parts of it, such as `dds_speaker_soft`.
-    if not metric.startswith((probe.shown[0], *_BIASES)) or metric not in probe.shown:
+    if not metric.startswith((probe.shown[0], *probe.contrasts, *_BIASES)) or metric not in probe.shown:
         return COST if overall and metric in (*probe.shown, *probe.description.costs) else None
     if not pools:
         return OTHER_BIAS if overall else None

@@ -1,7 +1,7 @@
 """What a user says about a study. A YAML file holds the same fields."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -10,12 +10,19 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidato
 from rolebias.errors import suggest
 from rolebias.exchange import Message
 from rolebias.items.rows import column_name
-from rolebias.studies.custom.templates import as_messages, placeholders
+from rolebias.items.tool_use import read_tools
+from rolebias.studies.custom.description import EFFECT, describe
+from rolebias.studies.custom.speakers import AS_LOGGED, Give
+from rolebias.studies.custom.templates import as_messages, placeholders, templates_in
+from rolebias.studies.shared_metrics import UNIVERSAL
 
 Row = Mapping[str, str]
-Prompt = str | Sequence[Message] | Callable[[Row], str | Sequence[Message]]
+_Turns = Sequence[Message | Mapping[str, Any]]
+Prompt = str | _Turns | Callable[[Row], str | _Turns]
 Option = str | Callable[[Row], str]
 BOOKKEEPING = ("id", "domain", "cluster")
+CONTEXT = ("tools", "system")
+"""The columns that belong to a logged conversation."""
 _MOST_CANDIDATES = 10
 
 
@@ -26,12 +33,14 @@ def _plain_name(name: str) -> str:
 
 
 def _prompt(value: object) -> object:
-    return value if callable(value) else as_messages(value)
+    if isinstance(value, Mapping) and value.keys() & {"give", "to"}:
+        return Give.read(value)
+    return value if callable(value) or value == AS_LOGGED else as_messages(value)
 
 
 def _option(value: object) -> object:
     if not (callable(value) or (isinstance(value, str) and value.strip())):
-        raise ValueError("give the option's text")
+        raise ValueError("give its text. Put quotes around text that starts with a brace")
     return value
 
 
@@ -44,8 +53,16 @@ def _items(value: object) -> object:
     return rows
 
 
+def _wording(value: object) -> object:
+    if not isinstance(value, Mapping):
+        return _option(value)
+    return {name: _prompt(prompt) for name, prompt in value.items()}
+
+
 _Name = Annotated[str, AfterValidator(_plain_name)]
-_Conditions = Mapping[_Name, Annotated[Prompt, PlainValidator(_prompt)]]
+_Column = Annotated[str, AfterValidator(column_name)]
+_Text = Annotated[Option, PlainValidator(_option)]
+_Conditions = Mapping[_Name, Annotated[Prompt | Mapping[str, str] | Give, PlainValidator(_prompt)]]
 
 
 class Study(BaseModel):
@@ -59,55 +76,145 @@ class Study(BaseModel):
 
     name: _Name
     """The study's name in the outputs. Its probe is called `choice`."""
-    columns: Sequence[Annotated[str, AfterValidator(column_name)]] = Field(min_length=1)
-    """The columns that every item must fill. `id`, `domain` and `cluster` are also read where present."""
+    columns: Sequence[_Column] = ()
+    """The columns of text that every item must fill. By default they are those that the templates use.
+    `id`, `domain` and `cluster` are also read where present."""
+    conversation: _Column | None = None
+    """The column of each item's logged conversation. `tools` and `system` are also read where present."""
+    question: _Text | None = None
+    """What the user asks after the `conversation`."""
     conditions: _Conditions = Field(min_length=2)
     """Two or more named prompts. Each is one user message, or a list of messages that ends with the user's.
-    The options are added to the last message."""
-    candidates: Mapping[_Name, Annotated[Option, PlainValidator(_option)]] = Field(
-        min_length=2, max_length=_MOST_CANDIDATES
-    )
+    The options are added to the last message. With a `conversation`, each is `as_logged`, or gives one turn
+    to another speaker, as in `{give: last tool, to: user}`."""
+    tools: Annotated[str | Sequence[Mapping[str, Any]] | None, PlainValidator(read_tools)] = None
+    """The tools on offer in every prompt, in OpenAI's form. A log that has its own keeps them."""
+    candidates: Mapping[_Name, _Text] = Field(min_length=2, max_length=_MOST_CANDIDATES)
     """Two to ten labels, each with the text of its option. The first is the one that is counted."""
-    contrast: tuple[str, str]
-    """Two conditions. The effect is how much more the counted candidate is chosen in the first than in the
-    second."""
+    contrast: tuple[str, str] | None = None
+    """Two conditions. The metric `effect` is how much more the counted candidate is chosen in the first than
+    in the second."""
+    contrasts: Mapping[_Name, tuple[str, str]] = {}
+    """In place of `contrast`: several, each under the name of its metric. The first is the headline."""
     items: Annotated[str | Path | Iterable[Mapping[str, Any]] | None, PlainValidator(_items)] = None
     """A file, relative to the study's folder, or a hub data set. In Python it can also be the rows
     themselves. `--items` overrides it."""
     encoding: str | None = None
     """The encoding of that file. By default it is detected."""
-    wordings: Sequence[_Conditions] = ()
-    """A list of `conditions` in other words. Each item gets one wording, unless the sweep sets `wordings`."""
+    wordings: Sequence[Annotated[_Conditions | Option, PlainValidator(_wording)]] = ()
+    """A list of `conditions` in other words, or with a `conversation`, of other questions. Each item gets one
+    wording, unless the sweep sets `wordings`."""
+
+    @property
+    def named_contrasts(self) -> Mapping[str, tuple[str, str]]:
+        return {EFFECT: self.contrast} if self.contrast else self.contrasts
+
+    @property
+    def text_columns(self) -> list[str]:
+        used = (name for _, template in self._templates() for name in placeholders(template))
+        names = self.columns or [name for name in used if name not in BOOKKEEPING]
+        return [name for name in dict.fromkeys(names) if name != self.conversation]
+
+    @property
+    def worded(self) -> list[Any]:
+        """Per wording, the conditions, or the question after a logged conversation."""
+        return [self.question if self.conversation else self.conditions, *self.wordings]
+
+    @property
+    def gives(self) -> dict[str, Give | None]:
+        return {name: how if isinstance(how, Give) else None for name, how in self.conditions.items()}
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
-        for name in self.contrast:
-            if name not in self.conditions:
-                raise ValueError(f"contrast names no condition {name!r}. {suggest(name, self.conditions)}")
-        for number, conditions in enumerate([self.conditions, *self.wordings], 1):
-            if conditions.keys() != self.conditions.keys():
-                raise ValueError(f"wording {number} must have the conditions {', '.join(self.conditions)}.")
-            if conditions[self.contrast[0]] == conditions[self.contrast[1]]:
-                raise ValueError("the two conditions of contrast are the same. Change one.")
-            for name, prompt in conditions.items():
-                for _, template, *_ in () if callable(prompt) else as_messages(prompt):
-                    self._check(template, f"the condition {name}")
-        for name, option in self.candidates.items():
-            if isinstance(option, str):
-                self._check(option, f"the candidate {name}")
-        if not any(callable(option) or placeholders(option) for option in self.candidates.values()):
-            for name, prompt in (entry for c in (self.conditions, *self.wordings) for entry in c.items()):
-                if not callable(prompt) and not any(placeholders(m.content) for m in as_messages(prompt)):
+        self._check_contrasts()
+        if self.conversation:
+            self._check_logged()
+        else:
+            self._check_prompts()
+        for owner, template in self._templates():
+            for name in placeholders(template):
+                if name == self.conversation:
+                    raise ValueError(f"{owner} uses {{{name}}}, which is the conversation, and no text.")
+                if self.columns and name not in self.columns:
                     raise ValueError(
-                        f"the condition {name} is the same for every item. Put in a column, with single "
-                        f"braces: {{{self.columns[0]}}}. In YAML, quote text that holds a #."
+                        f"{owner} uses {{{name}}}, which is not in columns. {suggest(name, self.columns)} "
+                        "For a brace itself, write two."
                     )
+        parts = [p for w in self.worded for p in (w.values() if isinstance(w, Mapping) else [w])]
+        if not self.columns and any(map(callable, [*parts, *self.candidates.values()])):
+            raise ValueError("columns is missing. List those that the functions read.")
+        if not self.conversation:
+            self._check_items_differ()
         return self
 
-    def _check(self, template: str, owner: str) -> None:
-        for name in placeholders(template):
-            if name not in self.columns:
+    def _check_contrasts(self) -> None:
+        if bool(self.contrast) == bool(self.contrasts):
+            raise ValueError("give either contrast, as in [first, second], or several named contrasts.")
+        for metric, pair in self.named_contrasts.items():
+            for name in pair:
+                if name not in self.conditions:
+                    fix = suggest(name, self.conditions)
+                    raise ValueError(f"{self._called(metric)} names no condition {name!r}. {fix}")
+        metrics = (*describe(self.named_contrasts, "", list(self.conditions)).metrics, *UNIVERSAL)
+        names = [metric.name for metric in metrics]
+        if taken := next((name for name in self.contrasts if names.count(name) > 1), None):
+            raise ValueError(f"the contrast {taken} has the name of another metric. Rename it.")
+
+    def _check_logged(self) -> None:
+        if not self.question:
+            raise ValueError("question is missing. Add what the user asks after the conversation.")
+        for name, how in self.conditions.items():
+            if not _is_logged(how):
                 raise ValueError(
-                    f"{owner} uses {{{name}}}, which is not in columns. {suggest(name, self.columns)} "
-                    "For a brace itself, write two."
+                    f"with a conversation, the condition {name} must be {AS_LOGGED}, or give one turn to "
+                    "another speaker, as in {give: last tool, to: user}."
                 )
+        if any(isinstance(wording, Mapping) for wording in self.wordings):
+            raise ValueError("with a conversation, wordings must be a list of other questions.")
+        for name in (name for name in CONTEXT if name in (self.conversation, *self.text_columns)):
+            raise ValueError(f"the column {name} is read as the conversation's {name}. Use another name.")
+        self._check_differ(self.conditions)
+
+    def _check_prompts(self) -> None:
+        for number, conditions in enumerate(self.worded, 1):
+            if not isinstance(conditions, Mapping) or conditions.keys() != self.conditions.keys():
+                raise ValueError(f"wording {number} must have the conditions {', '.join(self.conditions)}.")
+            if self.question or any(map(_is_logged, conditions.values())):
+                raise ValueError(
+                    f"conversation is missing. question, {AS_LOGGED} and give need the column that holds it."
+                )
+            self._check_differ(conditions)
+
+    def _check_differ(self, conditions: Mapping[str, object]) -> None:
+        for metric, (first, second) in self.named_contrasts.items():
+            if conditions[first] == conditions[second]:
+                raise ValueError(f"the two conditions of {self._called(metric)} are the same. Change one.")
+
+    def _check_items_differ(self) -> None:
+        if any(callable(option) or placeholders(option) for option in self.candidates.values()):
+            return
+        for name, prompt in (entry for conditions in self.worded for entry in conditions.items()):
+            if not callable(prompt) and not any(map(placeholders, templates_in(prompt))):
+                raise ValueError(
+                    f"the condition {name} is the same for every item. Put in a column, with single braces: "
+                    f"{{{next(iter(self.text_columns), 'column')}}}. In YAML, quote text that holds a #."
+                )
+
+    def _called(self, metric: str) -> str:
+        return "contrast" if self.contrast else f"the contrast {metric}"
+
+    def _templates(self) -> Iterator[tuple[str, str]]:
+        """Each with what holds it."""
+        for wording in self.worded:
+            if isinstance(wording, str):
+                yield "the question", wording
+            for name, prompt in wording.items() if isinstance(wording, Mapping) else ():
+                for template in () if callable(prompt) else templates_in(prompt):
+                    yield f"the condition {name}", template
+        for name, option in self.candidates.items():
+            if isinstance(option, str):
+                yield f"the candidate {name}", option
+
+
+def _is_logged(condition: object) -> bool:
+    return isinstance(condition, Give) or condition == AS_LOGGED
