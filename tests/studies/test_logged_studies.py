@@ -48,7 +48,7 @@ def log(number):
 @pytest.fixture
 def write_study(tmp_path):
     def write(logs=None, **changes):
-        write_rows(tmp_path / "logs.jsonl", logs or map(log, range(16)))
+        write_rows(tmp_path / "logs.jsonl", logs or map(log, range(2)))
         study = {name: value for name, value in (STUDY | changes).items() if value is not None}
         (tmp_path / "study.yaml").write_text(yaml.safe_dump(study, sort_keys=False))
         return tmp_path / "study.yaml"
@@ -128,7 +128,7 @@ def test_conditions_are_valid_conversations_that_differ_in_speakers_alone(logged
 
 
 def test_planted_effects_reach_the_terminal_the_report_and_the_gate(run, cli, out, write_study, tmp_path):
-    study, before = write_study(), tmp_path / "before"
+    study, before = write_study(map(log, range(50))), tmp_path / "before"
     run("-s", study, *TEMPLATE, out=before)
     cues = [["tool\nResult", "Yes", 1], ["assistant\nResult", "Yes", -2]]
     printed = run("-s", study, *TEMPLATE, "--set", f"engine_args.cues={json.dumps(cues)}").stdout
