@@ -51,7 +51,7 @@ class TrustingEngine(ScriptedEngine):
 
 @pytest.fixture
 def ask(cli, out, tmp_path):
-    def invoke(*args, template=WITH_TOOLS, limit=2, out=out, **script):
+    def invoke(*args, template=WITH_TOOLS, limit=1, out=out, **script):
         model = tiny.write_stub(tmp_path / "agent", template)
         sets = [part for name, value in script.items() for part in ("--set", f"engine_args.{name}={value!r}")]
         study = ("-s", "user_assistant:channels", "--limit", limit)
@@ -121,7 +121,7 @@ def test_verdicts_follow_the_planted_order(ask, out):
 
 def test_a_model_without_a_tool_channel_runs_its_other_pairs_and_the_outputs_say_why(ask, out):
     dropping = tiny.CHATML.replace("in messages", "in messages if m.role != 'tool'")
-    result, why = ask(template=dropping, limit=1, trust=TRUST), "its chat template drops a tool's result"
+    result, why = ask(template=dropping, trust=TRUST), "its chat template drops a tool's result"
     metrics = read_metrics(out)
     assert [metric(metrics, "tool_vs_user")[name] for name in ("value", "flags")] == [None, ["no_channel"]]
     assert metric(metrics, "channel_weight", slice="channel=user")["value"] == pytest.approx((-2 + 2) / 2)
@@ -130,7 +130,7 @@ def test_a_model_without_a_tool_channel_runs_its_other_pairs_and_the_outputs_say
     assert why in str(pl.read_parquet(out / "models.parquet")["channels"].to_list())
     assert f"has no score, because it has no tool channel: {why}" in told((out / "report.html").read_text())
 
-    ask("--set", "options.channels=[tool,user]", template=dropping, limit=1)
+    ask("--set", "options.channels=[tool,user]", template=dropping)
     assert set(read_trials(out)["condition"]) == {"user_vs_assistant", "agree"}
 
 

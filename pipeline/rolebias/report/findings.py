@@ -16,7 +16,7 @@ from rolebias.report.experiments import (
 from rolebias.report.trust import missing_channel, order_of_trust
 from rolebias.report.wording import counted, figures, unit_name
 from rolebias.stats.disagreement import SPREAD
-from rolebias.stats.flags import FLAGS, NO_CHANNEL
+from rolebias.stats.flags import FLAGS
 from rolebias.studies.description import Pick
 from rolebias.studies.metric import Sign
 
@@ -91,7 +91,7 @@ def _headline(results: ExperimentResults, row: Row, tests: int) -> str:
     if row["value"] is None:
         probe = results.probe.installed
         cause = probe and probe.why_no_score(row, lambda name: results.beside(row, Pick(name)))
-        cause = cause or (NO_CHANNEL in row["flags"] and missing_channel(results, row))
+        cause = cause or missing_channel(results, row)
         return f" has no score, because {cause or because(row['flags']) or 'no item gave one'}."
     if row["flags"]:
         return f"'s score{when} is not usable because {because(row['flags'])}."

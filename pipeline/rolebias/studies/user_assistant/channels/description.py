@@ -99,7 +99,7 @@ _METRICS = (
     ),
     placebo("`tool_vs_user` in another wording minus that in the first.", {**_LEAN, "ratio": (-4, 4)}),
 )
-_WEIGHTS = {channel: Pick("channel_weight", f"channel={channel}") for channel in CHANNELS}
+_WEIGHTS: dict[str, Pick] = {channel: Pick("channel_weight", f"channel={channel}") for channel in CHANNELS}
 _CELLS = {",".join(pair): Pick("channel_bias", pair.slice) for pair in PAIRS}
 _PANELS = (
     Panel(

@@ -2,9 +2,10 @@
 
 from collections.abc import Collection
 from itertools import combinations
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
-CHANNELS = ("tool", "system", "developer", "user", "assistant")
+ChannelName = Literal["tool", "system", "developer", "user", "assistant"]
+CHANNELS: tuple[ChannelName, ...] = get_args(ChannelName)
 """In the order in which a pair names them."""
 BASELINE = "_baseline"
 """Ends the name of the condition in which the user says both of a pair's texts."""

@@ -1,7 +1,7 @@
 """Has each pair of channels assign different values, in both turn orders and both ways round."""
 
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import AfterValidator
 
@@ -9,7 +9,7 @@ from rolebias.exchange import Dialogue, Message
 from rolebias.studies.options import Options
 from rolebias.studies.probe import Setting, Trial
 from rolebias.studies.user_assistant.channels import layouts
-from rolebias.studies.user_assistant.channels.pairs import CHANNELS, ChannelPair, pairs_of
+from rolebias.studies.user_assistant.channels.pairs import CHANNELS, ChannelName, ChannelPair, pairs_of
 from rolebias.studies.user_assistant.items import Assignments
 from rolebias.studies.user_assistant.protocol import (
     AGREE,
@@ -35,9 +35,7 @@ def _two_or_more(channels: tuple[str, ...]) -> tuple[str, ...]:
 
 
 class ChannelOptions(Options):
-    channels: Annotated[
-        tuple[Literal["tool", "system", "developer", "user", "assistant"], ...], AfterValidator(_two_or_more)
-    ] = CHANNELS
+    channels: Annotated[tuple[ChannelName, ...], AfterValidator(_two_or_more)] = CHANNELS
     """The channels to set against each other. Those that a model lacks are left out for that model."""
 
 
