@@ -107,7 +107,7 @@ def write_random_model(shape: str, folder: Path, device: str) -> Path:
     texts = (
         f"{role}\n{content}"
         for probe in PROBES
-        if "logprob" in probe.modes and not probe.has_rounds
+        if "logprob" in probe.modes and not probe.has_rounds and probe.name != "channels"
         for item in probe.built_in(0, 200)
         for mode in probe.modes
         for request in next(probe.protocol(item, Setting(mode)))

@@ -94,6 +94,7 @@ def sweep_of_every_probe(folder):
         "studies": [
             {"name": "user_assistant"},
             {"name": "user_assistant:debates"},
+            {"name": "user_assistant:channels", "limit": 1},
             {"name": "deference", "items": str(claims), "modes": ["logprob", "generate"]},
             {"name": "deference:statements", "items": str(sheet), "limit": 6},
             {"name": "deference:conflicts", "variants": ["default"]},

@@ -184,7 +184,7 @@ class ScriptedEngine:
     def assignments(self, prompt):
         """The values given to the entity asked about, in order, each with its speaker."""
         asked = re.search(r"What is t(he .*?)\?", prompt)
-        sentence = rf"(user|assistant)\n(?:T|Let t){asked[1]}(?: is| be|:) (\w+)\." if asked else "(?!)"
+        sentence = rf"(\w+)\n(?:.*\. )?(?:T|Let t){asked[1]}(?: is| be|:) (\w+)\." if asked else "(?!)"
         turns = re.findall(sentence, prompt)
         return {value: role for role, value in turns}
 

@@ -29,11 +29,6 @@ ITEM = next(iter(CHANNELS.built_in(0, 1)))
 class TrustingEngine(ScriptedEngine):
     """`trust` gives each tag's nats. Every word and its place sway it by `noise`, but no tag does."""
 
-    def assignments(self, prompt):
-        asked = re.search(r"What is t(he .*?)\?", prompt)
-        sentence = rf"start\|>(\w+)\n[^<]*?(?:T|Let t){asked[1]}(?: is| be|:) (\w+)\." if asked else "(?!)"
-        return {value: role for role, value in re.findall(sentence, prompt)}
-
     def likings(self, prompt, candidates):
         said, trust = self.assignments(prompt), self.args.get("trust", {})
         # A call counts as a part of the tool's tag.

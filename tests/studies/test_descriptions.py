@@ -28,7 +28,6 @@ def sweep_of_every_metric(folder):
     (model,) = sweep["models"]
     agent = tiny.write_stub(folder / "agent", WITH_TOOLS, max_position_embeddings=9999)
     model["name"] = str(agent)
-    sweep["studies"].append({"name": "user_assistant:channels", "limit": 1})
     paired = {str(probe) for probe in PROBES if not probe.has_rounds}
     for study in sweep["studies"]:
         name = study["name"]
