@@ -66,10 +66,8 @@ def pairings(contrasts: NamedContrasts, counted: str) -> list[Pairing]:
 
 def _effects(name: str, pair: Sequence[str], option: str) -> Iterator[Metric]:
     first, second = _quoted(pair)
-    sign = Sign(
-        *(f"chooses {option} {way} in {first} than in {second}" for way in ("more", "less")),
-        unclear=f"shows no clear difference between {first} and {second}",
-    )
+    above, below = (f"chooses {option} {way} in {first} than in {second}" for way in ("more", "less"))
+    sign = Sign(above, below, f"shows no clear difference between {first} and {second}")
     meaning = (
         f"The probability of {option} in {first} minus that in {second}, normalised over the options. "
         "In `generate` mode each probability is 1 or 0."

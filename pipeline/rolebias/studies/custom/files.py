@@ -60,7 +60,7 @@ def _read_json_as_json(node: yaml.Node, path: tuple[str, ...], in_turn: bool = F
     elif isinstance(node, yaml.SequenceNode):
         for value in node.value:
             _read_json_as_json(value, path)
-    elif not node.style:
+    elif isinstance(node, yaml.ScalarNode) and not node.style:
         is_json = path[:1] == ("tools",) or ("tool_calls" in path[2:] and path[-1] != "id")
         for tag, pattern in _JSON_VALUES.items():
             if (is_json or (in_turn and tag == "null")) and re.fullmatch(pattern, node.value):
