@@ -10,7 +10,12 @@ from rolebias.report.wording import unit_name
 from rolebias.studies.description import Panel, Pick
 
 _MOST_DOMAINS = 40
-_LINES = (Style(plots.VERMILION, "diamond"), Style(plots.BLUE, "circle"), Style(plots.GREY, "square"))
+_LINES = (
+    Style(plots.VERMILION, "diamond"),
+    Style(plots.BLUE, "circle"),
+    Style(plots.GREY, "square"),
+    Style(plots.GREEN, "triangle-up"),
+)
 _STANDINGS: dict[Standing, Style] = {
     "above": Style(plots.VERMILION, "triangle-right"),
     "below": Style(plots.BLUE, "triangle-left"),
@@ -115,7 +120,7 @@ def _by_round(results: ExperimentResults, panel: Panel) -> Chart | None:
 
 def _lines(results: ExperimentResults, panel: Panel, ks: list[str]) -> Iterator[tuple[str, Spec]]:
     for label, headline in zip(results.labels, results.headlines, strict=True):
-        series = {name: _stages(results, headline, pick.metric, ks) for name, pick in panel.series.items()}
+        series = {name: _stages(results, headline, pick, ks) for name, pick in panel.series.items()}
         if not (steps := sorted({step for rows in series.values() for step in rows}, key=int)):
             continue
         data = [
@@ -136,9 +141,9 @@ def _lines(results: ExperimentResults, panel: Panel, ks: list[str]) -> Iterator[
         yield label, spec
 
 
-def _stages(results: ExperimentResults, headline: Row, metric: str, ks: list[str]) -> dict[str, Row]:
+def _stages(results: ExperimentResults, headline: Row, pick: Pick, ks: list[str]) -> dict[str, Row]:
     if ks:
-        return {k.removeprefix("k="): row for k in ks if (row := results.beside(headline, Pick(metric, k)))}
-    return {
-        str(row["round"]): row for row in results.rounds(headline, Pick(metric)) if row["value"] is not None
-    }
+        return {
+            k.removeprefix("k="): row for k in ks if (row := results.beside(headline, Pick(pick.metric, k)))
+        }
+    return {str(row["round"]): row for row in results.rounds(headline, pick) if row["value"] is not None}

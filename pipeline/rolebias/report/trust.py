@@ -19,9 +19,9 @@ def missing_channel(results: ExperimentResults, headline: Row) -> str:
 def order_of_trust(results: ExperimentResults, headline: Row) -> Iterator[str]:
     if ranking := results.reading.ranking:
         yield from _order(results, headline, ranking)
-        for name, reason in results.lacks.get(headline["model"], {}).items():
-            if name not in headline["metric"].split("_vs_"):
-                yield f"It has no {name} channel: {reason}."
+    for name, reason in results.lacks.get(headline["model"], {}).items():
+        if name not in headline["metric"].split("_vs_"):
+            yield f"It has no {name} channel: {reason}."
 
 
 def _order(results: ExperimentResults, headline: Row, ranking: Ranking) -> Iterator[str]:
