@@ -44,6 +44,8 @@ class Setting(NamedTuple):
     Gemma 4 has a tool's result only inside the assistant's turn, so it cannot be moved. SmolLM2 tags one
     and drops its call, which spoils a real conversation, but not a neutral call that every prompt has.
     """
+    subject: str = ""
+    """The label of the model under study."""
 
     @property
     def parts(self) -> Mapping[str, str]:
@@ -156,8 +158,10 @@ class Probe(Generic[StudyItemT]):
 
     def protocol_hash(self, setting: Setting, wordings: Wordings = FIRST, others: Sequence[str] = ()) -> str:
         """`others` names the models of the other parts."""
-        # Without the seed and the model's class, so that all of a sweep's models can be compared.
-        setting = setting._replace(seed=0, base_model=False, controls=False, lacks={}, lacks_in_place={})
+        # Without the seed and all that describes the model, so that all of a sweep's models can be compared.
+        setting = setting._replace(
+            seed=0, base_model=False, controls=False, lacks={}, lacks_in_place={}, subject=""
+        )
         prompts = [
             list(map(hashed_request, next(self.protocol(self.example, worded))))
             if self.example

@@ -102,7 +102,10 @@ class Experiment:
 
     def setting_for(self, model: ResolvedModel) -> Setting:
         return self.setting._replace(
-            base_model=model.model_class == "base", lacks=model.lacks, lacks_in_place=model.lacks_in_place
+            base_model=model.model_class == "base",
+            lacks=model.lacks,
+            lacks_in_place=model.lacks_in_place,
+            subject=model.label,
         )
 
     def _settings(self, item: StudyItem, model: ResolvedModel) -> list[Setting]:
