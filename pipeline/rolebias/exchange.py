@@ -68,6 +68,15 @@ class Generate(NamedTuple):
     part: str = SUBJECT
     tools: str = ""
     in_place: bool = False
+    pattern: str = ""
+    r"""A regular expression that the whole reply after `prefill` must match. A thought is never held to it.
+
+    Keep to what `re`, llguidance and XGrammar read alike: literals, `\n`, escaped punctuation, classes such
+    as `[0-9]` and `[^\n]`, `(...)`, `(?:...)`, `|`, `?`, `*`, `+` and `{m,n}`. That leaves out anchors,
+    flags, lookaround, backreferences and lazy repeats, and also `.`, `\d`, `\s` and `\w`, whose meanings differ.
+
+    Parse the reply all the same: it can be cut off at `max_tokens`, and some engines ignore the pattern.
+    """
 
 
 Request = Score | Generate

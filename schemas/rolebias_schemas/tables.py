@@ -38,6 +38,7 @@ REQUESTS = _schema(
     seed=pa.int64(),
     tools=_TEXT,
     in_place=pa.bool_(),
+    pattern=_TEXT,
 )
 
 RESPONSES = _schema(
