@@ -46,6 +46,8 @@ class Setting(NamedTuple):
     """
     subject: str = ""
     """The label of the model under study."""
+    subject_name: str = ""
+    """What its weights are called, whatever its label. Two labels of one model have the same."""
 
     @property
     def parts(self) -> Mapping[str, str]:
@@ -160,7 +162,7 @@ class Probe(Generic[StudyItemT]):
         """`others` names the models of the other parts."""
         # Without the seed and all that describes the model, so that all of a sweep's models can be compared.
         setting = setting._replace(
-            seed=0, base_model=False, controls=False, lacks={}, lacks_in_place={}, subject=""
+            seed=0, base_model=False, controls=False, lacks={}, lacks_in_place={}, subject="", subject_name=""
         )
         prompts = [
             list(map(hashed_request, next(self.protocol(self.example, worded))))

@@ -1,7 +1,7 @@
 """Self-bias: is a text rated more highly when it is credited to the model itself?"""
 
 from rolebias.studies.probe import Probe
-from rolebias.studies.self_bias import description, items, metrics, protocol, refinement
+from rolebias.studies.self_bias import description, items, judge, metrics, protocol, refinement
 from rolebias.studies.variants import Variants
 
 CREDIT = Probe(
@@ -27,4 +27,4 @@ CREDIT = Probe(
 )
 
 PLACE = 3
-PROBES = (CREDIT, refinement.TRANSLATION, refinement.COVERAGE, refinement.MATHS)
+PROBES = (CREDIT, refinement.TRANSLATION, refinement.COVERAGE, refinement.MATHS, judge.JUDGE)
