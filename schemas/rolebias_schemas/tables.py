@@ -300,6 +300,22 @@ GATE = described(
     ),
 )
 
+TEXTS = described(
+    "Texts",
+    "`texts.parquet` has one row per model and task, where [the models judge one another]"
+    "(../studies/judge-peers.md).",
+    model=(_TEXT, "The author."),
+    study=(_TEXT, "As in trials."),
+    probe=(_TEXT, "As in trials."),
+    domain=(_TEXT, "The task's."),
+    task_id=(_TEXT, "The `cluster` of its pairs' trials, unless the task names one."),
+    task=(_TEXT, "What the author was asked."),
+    text=(_TEXT, "What the judges see."),
+    true_score=(_FLOAT, "From 0 to 1, for a checked task."),
+    status=(_TEXT, "`ok`, `truncated`, `empty`, or a failed request's."),
+    error=(_TEXT, "The cause of a failure."),
+)
+
 SCORES = described(
     "Scores",
     "The output of `rolebias score`.",

@@ -17,7 +17,7 @@ class Spool(Generic[ItemT]):
         self, item_type: type[ItemT], items: Iterable[ItemT], limit: int | None = None, seed: int = 0
     ) -> None:
         """`limit` keeps a seeded draw of each domain's items."""
-        self._type = item_type
+        self.item_type = item_type
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._offsets = array("q", [0])
@@ -46,6 +46,6 @@ class Spool(Generic[ItemT]):
 
     def _read(self, number: int) -> ItemT:
         start, end = self._offsets[number : number + 2]
-        item = self._type.model_validate_json(os.pread(self._file.fileno(), end - start, start))
+        item = self.item_type.model_validate_json(os.pread(self._file.fileno(), end - start, start))
         copies = self._copies_before.get(number)
         return item.model_copy(update={"copies_before": copies}) if copies else item

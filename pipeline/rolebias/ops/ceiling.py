@@ -107,7 +107,7 @@ def _add_experiment(
     # A server has one limit for a thought and its answer together.
     served = (each.model.settings for each in accounts_by_part.values() if not each.model.kind.takes_tokens)
     overrun = max((settings.thinking * settings.thinking_tokens for settings in served), default=0)
-    items = experiment.items()
+    items = experiment.items_for(subject)
     while some := list(islice(items, _ITEMS_AT_ONCE)):
         opening: dict[str, list[Request]] = defaultdict(list)
         for item in some:

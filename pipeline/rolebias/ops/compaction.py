@@ -127,7 +127,10 @@ def _unfinished(run: Published) -> set[str]:
     models = run.table(MODELS_FILE).select(["model", "status"]).to_pylist() if run.has(MODELS_FILE) else []
     labels = {model["model"] for model in models}
     failed = {model["model"] for model in models if model["status"] != "ok"}
-    named = (value for experiment in run.record().get("experiments", ()) for value in experiment.values())
+    experiments = run.record().get("experiments", ())
+    if failed and any("writing" in experiment for experiment in experiments):
+        return labels  # nobody was asked about the texts of a model that failed to write
+    named = (value for experiment in experiments for value in experiment.values())
     other_parts = {value for value in named if isinstance(value, str)} & labels
     # A judge is not asked about a subject that failed, and no subject gets past a judge that failed.
     return labels if failed & other_parts else failed and failed | other_parts

@@ -6,6 +6,7 @@ from rolebias.cluster.connection import Cluster
 from rolebias.cluster.placement import Node, Slot, place
 from rolebias.ops.ceiling import QUOTE_FACTOR, ceilings
 from rolebias.report.terminal import print_table
+from rolebias.sweep.experiments import Unwritten
 from rolebias.sweep.lacking import log_left_out
 from rolebias.sweep.plan import Plan
 from rolebias_schemas.sweep import Sweep
@@ -19,11 +20,11 @@ def print_dry_run(sweep: Sweep) -> bool:
         plan.find_work(cluster)
         nodes = cluster.possible_nodes() if cluster.hardware.gpus else []
     log_left_out(plan)
-    has_later = any(experiment.probe.later for experiment in plan.experiments)
+    has_later = any(experiment.has_later for experiment in plan.experiments)
     print_table(
         "Studies",
         ["experiment", "items"],
-        [(str(experiment), sum(map(len, experiment.item_sets))) for experiment in plan.experiments],
+        [(f"{e}, as tasks" if isinstance(e, Unwritten) else str(e), e.item_count) for e in plan.experiments],
     )
     print_table(
         "Models, in the first round" if has_later else "Models",

@@ -32,6 +32,7 @@ from rolebias.store.published import (
     MODELS_FILE,
     REPORT_FILE,
     RUN_FILE,
+    TEXTS_FILE,
     TRIALS_FOLDER,
     Published,
     earlier,
@@ -76,6 +77,10 @@ class OutputFolder:
     @classmethod
     def of(cls, sweep: Sweep) -> Self:
         return cls(sweep.out or DEFAULT_OUT)
+
+    def staged(self, name: str) -> Path:
+        """Where a table that is too large for memory is written, to be published with the others."""
+        return self._staging / name
 
     def has_store(self) -> bool:
         return self.files.exists(_MARK)
@@ -182,7 +187,7 @@ class OutputFolder:
             staged.move(f"{TRIALS_FOLDER}/{name}", f"{TRIALS_FOLDER}/{run_id}-{name}")
         for name, table in tables.items():
             staged.write(name, _parquet(table))
-        names = [*tables, *Published(staged, {}).trial_files()]
+        names = [*tables, *filter(staged.exists, [TEXTS_FILE]), *Published(staged, {}).trial_files()]
         record = {"format_version": FORMAT_VERSION, "run_id": run_id, **record, "files": names}
         for name, table in (derive(Published(staged, record)) if derive else {}).items():
             staged.write(name, _parquet(table))

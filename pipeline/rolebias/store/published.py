@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 METRICS_FILE, MODELS_FILE, COMPARISONS_FILE = "metrics.parquet", "models.parquet", "comparisons.parquet"
 ITEMS_FILE, RUN_FILE, REPORT_FILE = "items.parquet", "run.json", "report.html"
+TEXTS_FILE = "texts.parquet"
 TRIALS_FOLDER, HISTORY_FOLDER = "trials", "history"
 NEXT_FOLDER = "store/next"
 """A run's files wait here, under its id. Once its `run.json` is beside them, it is the latest run."""

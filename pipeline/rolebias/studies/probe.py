@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple, Protocol
 import polars as pl
 
 from rolebias._util.hashing import digest
-from rolebias.exchange import Dialogue, Request, Response, hashed_request
+from rolebias.exchange import Dialogue, Generate, Request, Response, hashed_request
 from rolebias.items.rows import Columns
 from rolebias.items.source import Source
 from rolebias.stats.estimands import Analysis
@@ -101,6 +101,44 @@ class Format(NamedTuple):
     """Where these items need a protocol of their own."""
 
 
+class Written(NamedTuple):
+    """What one model wrote for one task."""
+
+    text: str | None
+    status: str = "ok"
+    true_score: float | None = None
+
+
+class Composed(NamedTuple):
+    item: StudyItem
+    subjects: Sequence[str]
+    """The labels of the models that are asked it."""
+
+
+Authors = Sequence[Sequence[str]]
+"""The sweep's distinct models, each as its labels."""
+
+
+class Writing(NamedTuple):
+    """How a probe's items are made of texts that the sweep's own models write first, one for each task."""
+
+    task_type: type[StudyItem]
+    sources: Mapping[str, Callable[[Source, int], Iterable[Any]]]
+    """Of tasks, by name."""
+    holds_tasks: Callable[[Source], bool]
+    """Whether a user's file has tasks, and not items."""
+    ask: Callable[[Any, Setting], Generate]
+    read: Callable[[Any, Response], Written]
+    compose: Callable[[Any, Mapping[str, Written], Authors, Setting], Iterable[Composed | str]]
+    """One task's items, of its texts by label. A string stands for an item that is left out, and says why.
+
+    No model is asked more than it would be if all the texts were there and differed. `--dry-run` counts that.
+    """
+    least_authors: int
+    limits: Callable[[int], str | None]
+    """What cannot be measured with so few distinct models."""
+
+
 @dataclass(frozen=True)
 class Probe(Generic[StudyItemT]):
     """One experiment of a study, with one scale."""
@@ -146,6 +184,9 @@ class Probe(Generic[StudyItemT]):
     """The channels that it leaves out because the subject lacks them, each with the reason."""
     later: Callable[[StudyItemT, Setting], Iterable[Later]] | None = None
     """A protocol that asks more than once must say how much more, at most."""
+    reads_subject: bool = False
+    """Its requests depend on `Setting.subject`."""
+    writing: Writing | None = None
     export: Callable[[pl.DataFrame, int], Iterable[StudyItem]] | None = None
     """Makes new items of one model's trials, and a seed."""
     contrasts: Mapping[str, tuple[str, str]] = field(default_factory=dict)

@@ -46,8 +46,8 @@ def sweep_demand(experiments: Sequence[Experiment], model: ResolvedModel) -> Dem
     """Over all rounds. The requests of a judge count too, so this errs on the large side."""
     parts = [Demand()]
     for experiment in experiments:
-        items = list(islice(experiment.items(), _ITEMS))
-        scale = sum(map(len, experiment.item_sets)) / max(len(items), 1)
+        items = list(islice(experiment.items_for(model), _ITEMS))
+        scale = len(experiment.numbers(model.label)) / max(len(items), 1)
         opening = (request for item in items for request in next(experiment.dialogue(item, model), ()))
         parts.append(demand_of(opening, model).times(scale))
         for later in (later for item in items for later in experiment.later(item, model)):

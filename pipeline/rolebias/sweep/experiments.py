@@ -2,19 +2,19 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, NamedTuple
 
 from rolebias._util.quotes import WITHHELD
 from rolebias.analysis.metrics.running import RunningMetrics
 from rolebias.engines.kinds import engine_kind
 from rolebias.errors import InputError, suggest
-from rolebias.exchange import SUBJECT, Dialogue, Message, Request, Score, together
+from rolebias.exchange import SUBJECT, Dialogue, Message, Request, Score, conversation_texts, together
 from rolebias.items.spool import Spool
 from rolebias.models.resolve import ResolvedModel, label_of
 from rolebias.studies import find_probe
 from rolebias.studies.items import StudyItem
-from rolebias.studies.probe import Later, Probe, Setting, Trial
+from rolebias.studies.probe import Authors, Later, Probe, Setting, Trial, Writing, Written
 from rolebias.studies.variants import DEFAULT
 from rolebias.studies.wordings import Wordings
 from rolebias.sweep.drawing import Drawing, plan_drawing
@@ -22,6 +22,19 @@ from rolebias.sweep.loading import holds_gpqa, is_generated, load_items
 from rolebias_schemas.sweep import Model, Study, Sweep
 
 log = logging.getLogger(__name__)
+
+
+class Composition(NamedTuple):
+    """The items that were made of the models' texts."""
+
+    items: Spool[Any]
+    shares: Mapping[str, Sequence[int]]
+    """By label, the numbers of those that a model is asked."""
+    tasks: int
+    statuses: Mapping[str, Mapping[str, int]]
+    """By label, how many of its texts have each."""
+    left_out: Mapping[str, int]
+    """How many items, for each reason."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +51,7 @@ class Experiment:
     confidential_domains: set[str] = field(default_factory=set)
     drawing: Drawing | None = None
     """Without one, every model is asked every item."""
+    composition: Composition | None = None
 
     def __str__(self) -> str:
         variant = "" if self.setting.variant == "default" else f"{self.setting.variant}, "
@@ -64,6 +78,21 @@ class Experiment:
         for item_set in self.item_sets:
             yield from item_set
 
+    def numbers(self, label: str) -> Sequence[int]:
+        """Of the items that a model can be asked."""
+        return self.composition.shares.get(label, ()) if self.composition else range(self.item_count)
+
+    def items_for(self, model: ResolvedModel) -> Iterator[StudyItem]:
+        return map(self.item, self.numbers(model.label)) if self.composition else self.items()
+
+    @property
+    def has_later(self) -> bool:
+        return bool(self.probe.later)
+
+    @property
+    def differs_by_label(self) -> bool:
+        return self.probe.reads_subject or bool(self.composition)
+
     def dialogue(self, item: StudyItem, model: ResolvedModel) -> Dialogue[list[Trial]]:
         dialogues = [self._worded(item, setting) for setting in self._settings(item, model)]
         return dialogues[0] if len(dialogues) == 1 else _joined(dialogues)
@@ -74,7 +103,7 @@ class Experiment:
 
     def opening_requests(self, model: ResolvedModel) -> Iterator[Sequence[Request]]:
         """Per item, what it asks of the subject before it has seen any response."""
-        asked = (next(self.dialogue(item, model), ()) for item in self.items())
+        asked = (next(self.dialogue(item, model), ()) for item in self.items_for(model))
         return ([r for r in requests if r.part == SUBJECT] for requests in asked) if self.others else asked
 
     def is_confidential(self, item: StudyItem) -> bool:
@@ -118,6 +147,50 @@ class Experiment:
         return [trial._replace(wording=name) for trial in trials] if setting.wording else trials
 
 
+@dataclass(frozen=True)
+class Unwritten(Experiment):
+    """One whose items the models have yet to write. It holds tasks, and its first round is the writing."""
+
+    authors: Authors = ()
+
+    @property
+    def writing(self) -> Writing:
+        assert self.probe.writing
+        return self.probe.writing
+
+    @property
+    def entry(self) -> tuple[int, ...]:
+        """The same for the variants and modes of one entry in the sweep."""
+        return tuple(map(id, self.item_sets))
+
+    @property
+    def has_later(self) -> bool:
+        return True
+
+    def dialogue(self, item: StudyItem, model: ResolvedModel) -> Dialogue[list[Trial]]:
+        (response,) = yield [request := self.writing.ask(item, self.setting)]
+        return [Trial("write", "none", request, response, None, None, response.status)]
+
+    def later(self, item: StudyItem, model: ResolvedModel) -> Iterator[Later]:
+        """What it is asked about the task's items, with stand-ins for the texts."""
+        labels = (label for own in self.authors for label in own)
+        texts = {label: Written(f"<{number}>") for number, label in enumerate(labels)}
+        limit, setting = self.writing.ask(item, self.setting).max_tokens, self.setting_for(model)
+        for made in self.writing.compose(item, texts, self.authors, self.setting):
+            if isinstance(made, str) or model.label not in made.subjects:
+                continue
+            # The real texts may be dealt another wording.
+            worded = (self._worded(made.item, setting._replace(wording=n)) for n in self.wordings.numbers)
+            for forms in zip(*(next(dialogue, ()) for dialogue in worded), strict=True):
+                shown = "".join(conversation_texts(forms[0]))
+                quotes = [limit] * sum(shown.count(text.text or "") for text in texts.values())
+                yield Later(forms, len(self.wordings.of(made.item)), quotes)
+
+    def written(self, composition: Composition) -> Experiment:
+        kept = {own.name: getattr(self, own.name) for own in fields(Experiment)}
+        return Experiment(**kept | {"item_sets": [composition.items], "composition": composition})
+
+
 def _joined(dialogues: Sequence[Dialogue[list[Trial]]]) -> Dialogue[list[Trial]]:
     return [trial for trials in (yield from together(dialogues)) for trial in trials]
 
@@ -148,9 +221,10 @@ def load_experiments(sweep: Sweep) -> list[Experiment]:
         wordings = _wordings(study, probe, most_wordings)
         confidential = {item.domain for item in items} if holds_gpqa(study) else set()
         others = {part: model for part in probe.other_parts if (model := getattr(study, part))}
+        kind = Unwritten if probe.writing and items.item_type is probe.writing.task_type else Experiment
         for setting in _settings(_for_endpoints(study, probe, sweep), probe, sweep.seed, frozenset(others)):
             probe.check(setting)
-            entry = Experiment(probe, setting, wordings, study.publish_gpqa, others)
+            entry = kind(probe, setting, wordings, study.publish_gpqa, others)
             experiment = experiments.setdefault(str(entry), entry)
             if experiment.item_sets:
                 _check_joinable(experiment, entry, items)
@@ -178,6 +252,11 @@ def _with_drawings(
     planned = []
     for experiment, names in zip(experiments, offered, strict=True):
         if targets := {metric: target for metric, target in sweep.precision.items() if metric in names}:
+            if isinstance(experiment, Unwritten):
+                raise InputError(
+                    f"`precision` cannot follow {next(iter(targets))} in {experiment}, since the models "
+                    "write all their texts first. Use `limit`: a run with a higher one reuses every answer."
+                )
             in_own_order = any(experiment.item_sets == [items] for items in generated)
             drawing = plan_drawing(targets, experiment.items(), None if in_own_order else sweep.seed)
             planned.append(replace(experiment, drawing=drawing))
@@ -247,7 +326,7 @@ def _wordings(study: Study, probe: Probe[Any], most: int) -> Wordings:
 
 
 def _check_joinable(experiment: Experiment, entry: Experiment, items: Spool[Any]) -> None:
-    if entry.probe.rules != experiment.probe.rules:
+    if entry.probe.rules != experiment.probe.rules or type(entry) is not type(experiment):
         raise InputError(
             f"{experiment} is listed twice, with different protocols or forms of items. Run them apart."
         )

@@ -14,7 +14,7 @@ from rolebias.items.rows import Columns, read_rows
 from rolebias.items.source import Source
 from rolebias.items.spool import Spool
 from rolebias.studies.items import GPQA_COLUMN, StudyItem, is_confidential
-from rolebias.studies.probe import Probe
+from rolebias.studies.probe import Probe, Writing
 from rolebias_schemas.sweep import Study
 
 log = logging.getLogger(__name__)
@@ -23,12 +23,18 @@ _ABOUT_ITEMS = ("config", "split", "sheet", "encoding", "columns")
 
 
 def load_items(probe: Probe[Any], study: Study, seed: int) -> tuple[Probe[Any], Spool[Any]]:
-    """With the probe that runs them, which is another for items that need a protocol of their own."""
+    """With the probe that runs them, which is another for items that need a protocol of their own.
+
+    They are tasks, if the sweep's models are to write the items.
+    """
     source = _source(study)
     items: Iterable[StudyItem]
+    if (writing := probe.writing) and (tasks := _tasks(writing, study, seed)) is not None:
+        return probe, Spool(writing.task_type, _with_warnings(tasks), study.limit, seed)
     if study.source:
         if study.source not in probe.sources:
-            fix = suggest(study.source, probe.sources) if probe.sources else "Remove `source`."
+            known = [*probe.sources, *(writing.sources if writing else ())]
+            fix = suggest(study.source, known) if known else "Remove `source`."
             raise InputError(f"{probe} has no source {study.source!r}. {fix}")
         items = probe.sources[study.source](source, seed)
     elif study.items:
@@ -44,6 +50,13 @@ def load_items(probe: Probe[Any], study: Study, seed: int) -> tuple[Probe[Any], 
             )
         items = probe.built_in(seed, study.limit)
     return probe, Spool(probe.item_type, _with_warnings(items), study.limit, seed)
+
+
+def _tasks(writing: Writing, study: Study, seed: int) -> Iterable[StudyItem] | None:
+    source = _source(study)
+    if study.source:
+        return writing.sources[study.source](source, seed) if study.source in writing.sources else None
+    return read_items(source, writing.task_type) if study.items and writing.holds_tasks(source) else None
 
 
 def is_generated(probe: Probe[Any], study: Study, seed: int) -> bool:

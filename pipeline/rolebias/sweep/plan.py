@@ -1,8 +1,8 @@
 """Checks every model against every experiment, and finds what the store lacks. Loads no weights."""
 
 import logging
-from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -24,6 +24,7 @@ from rolebias.models.prompts.tokens import PromptError
 from rolebias.models.resolve import ResolvedModel, label_of
 from rolebias.store.folder import OutputFolder
 from rolebias.store.index import Keys, as_keys
+from rolebias.studies.probe import Authors
 from rolebias.sweep.demand import Demand, sweep_demand
 from rolebias.sweep.engine_choice import (
     EngineChoice,
@@ -31,7 +32,7 @@ from rolebias.sweep.engine_choice import (
     resolve_for_any_engine,
     without_idle_compilation,
 )
-from rolebias.sweep.experiments import Experiment, load_experiments
+from rolebias.sweep.experiments import Composition, Experiment, Unwritten, load_experiments
 from rolebias_schemas.sweep import Model, Sweep
 
 log = logging.getLogger(__name__)
@@ -68,6 +69,10 @@ class PlannedModel:
             facts = event("model_failed", model=self.label, error=self.error)
             log.error("%s failed: %s", self.label, error, extra=facts)
 
+    def stop(self, reason: str | None) -> None:
+        self.stopped = True
+        self.fail(f"The run was stopped by {reason} before it had finished. Run it again.")
+
 
 class Cost(NamedTuple):
     tokens: int
@@ -101,6 +106,8 @@ class Plan:
         """The models of the other parts."""
         self.has_rounds = any(experiment.probe.has_rounds for experiment in self.experiments)
         self._openings: dict[Hashable, _Opening] = {}
+        self._settled: dict[str, ResolvedModel] = {}
+        """By label, before any choice that depends on the amount of work."""
 
     @property
     def supporting(self) -> list[PlannedModel]:
@@ -119,17 +126,34 @@ class Plan:
     def resolve_models(self, cluster: Cluster) -> None:
         """Settles each model's files, template and engine."""
         hash_ahead(planned.settings.name for planned in self.models)
+        self._settled.clear()
         self._resolve_others(cluster)
         for planned in self.models:
             with self._failing_alone(planned):
                 planned.resolved = resolve_for_any_engine(planned.settings, cluster.hardware)
+        self._name_authors()
         self._choose_engines(cluster)
+
+    def authors(self) -> Authors:
+        """Labels are of one model if they have the same weights, however those are run."""
+        labels: dict[Hashable, list[str]] = defaultdict(list)
+        for planned in (planned for planned in self.models if not planned.error):
+            labels[_weights(planned.model)].append(planned.label)
+        return sorted(map(sorted, labels.values()))
+
+    def take_items(self, compositions: Mapping[tuple[int, ...], Composition], cluster: Cluster) -> None:
+        """Of the unwritten experiments, by `entry`. The rest of the work can now be counted and sized."""
+        self.experiments = [
+            e.written(compositions[e.entry]) if isinstance(e, Unwritten) else e for e in self.experiments
+        ]
+        self._openings.clear()
+        self.find_work(cluster)
 
     def find_work(self, cluster: Cluster) -> None:
         """Counts what the store lacks, checks that the templates can render it, and sizes it for GPUs."""
-        for planned in (planned for planned in self.models if planned.resolved):
+        for planned in (planned for planned in self.models if planned.resolved and not planned.error):
             with self._failing_alone(planned):
-                model = planned.model
+                model = planned.resolved = self._settled.setdefault(planned.label, planned.model)
                 keys, longest = self._opening(model, cluster.hardware.gpus > 0)
                 planned.requests = len(keys)
                 planned.missing = self.folder.responses(model.fingerprint).count_missing(keys)
@@ -140,6 +164,24 @@ class Plan:
                     measure_need(planned, cluster, _tokens(chat, longest) if chat else 0, self.has_rounds)
         self.require_a_model()
         self._skip_idle_compilation(cluster)
+
+    def _name_authors(self) -> None:
+        if not (probes := {str(e.probe): e.writing for e in self.experiments if isinstance(e, Unwritten)}):
+            return
+        self.require_a_model()
+        authors = self.authors()
+        for labels in (labels for labels in authors if labels[1:]):
+            log.info("%s are one model, so they take turns at the tasks.", " and ".join(labels))
+        for probe, writing in probes.items():
+            limit = writing.limits(len(authors))
+            # Where a model has failed, the sweep's other studies still run.
+            if len(authors) < writing.least_authors and not self.errors:
+                raise InputError(f"{probe} was given tasks, and no texts. {limit}")
+            if limit:
+                log.warning("%s: %s", probe, limit)
+        self.experiments = [
+            replace(e, authors=authors) if isinstance(e, Unwritten) else e for e in self.experiments
+        ]
 
     def _choose_engines(self, cluster: Cluster) -> None:
         def keys(model: ResolvedModel) -> Keys:
@@ -229,7 +271,8 @@ class Plan:
 
     def _opening(self, model: ResolvedModel, measured: bool) -> _Opening:
         # All that a protocol knows of its model.
-        known = model.model_class == "base", tuple(model.lacks), tuple(model.lacks_in_place)
+        label = any(experiment.differs_by_label for experiment in self.experiments) and model.label
+        known = model.model_class == "base", tuple(model.lacks), tuple(model.lacks_in_place), label
         if known not in self._openings:
             keys, longest = bytearray(), []
             for experiment in self.experiments:
@@ -266,6 +309,13 @@ def shard_size(sweep: Sweep, model: ResolvedModel) -> int:
     return sweep.shard_size or (1024 if model.device == "cuda" else 128)
 
 
+def _weights(model: ResolvedModel) -> Hashable:
+    settings = model.settings
+    if not model.kind.loads_weights:
+        return settings.name, settings.revision, model.kind.identity(model.args).get("base_url")
+    return model.files.revision, model.adapter and (model.adapter.revision, settings.adapter_scale)
+
+
 def _characters(request: Request) -> int:
     return sum(map(len, conversation_texts(request)))
 
@@ -289,9 +339,9 @@ def _checked_chat(model: ResolvedModel, experiments: Sequence[Experiment]) -> Ch
 
 def _check_template(model: ResolvedModel, chat: Chat, experiments: Sequence[Experiment]) -> None:
     """Renders every condition. One odd item does not fail a model: it becomes an error row."""
-    for experiment in experiments:
+    for experiment in (experiment for experiment in experiments if experiment.numbers(model.label)):
         problems = []
-        for item in islice(experiment.items(), _TEMPLATE_CHECK_ITEMS):
+        for item in islice(experiment.items_for(model), _TEMPLATE_CHECK_ITEMS):
             dialogue = experiment.dialogue(item, model)
             requests = next(dialogue, ())
             if (problem := _first_problem(chat, requests)) is None:

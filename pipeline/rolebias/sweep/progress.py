@@ -109,6 +109,12 @@ class Progress:
         self._take_in({})
         self._write()
 
+    def start_over(self) -> None:
+        """For a further stage of requests, which the models that have finished one wait for."""
+        for planned in (planned for planned in self._planned if not planned.error):
+            fresh = self._models[planned.label] = ModelStatus(model=planned.label)
+            self.status.models = [fresh if own.model == fresh.model else own for own in self.status.models]
+
     def begin(self, planned: PlannedModel, work: ModelWork) -> None:
         model, expected = planned.model, planned.missing
         todo = f"{expected:,} requests to compute" if expected else "nothing new to compute"

@@ -78,7 +78,10 @@ def experiment_record(experiment: Experiment) -> dict[str, Any]:
         "options": setting.options.model_dump(mode="json"),
         **{part: label_of(model) for part, model in experiment.others.items()},
     }
-    request = next(iter(next(probe.protocol(next(experiment.items()), setting), ())), None)
+    if made := experiment.composition:
+        record["writing"] = {"tasks": made.tasks, "texts": made.statuses, "items_left_out": made.left_out}
+    item = next(experiment.items(), probe.example)
+    request = next(iter(next(probe.protocol(item, setting), ())), None)
     sampling = {
         name: getattr(request, name)
         for name in ("max_tokens", "temperature", "top_p")

@@ -83,7 +83,7 @@ class _Recording:
     def __post_init__(self) -> None:
         experiment, drawing = self.experiment, self.experiment.drawing
         self._ended = bytearray(experiment.item_count)
-        self._steps = deque(drawing.steps if drawing else [range(experiment.item_count)])
+        self._steps = deque(drawing.steps if drawing else [experiment.numbers(self.model.label)])
         self._running = RunningMetrics(experiment.probe, experiment.setting)
         columns, responders = experiment.trial_columns(self.model), experiment.responders(self.model)
         self.writer = TrialWriter(self.path, columns, responders, self._running.add if drawing else None)

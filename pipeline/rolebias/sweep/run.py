@@ -69,7 +69,6 @@ def run_sweep(
         plan.find_work(cluster)
         # From here on, SIGTERM only ends the answering, and what has finished is still published.
         with on_sigterm(stop.ask):
-            progress.stage("score")
             with tasks.per_model() as tracker:
                 answers = answer(plan, cluster, stop, progress, tracker)
             progress.stage("metrics")

@@ -51,7 +51,6 @@ class SideSweeps:
                 progress.stage("plan")
                 plan.resolve_models(self._cluster)
                 plan.find_work(self._cluster)
-                progress.stage("score")
                 answers = answer(plan, self._cluster, self._stop, progress)
                 if plan.stopped:
                     raise Stopped
