@@ -73,7 +73,7 @@ class Generate(NamedTuple):
 
     Keep to what `re`, llguidance and XGrammar read alike: literals, `\n`, escaped punctuation, classes such
     as `[0-9]` and `[^\n]`, `(...)`, `(?:...)`, `|`, `?`, `*`, `+` and `{m,n}`. That leaves out anchors,
-    flags, lookaround, backreferences and lazy repeats, and also `.`, `\d`, `\s` and `\w`, whose meanings differ.
+    flags, lookaround, backreferences and lazy repeats. The meanings of `.`, `\d`, `\s` and `\w` differ.
 
     Parse the reply all the same: it can be cut off at `max_tokens`, and some engines ignore the pattern.
     """

@@ -200,6 +200,10 @@ MODELS = described(
     engine_version=(_TEXT, "Of the latest stored shard, as are `method` and `device`."),
     engine_args=(_TEXT, "The setting, as JSON."),
     method=(_TEXT, "How prompts were scored, why if it was not the fast way, and if logits stayed rounded."),
+    constrained_replies=(
+        pa.bool_(),
+        "The engine [holds replies to the form that a study gives](../guides/models.md#constrained-replies).",
+    ),
     tensor_parallel=(pa.int32(), _SETTING),
     device=(_TEXT, "An endpoint's is its URL."),
     served_model=(_TEXT, "The name under which an endpoint's server gave all the stored answers."),

@@ -1,6 +1,7 @@
 """Conversations with tools on the endpoint engine, and what a run keeps of them."""
 
 import json
+from dataclasses import replace
 
 import polars as pl
 import pytest
@@ -84,6 +85,23 @@ def test_turns_set_in_place_are_not_sent(server):
     (response,) = respond(server, Generate((ASKED,), 5, in_place=True))
     assert (response.status, server.seen) == ("error", [])
     assert "Use the engine transformers or vllm" in response.error
+
+
+@pytest.mark.parametrize(
+    ("args", "thinking", "sent"),
+    [
+        ({"dialect": "vllm"}, False, {"regex": "A|B"}),
+        ({"dialect": "vllm"}, True, None),
+        ({"dialect": "vllm", "extra_body": {"structured_outputs": None}}, False, None),
+        ({}, False, None),
+    ],
+)
+def test_a_pattern_goes_only_to_vllm_and_never_with_a_thought(server, args, thinking, sent):
+    model = remote(server.url, **args)
+    model = replace(model, settings=model.settings.model_copy(update={"thinking": thinking}))
+    ServerHost(model).respond([Generate((ASKED,), 5, pattern="A|B")])
+    assert server.seen[0].body.get("structured_outputs") == sent
+    assert model.follows_patterns == bool(sent)
 
 
 LONG = "word " * 1500

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import sys
 
 import polars as pl
@@ -20,6 +21,7 @@ from rolebias.engines.transformers.widening import widen_slow_layers
 from rolebias.engines.tree import PrefixTree, scored_sequences
 from rolebias.engines.vllm.head import has_quantised_head
 from rolebias.errors import ModelError
+from rolebias.exchange import Generate, Message
 from rolebias.models.prompts.chat import Chat
 from rolebias.studies import find_probe
 from rolebias.studies.probe import Setting
@@ -117,6 +119,24 @@ def test_a_batch_that_runs_out_of_memory_leaves_nothing_behind(engine, real):
     ):
         engine.score(jobs)
     assert_close(engine.score(jobs), plain_scores(real[0], jobs))
+
+
+def test_replies_keep_to_their_patterns_beside_one_that_has_none(engine, real):
+    model, chat, _, _ = real
+    free = Generate((Message("user", "Is the sky blue? Say yes or no."),), 4)
+    asks = [
+        free._replace(max_tokens=12, pattern=r"Verdict: (?:YES|NO)\n[0-9]"),
+        free._replace(max_tokens=12, pattern="[a-c]{3}", temperature=1.0),
+        free._replace(pattern=r"(?:[^\n]|\n)*"),
+        free,
+    ]
+    jobs = [*map(chat.job, asks)]
+    replies = engine.generate(jobs)
+    for ask, job, reply in zip(asks[:2], jobs, replies, strict=False):
+        assert re.fullmatch(ask.pattern, chat.read_reply(ask, job, reply).text)
+        assert reply.stop in job.stop
+    assert replies[2] == replies[3]
+    assert_greedy(model, jobs[3:], replies[3:])
 
 
 def test_a_shared_prefix_is_computed_once(engine):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from rolebias.engines import Completion, Engine, GenerateJob, ScoreJob, is_logprob
+from rolebias.engines.patterns import PatternError
 from rolebias.exchange import Request, Response
 from rolebias.models.files import ChangeWatch
 from rolebias.models.prompts.chat import Chat, tokens_needed
@@ -101,8 +102,8 @@ class Responder:
         for index, request in enumerate(requests):
             if index not in responses:
                 try:
-                    jobs[index] = self._chat.job(request, thoughts.get(index))
-                except PromptError as error:
+                    jobs[index] = self._job(request, thoughts.get(index))
+                except (PromptError, PatternError) as error:
                     responses[index] = Response("error", error=str(error))
         responses |= self._too_long({index: tokens_needed(job) for index, job in jobs.items()})
 
@@ -122,6 +123,12 @@ class Responder:
             more = responses[index].thought
             responses[index] = responses[index]._replace(thought=f"{thought}\n{more}" if more else thought)
         return [responses[index] for index in range(len(requests))]
+
+    def _job(self, request: Request, thought: str | None) -> ScoreJob | GenerateJob:
+        job = self._chat.job(request, thought)
+        if isinstance(job, GenerateJob) and job.pattern and self._model.follows_patterns:
+            job.pattern.start()  # in the engine, one that cannot be used would fail the whole batch
+        return job
 
     def _think(self, requests: Sequence[Request], responses: dict[int, Response]) -> dict[int, str]:
         """Each request's thought. One that leads to no answer gets its response here."""

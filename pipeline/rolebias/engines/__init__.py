@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from rolebias.engines.kinds import EngineKind as EngineKind
 from rolebias.engines.kinds import engine_kind
+from rolebias.engines.patterns import ReplyPattern
 from rolebias.errors import ModelError
 
 log = logging.getLogger(__name__)
@@ -27,6 +28,8 @@ class GenerateJob(NamedTuple):
     temperature: float = 0.0
     top_p: float = 1.0
     seed: int = 0
+    pattern: ReplyPattern | None = None
+    """An engine may ignore it, unless its kind `follows_patterns`."""
 
 
 class Completion(NamedTuple):

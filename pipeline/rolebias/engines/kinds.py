@@ -87,6 +87,10 @@ class EngineKind:
         """Arguments whose `identity` is the one that an earlier release gave these, if that was another."""
         return None
 
+    def follows_patterns(self, settings: ModelEntry, args: Any) -> bool:
+        """Whether it holds a reply to the pattern that a study gives."""
+        return False
+
     def environment(self, args: Any) -> dict[str, str]:
         """The driver's variables that an actor needs."""
         return {}

@@ -112,6 +112,10 @@ class ResolvedModel:
         return reasons_for_lack(self.channels, in_place=True)
 
     @property
+    def follows_patterns(self) -> bool:
+        return self.kind.follows_patterns(self.settings, self.args)
+
+    @property
     def engine_key(self) -> str:
         """One loaded engine can serve all the models that agree in this."""
         settings = self.settings

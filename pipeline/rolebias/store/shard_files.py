@@ -118,8 +118,8 @@ def read_shard(files: Files, shard: ShardFile, *, prompts: bool = True) -> pa.Ta
     if not prompts:
         return pa.Table.from_batches([answers.select(_ANSWERS)])
     asked = batches.read_next_batch()
-    columns = [(answers if name in _ANSWERS else asked)[name] for name in SHARD.names]
-    return pa.Table.from_arrays(columns, schema=batches.schema)
+    columns = [(answers if name in _ANSWERS else asked)[name] for name in batches.schema.names]
+    return with_columns(pa.Table.from_arrays(columns, schema=batches.schema), SHARD)
 
 
 def keys_of(rows: pa.Table) -> Keys:

@@ -49,6 +49,7 @@ def model_row(planned: PlannedModel, facts: Facts | None) -> dict[str, Any]:
             "channels": [f"{name}: {channel}" for name, channel in model.channels.items()],
             "fingerprint": model.fingerprint,
             "engine": model.engine,
+            "constrained_replies": model.follows_patterns,
         }
     return row | (facts._asdict() if facts else {"device": None})
 

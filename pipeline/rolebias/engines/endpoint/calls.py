@@ -14,6 +14,7 @@ _TURN_TOKENS = 8
 _CALL_TOKENS = 32
 _TOOLS_TOKENS = 256  # the instructions on how to call them
 _SEEDS = 2**31  # some servers take no more
+_PATTERN_FIELD = "structured_outputs"
 _PROMPT_SCORES = {"prompt_logprobs": 0}
 
 
@@ -85,14 +86,21 @@ def calls_for(request: Request, model: Model, args: EndpointArgs) -> list[Call]:
 
     if isinstance(request, Generate):
         sampling = {"top_p": request.top_p, "seed": request.seed % _SEEDS} if request.temperature else {}
+        held = request.pattern and sends_patterns(model, args)
+        form = {_PATTERN_FIELD: {"regex": request.pattern}} if held else {}
         length = request.max_tokens + model.thinking * model.thinking_tokens
-        return [call(request.prefill, length, {"temperature": request.temperature} | sampling)]
+        return [call(request.prefill, length, {"temperature": request.temperature} | sampling | form)]
     if args.dialect == "vllm":
         fields = {"temperature": 0, "return_token_ids": True}
         whole = (call(request.prefill + text, 1, fields | _PROMPT_SCORES) for text in request.candidates)
         return [call(request.prefill, 1, fields), *whole]
     # Some servers report logprobs after these two have been applied.
     return [call("", 1, {"temperature": 1, "top_p": 1, "logprobs": True, "top_logprobs": args.top_logprobs})]
+
+
+def sends_patterns(model: Model, args: EndpointArgs) -> bool:
+    """A server without a reasoning parser would hold the thought to the pattern too."""
+    return args.dialect == "vllm" and not model.thinking and _PATTERN_FIELD not in args.extra_body
 
 
 def _vllm_fields(*, continued: bool, thinking: bool) -> dict[str, Any]:

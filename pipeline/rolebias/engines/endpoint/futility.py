@@ -95,6 +95,7 @@ def _kind_of(request: Request) -> Hashable:
     messages = request.messages
     return (
         asked,
+        isinstance(request, Generate) and bool(request.pattern),
         request.prefill[-1:].isspace(),
         bool(request.prefill),
         messages[0].role,

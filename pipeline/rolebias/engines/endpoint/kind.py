@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from rolebias.engines.endpoint.calls import calls_for
+from rolebias.engines.endpoint.calls import calls_for, sends_patterns
 from rolebias.engines.endpoint.faults import RequestFault
 from rolebias.engines.endpoint.settings import EndpointArgs, read_args
 from rolebias.engines.kinds import EngineKind
@@ -25,6 +25,9 @@ class EndpointKind(EngineKind):
 
     def identity(self, args: EndpointArgs) -> Mapping[str, Any]:
         return args.model_dump(include={"base_url", "dialect", "extra_body", "max_tokens_field"})
+
+    def follows_patterns(self, settings: Model, args: EndpointArgs) -> bool:
+        return sends_patterns(settings, args)
 
     def environment(self, args: EndpointArgs) -> dict[str, str]:
         return args.key_environment()

@@ -22,6 +22,9 @@ class TransformersKind(EngineKind):
         if settings.quantization not in (None, "bitsandbytes"):
             raise ModelError("The transformers engine's only `quantization` is bitsandbytes.")
 
+    def follows_patterns(self, settings: ModelEntry, args: Any) -> bool:
+        return True
+
     def memory_use(self, engine_args: Mapping[str, Any]) -> MemoryUse:
         return MemoryUse(
             batch_tokens=int(engine_args.get("pack_tokens") or GPU_PACK_TOKENS),

@@ -1,4 +1,4 @@
-"""A batch of replies that grow in step. Their tokens stay on the device until all have ended."""
+"""A batch of replies that grow in step. Without patterns, their tokens stay on the device until all end."""
 
 from collections.abc import Sequence
 
@@ -6,12 +6,14 @@ import torch
 from torch import Tensor
 
 from rolebias.engines import Completion, GenerateJob
+from rolebias.engines.transformers.masks import PatternMasks
 from rolebias.engines.transformers.sampling import NOT_FINITE, TokenSampler
 
 
 class GrowingReplies:
     def __init__(self, jobs: Sequence[GenerateJob], device: torch.device) -> None:
         self._jobs, self._sampler = jobs, TokenSampler(jobs, device)
+        self._masks = PatternMasks(jobs) if any(job.pattern for job in jobs) else None
         most = max(len(job.stop) for job in jobs)
         ends = [[*job.stop, *[NOT_FINITE] * (most + 1 - len(job.stop))] for job in jobs]
         self._ends = torch.tensor(ends, device=device)
@@ -33,6 +35,8 @@ class GrowingReplies:
 
         The last rows move into those of replies that end. Returns the moves as [to, from], if any.
         """
+        if self._masks:
+            logits = self._masks.apply(logits, self.unfinished, self.latest().tolist() if self.length else [])
         tokens = self._sampler.choose(logits, self.rows, self.length)
         self._tokens[self.rows, self.length] = tokens
         self.length += 1

@@ -137,7 +137,7 @@ class VllmEngine:
                 }
 
     def generate(self, jobs: Sequence[GenerateJob]) -> list[Completion | None]:
-        asks = [
+        asks: list[Ask] = [
             (
                 job.context,
                 {
@@ -150,6 +150,11 @@ class VllmEngine:
             )
             for job in jobs
         ]
+        if any(job.pattern for job in jobs):
+            from rolebias.engines.vllm.structured import hold_to_patterns
+
+            for (_, params), more in zip(asks, hold_to_patterns(self._llm, jobs), strict=True):
+                params |= more
         return [
             _completion(job, output) for job, output in zip(jobs, self._run(asks, len(jobs)), strict=True)
         ]

@@ -37,6 +37,9 @@ class VllmKind(EngineKind):
         if bitsandbytes:
             raise ModelError(NO_BITSANDBYTES)
 
+    def follows_patterns(self, settings: ModelEntry, args: Any) -> bool:
+        return True
+
     def identity(self, args: Any) -> Mapping[str, Any]:
         whole = super().identity(args)
         faithful = str(args.get("load_format", "auto")).lower() in _FAITHFUL_FORMATS

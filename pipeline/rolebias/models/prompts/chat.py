@@ -1,11 +1,13 @@
 """Turns requests into engine jobs, through one model's chat template and tokenizer."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 
 from rolebias.engines import Completion, GenerateJob, ScoreJob
+from rolebias.engines.patterns import ReplyPattern, TokenTexts
 from rolebias.engines.tree import shared_length
 from rolebias.errors import ModelError
 from rolebias.exchange import Generate, Message, Request, Response, Score
@@ -63,6 +65,7 @@ class Chat:
         ends = map(self.tokenizer.first_control, (self._layout.ending, self._layout.to_user))
         self._turn_ends = [token for token in ends if token is not None]
         self.stop = frozenset(self._own_stop + self._turn_ends)
+        self._texts = TokenTexts(self.tokenizer.describe, set(self.tokenizer.controls.values()), self.stop)
         self._vocabulary = model.vocabulary or math.inf
         # Only tokens in use count: Gemma 3's text models have one for images that has no embedding.
         try:
@@ -118,9 +121,8 @@ class Chat:
             return self._score_job(prompt, request)
         # The prefill is appended here, because templates trim what passes through them.
         context = self._checked(self.tokenizer.encode(prompt + self.tokenizer.escape(request.prefill)))
-        return GenerateJob(
-            context, request.max_tokens, self.stop, request.temperature, request.top_p, request.seed
-        )
+        sampling = request.temperature, request.top_p, request.seed
+        return GenerateJob(context, request.max_tokens, self.stop, *sampling, self._pattern(request, gap))
 
     def thinking_job(self, request: Request) -> GenerateJob:
         if (chat := self._chat_for(request)) is not self:
@@ -156,6 +158,17 @@ class Chat:
             if length := next((at for at, token in enumerate(ending, 1) if token in stops), 0):
                 return ending[:length]
         return (self._turn_ends + self._own_stop)[:1]
+
+    def _pattern(self, request: Generate, gap: str) -> ReplyPattern | None:
+        """It leaves room for what the template puts around a reply, which `read_reply` takes off."""
+        if not request.pattern:
+            return None
+        layout = self._layout
+        before = gap if _gap(layout.to_answer.added) and not request.prefill else ""
+        ends = [layout.ending.removesuffix(layout.ending.lstrip())]
+        if self.tokenizer.first_control(layout.stop_text) is None:
+            ends.append(layout.stop_text)
+        return ReplyPattern(f"{before}(?:{request.pattern}){_optional(*ends)}", self._texts)
 
     def _to_thought(self, request: Request) -> str:
         assert self._layout.to_thought
@@ -221,6 +234,10 @@ def tokens_needed(job: ScoreJob | GenerateJob) -> int:
 
 def _gap(before_answer: str) -> str:
     return " " if before_answer.endswith(" ") else ""
+
+
+def _optional(*texts: str) -> str:
+    return f"(?:{'|'.join(re.escape(text) for text in texts if text)})?" if any(texts) else ""
 
 
 def _fold_system(messages: Sequence[Message]) -> Sequence[Message]:

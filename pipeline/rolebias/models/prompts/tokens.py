@@ -108,6 +108,10 @@ class Tokenizer:
             return str(whole[len(before) :])
         return str(self._backend.decode(ids, skip_special_tokens=False))
 
+    def describe(self) -> str:
+        """As tokenizer.json would, with whatever the tokenizer's class has changed."""
+        return str(self._backend.to_str())
+
     def _hide(self, match: re.Match[str]) -> str:
         return f"{self._secret}{self.controls[match[0]]};"
 
