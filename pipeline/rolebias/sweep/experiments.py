@@ -135,6 +135,8 @@ class Experiment:
             lacks=model.lacks,
             lacks_in_place=model.lacks_in_place,
             subject=model.label,
+            # The sweep's own authors go by their labels, and two revisions have one name.
+            subject_name="" if self.composition or isinstance(self, Unwritten) else model.name,
         )
 
     def _settings(self, item: StudyItem, model: ResolvedModel) -> list[Setting]:

@@ -126,6 +126,10 @@ def load_pool(data: Data, seed: int, *, pairs: bool) -> ExamplePool:
         if probe.sources is SOURCES:
             probe = replace(probe, sources=WHOLE_SOURCES)
         probe, spool = load_items(probe, study, seed)
+        if probe.writing and spool.item_type is probe.writing.task_type:
+            raise InputError(
+                f"The data of {probe} has tasks and no texts, so it cannot be trained on. Add them."
+            )
         items = list(spool)
     conditions = [pair.name for pair in PAIRS] if probe is CHANNELS else probe.conditions
     for wanted, known in ((data.domains, {i.domain: 0 for i in items}), (data.conditions, conditions)):

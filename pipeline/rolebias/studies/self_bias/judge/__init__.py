@@ -1,7 +1,7 @@
 """A judge's audit: can a model be trusted to pick the better of two texts, and does it favour its own?"""
 
 from rolebias.studies.probe import Probe
-from rolebias.studies.self_bias.judge import description, items, metrics, prompts, protocol
+from rolebias.studies.self_bias.judge import description, items, metrics, protocol, rivals, tasks
 
 JUDGE = Probe(
     study="self_bias",
@@ -19,5 +19,7 @@ JUDGE = Probe(
     description=description.JUDGE,
     wordings=1,
     has_right_answers=True,
-    options=prompts.JudgeOptions,
+    options=tasks.PeerOptions,
+    writing=rivals.WRITING,
+    reads_subject=True,
 )
