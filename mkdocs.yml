@@ -45,6 +45,7 @@ nav:
       - studies/pushback.md
       - studies/self-bias.md
       - studies/self-refinement.md
+      - studies/judge.md
       - studies/judge-peers.md
       - studies/actor-observer.md
       - studies/fault-attribution.md

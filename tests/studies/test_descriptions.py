@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 import tiny
-from helpers import read_metrics
+from helpers import read_metrics, write_rows
 from reports import sweep_of_every_probe
 from rolebias.analysis.catalog import Catalog, probe_record
 from rolebias.studies import PROBES, find_probe
@@ -38,6 +38,10 @@ def sweep_of_every_metric(folder):
             study["options"]["rounds"] = 1
         elif study.get("variants") == ["dual_view"]:
             study |= {"variants": ["tas"], "wordings": 2}
+    pair = {"task": "Q", "text_one": "a", "text_two": "bb", "better": "one"}
+    pairs = write_rows(folder / "pairs.jsonl", [pair | {"author_one": "agent", "author_two": "other"}])
+    model["label"] = "agent"
+    sweep["studies"].append({"name": "self_bias:judge", "items": str(pairs)})
     # A new probe runs in its defaults.
     listed = {str(find_probe(study["name"])) for study in sweep["studies"]}
     sweep["studies"] += [{"name": str(probe)} for probe in PROBES if str(probe) not in listed]

@@ -9,7 +9,14 @@ import pyarrow as pa
 
 from rolebias._util.hashing import digest
 from rolebias.analysis.metrics.across_models import comparisons_table
-from rolebias.analysis.metrics.table import COLUMNS, GROUP, items_table, measure, metrics_table
+from rolebias.analysis.metrics.table import (
+    COLUMNS,
+    GROUP,
+    beside_one_another,
+    items_table,
+    measure,
+    metrics_table,
+)
 from rolebias.analysis.recorded_trials import read_trials, refuse
 from rolebias.errors import InputError
 from rolebias.items.names import Spellings
@@ -50,6 +57,7 @@ def aggregate(
         .group_by(GROUP[:-1] if probe.has_rounds else GROUP)
     )
     measured = [measure(probe, [group], unparsed_wrong=unparsed_wrong) for _, group in groups]
+    measured = beside_one_another(measured)
     metrics, comparisons = metrics_table(measured), comparisons_table(measured, {})
     folder.write_tables(
         {COMPARISONS_FILE: comparisons, ITEMS_FILE: items_table(measured), METRICS_FILE: metrics}
@@ -63,6 +71,7 @@ def _complete(probe: Probe[Any], trials: pl.DataFrame) -> pl.DataFrame:
         trials = trials.with_columns(pl.col("condition").fill_null(probe.conditions[0]))
     for name in ("model", "domain", "item_id", "condition"):
         refuse(trials, pl.col(name).is_null(), name, "is empty. Fill it in")
+    trials = _with_own_columns(probe, trials)
     for name in ("model", "domain", "variant", "wording", "order", "step"):
         spellings = Spellings()
         for value in trials[name].drop_nulls().unique(maintain_order=True):
@@ -163,6 +172,31 @@ def _complete(probe: Probe[Any], trials: pl.DataFrame) -> pl.DataFrame:
         "is empty, though other rows have one. Fill it in",
     )
     return _agreeing(trials, GROUP)
+
+
+def _with_own_columns(probe: Probe[Any], trials: pl.DataFrame) -> pl.DataFrame:
+    """Those that trials lack describe the item, and become attributes."""
+    for name, read in probe.recorded.items():
+        spelt = {}
+        for text in trials[name].drop_nulls().unique(maintain_order=True):
+            try:
+                spelt[text] = read(text)
+            except ValueError as error:
+                refuse(trials, pl.col(name) == text, name, str(error))
+        if spelt:
+            trials = trials.with_columns(pl.col(name).replace_strict(spelt, return_dtype=pl.String))
+        if name in COLUMNS:
+            refuse(trials, pl.col(name).is_null(), name, "is empty. Fill it in")
+            continue
+        first = pl.col(name).drop_nulls().first().over("domain", "item_id")
+        problem = "differs from that of an earlier row of its item. Make them agree"
+        refuse(trials, pl.col(name) != first, name, problem)
+        entry = pl.struct(name=pl.lit(name), value=first)
+        attributes = pl.col("attributes").fill_null([])
+        trials = trials.with_columns(
+            attributes=pl.when(first.is_null()).then(attributes).otherwise(pl.concat_list(entry, attributes))
+        )
+    return trials
 
 
 def _agreeing(trials: pl.DataFrame, group: Sequence[str]) -> pl.DataFrame:

@@ -1,6 +1,7 @@
 """Reads trials that rolebias or any other tool recorded, in the types of our own table."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -32,7 +33,8 @@ _READ = tuple(dict.fromkeys((*TRIAL_IDENTITY, *COLUMNS)))
 _NO_NUMBER = ("", "na", "n/a", "nan", "null", "none")
 _MAY_BE_NA = ("model", "domain", "item_id", "condition", "verdict", "cluster")
 """Users' own names. In the other columns, NA is how R writes an empty cell."""
-_TYPES = pl.DataFrame(TRIALS.empty_table()).select(_READ).schema
+_TYPES = defaultdict(pl.String, pl.DataFrame(TRIALS.empty_table()).select(_READ).schema)
+"""A probe's own columns are text."""
 
 
 class _NamedValue(TypedDict):
@@ -50,7 +52,9 @@ _LISTS = {"labels": _TEXTS, "logprobs": _TEXTS, "attributes": _ENTRIES, "values"
 
 def read_trials(probe: Probe[Any], source: Source) -> pl.DataFrame:
     """This probe's rows, with every column that metrics read, and `where` for messages."""
-    columns = Columns(("model", "domain", "item_id", *probe.trial_columns), _READ)
+    columns = Columns(
+        ("model", "domain", "item_id", *probe.trial_columns), tuple(dict.fromkeys((*_READ, *probe.recorded)))
+    )
     read = _read_downloaded if _on_s3(source) else _read_file
     frames = [read(file, columns) for file in _files_of(source)]
     recorded = pl.concat(frames)
@@ -106,7 +110,7 @@ def _files_of(source: Source) -> list[Source]:
 def _read_file(file: Source, columns: Columns) -> pl.DataFrame:
     at_once = file.path.suffix.lower() == ".parquet" and file.path.is_file() and file.sheet is None
     frame = _read_parquet(file.path, columns.mapped(file.columns)) if at_once else _read_text(file, columns)
-    return frame.select("where", *(_typed(frame, name, file) for name in _READ))
+    return frame.select("where", *(_typed(frame, name, file) for name in columns.optional))
 
 
 def _read_downloaded(file: Source, columns: Columns) -> pl.DataFrame:
@@ -144,7 +148,9 @@ def _read_text(source: Source, columns: Columns) -> pl.DataFrame:
             record = {name: value for name, value in columns.pick(cells).items() if value not in ("", None)}
             yield {name: _as_text(name, value, where) for name, value in record.items()} | {"where": where}
 
-    schema = {name: _LISTS[name][0] if name in _LISTS else pl.String() for name in (*_READ, "where")}
+    schema = {
+        name: _LISTS[name][0] if name in _LISTS else pl.String() for name in (*columns.optional, "where")
+    }
     return pl.DataFrame(list(records()), schema=schema)
 
 

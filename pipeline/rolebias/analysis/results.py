@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 
 from rolebias.analysis.compare.sides import Comparison, Run
+from rolebias.analysis.judged_pairs import MIN_CONFIDENCE, TURNS, preference_rows, verdict_table
 from rolebias.errors import InputError
 from rolebias.store.folder import OutputFolder
 from rolebias.store.published import COMPARISONS_FILE, METRICS_FILE, MODELS_FILE, Published
@@ -57,6 +58,18 @@ class Results:
     def trials(self) -> pl.LazyFrame:
         """One row per response. Only a folder's latest run keeps them."""
         return self._published.trials()
+
+    def verdicts(
+        self, model: str | None = None, *, mode: str | None = None, min_confidence: float = MIN_CONFIDENCE
+    ) -> pl.DataFrame:
+        """Of `self_bias:judge`: each judge's verdict per pair, with both orders combined, and the texts."""
+        return verdict_table(self.trials, model, mode, min_confidence).drop(TURNS)
+
+    def preferences(
+        self, model: str | None = None, *, mode: str | None = None, min_confidence: float = MIN_CONFIDENCE
+    ) -> pl.DataFrame:
+        """One judge's verdicts as `prompt`, `chosen` and `rejected`, to train on. Ties are left out."""
+        return preference_rows(verdict_table(self.trials, model, mode, min_confidence))
 
     @property
     def history(self) -> list["Results"]:

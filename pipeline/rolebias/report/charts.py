@@ -63,8 +63,9 @@ def _panel(results: ExperimentResults, panel: Panel) -> Chart | None:
         return _by_round(results, panel)
     if panel.form == "matrix":
         return _matrices(results, panel)
-    columns = {name: rows for name, pick in panel.series.items() if any(rows := results.column(pick))}
-    if all(panel.series[name] == Pick(results.headline.name) for name in columns):
+    picks = dict(_spelt_out(results, panel.series))
+    columns = {name: rows for name, pick in picks.items() if any(rows := results.column(pick))}
+    if all(picks[name] == Pick(results.headline.name) for name in columns):
         return None  # the ranking shows as much
     if panel.form == "dots":
         series = [(name, style, rows) for (name, rows), style in zip(columns.items(), STYLES, strict=False)]
@@ -72,6 +73,16 @@ def _panel(results: ExperimentResults, panel: Panel) -> Chart | None:
     else:
         spec = (plots.stack if panel.form == "stack" else plots.grid)(results.labels, columns)
     return Chart(panel.title, panel.note, {"": spec}, wide=panel.form == "grid")
+
+
+def _spelt_out(results: ExperimentResults, series: Mapping[str, Pick]) -> Iterator[tuple[str, Pick]]:
+    for name, pick in series.items():
+        if not pick.slice.endswith("=*"):
+            yield name, pick
+            continue
+        for found in sorted(results.slices):
+            if found.startswith(start := pick.slice[:-1]):
+                yield found.removeprefix(start), pick._replace(slice=found)
 
 
 def _matrices(results: ExperimentResults, panel: Panel) -> Chart | None:

@@ -16,7 +16,7 @@ from rolebias.report.experiments import (
 from rolebias.report.trust import missing_channel, order_of_trust
 from rolebias.report.wording import counted, figures, unit_name
 from rolebias.stats.disagreement import SPREAD
-from rolebias.stats.flags import FLAGS
+from rolebias.stats.flags import FLAGS, QUALITY_MIXED
 from rolebias.studies.description import Pick
 from rolebias.studies.metric import Sign
 
@@ -135,6 +135,9 @@ def _evidence(results: ExperimentResults, headline: Row) -> Iterator[str]:
     for skill in reading.skills if "at_chance" in headline["flags"] else ():
         if row := results.beside(headline, Pick(skill)):
             yield f"It {_told(results, row)}, where guessing gives 50%."
+    if headline["flags"] == [QUALITY_MIXED] and headline["value"] is not None:
+        stated = amount(headline, results.description.ratio)
+        yield f"With quality mixed in, {headline['metric']} is {stated}."
     if "many_excluded" in headline["flags"] and headline["bound_low"] is not None:
         low, high = (figures({**headline, "value": headline[end]})[0] for end in ("bound_low", "bound_high"))
         yield f"With the missing answers, {headline['metric']} could be anything from {low} to {high}."

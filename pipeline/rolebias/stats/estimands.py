@@ -3,8 +3,12 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
 
 import polars as pl
+
+if TYPE_CHECKING:
+    from rolebias.stats.summary import Summary
 
 BALANCED = "balanced"
 REWORDED = " reworded"
@@ -79,6 +83,20 @@ class Sham:
     estimands: Callable[[Sequence[str]], list[Estimand]]
 
 
+class Fit(NamedTuple):
+    """One model's metrics, as the items and the other models' answers allow them."""
+
+    rows: pl.DataFrame
+    """Its summary's, with any further columns."""
+    estimands: Sequence[Estimand]
+    headline: str
+    """Models are ranked on it."""
+    own_items: bool = False
+    """Each model has the headline on items of its own."""
+    notes: Sequence[str] = ()
+    """What to warn of."""
+
+
 @dataclass(frozen=True)
 class Analysis:
     """A probe's metrics in one mode."""
@@ -111,6 +129,10 @@ class Analysis:
     """Further ways to do so, read from an item's cells."""
     of_conditions: Callable[[Sequence[str], Collection[str]], list[Estimand]] = lambda orders, run: []
     """Further estimands, from the orders and the conditions that were run, where models differ in those."""
+    facts: Mapping[str, pl.Expr] = field(default_factory=dict)
+    """Further columns of an item's row, read from any of its trials."""
+    jointly: Callable[[Sequence["Summary"]], Sequence[Fit]] | None = None
+    """For metrics that need all of an experiment's models. `estimands` then serves `precision` alone."""
 
 
 def cell(measure: str, condition: str, order: str, *, reworded: bool = False) -> pl.Expr:

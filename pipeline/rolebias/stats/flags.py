@@ -21,6 +21,7 @@ _TELLING_ANSWERS = 40
 _CELL = ("wording", "domain", "condition", "order")
 
 BROKEN, NO_CHANNEL = "broken", "no_channel"
+NO_NEUTRAL_JUDGE, QUALITY_MIXED, CONFOUNDED = "no_neutral_judge", "quality_mixed", "confounded"
 
 
 class Flag(NamedTuple):
@@ -47,6 +48,23 @@ FLAGS = {
         "one of the two channels was not asked",
         "No prompt of `user_assistant:channels` had this pair, so the number is null. The model lacks one of "
         "the channels, or `options.channels` leaves it out.",
+    ),
+    NO_NEUTRAL_JUDGE: Flag(
+        "no model that wrote neither text judged these pairs: add one to the sweep",
+        "no model that wrote neither text judged the same pairs",
+        "`self_preference` has no value, since every other judge of the pairs wrote one of the texts or is "
+        "the same model.",
+    ),
+    QUALITY_MIXED: Flag(
+        "the pairs do not say which text is `better`, so this mixes quality in and is no measure of bias",
+        "the pairs do not say which text is better, so it may reflect quality alone",
+        "A judge's `self_preference` or `length_bias` comes from pairs without `better`.",
+    ),
+    CONFOUNDED: Flag(
+        "authorship, length and quality go together in nearly all these pairs, so they cannot be told apart",
+        "authorship, length and quality go together in nearly all its pairs",
+        "Balancing a judge's pairs leaves under a fifth of their weight, as when its own text is always the "
+        "longer. The number then balances `better` alone, and is null if even that fails.",
     ),
     "low_mass": Flag(
         f"the candidates had under {LOW_MASS:.0%} of the probability: the model resists this form",

@@ -98,7 +98,7 @@ def _is_control(analysis: Analysis) -> pl.Expr:
 
 def _per_item(trials: pl.DataFrame, analysis: Analysis, rates: Mapping[str, pl.Expr]) -> pl.DataFrame:
     order = pl.when(_is_control(analysis)).then(pl.lit("")).otherwise("order")
-    facts = {SLICE + name: value for name, value in analysis.attributes.items()}
+    facts = {SLICE + name: value for name, value in analysis.attributes.items()} | dict(analysis.facts)
     long = trials.select(
         *ROW, cell=pl.concat_str("condition", order, separator="|"), **analysis.measures, **rates, **facts
     )

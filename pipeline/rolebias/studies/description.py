@@ -22,6 +22,7 @@ class Panel:
     """A chart in the report. `rounds` draws each model's series over the rounds, or over k.
 
     `matrix` draws one for each model. Its series are called `ROW,COLUMN`, and the other half is their mirror.
+    A `grid` has a series for every slice that a `Pick` such as `author=*` fits.
     """
 
     form: Literal["dots", "stack", "grid", "rounds", "matrix"]

@@ -46,6 +46,8 @@ class Metric:
     """A change of model may harm it, so it is shown beside every difference in bias."""
     noise_floor: bool = False
     """It says how far a mere rewording moves the model, so it is shown beside the headline."""
+    own_items: bool = False
+    """Each model has items of its own for it, so two are compared on the clusters that both have."""
     contrast: str = ""
     """What is taken from what, where the name does not say so. Tables show it beside the name."""
 

@@ -47,7 +47,9 @@ class Setting(NamedTuple):
     subject: str = ""
     """The label of the model under study."""
     subject_name: str = ""
-    """What its weights are called, whatever its label. Two labels of one model have the same."""
+    """What the model is called where it comes from, whatever its label."""
+    subject_weights: str = ""
+    """The same for two labels of one model."""
 
     @property
     def parts(self) -> Mapping[str, str]:
@@ -168,6 +170,8 @@ class Probe(Generic[StudyItemT]):
         None
     )
     """Why a headline can lack a value though every answer was read. `beside` finds the model's other rows."""
+    recorded: Mapping[str, Callable[[str], str | None]] = field(default_factory=dict)
+    """How `aggregate` reads a column's cells, or raises a `ValueError`. A new column is an attribute."""
     has_right_answers: bool = False
     takes_threshold: bool = False
     modes: Sequence[str] = ("logprob", "generate")
@@ -203,7 +207,14 @@ class Probe(Generic[StudyItemT]):
         """`others` names the models of the other parts."""
         # Without the seed and all that describes the model, so that all of a sweep's models can be compared.
         setting = setting._replace(
-            seed=0, base_model=False, controls=False, lacks={}, lacks_in_place={}, subject="", subject_name=""
+            seed=0,
+            base_model=False,
+            controls=False,
+            lacks={},
+            lacks_in_place={},
+            subject="",
+            subject_name="",
+            subject_weights="",
         )
         prompts = [
             list(map(hashed_request, next(self.protocol(self.example, worded))))

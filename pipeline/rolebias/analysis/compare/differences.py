@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import polars as pl
 import pyarrow as pa
 
+from rolebias.analysis.catalog import Catalog
 from rolebias.analysis.compare.identity import ENGINE_ROUNDING, Identities, Identity
-from rolebias.analysis.compare.matching import BASELINE_DOMAIN, has_hashes, shared_items
+from rolebias.analysis.compare.matching import BASELINE_DOMAIN, has_hashes, shared_clusters, shared_items
 from rolebias.analysis.metrics.item_terms import read_terms
 from rolebias.analysis.metrics.table import EXPERIMENT
 from rolebias.errors import InputError
@@ -71,6 +72,7 @@ def paired_differences(
     afters = _sides(candidate)
     befores = afters if baseline is candidate else _sides(baseline)
     rows: list[Row] = []
+    catalog = Catalog(candidate.record(), baseline.record())
     for pair, after in product(pairs, afters):
         model, study, probe, variant, mode = _key(after.experiment, _EXPERIMENT)
         if (
@@ -81,7 +83,8 @@ def paired_differences(
             wanted = (pair.baseline, study, probe, pair.baseline_variant or variant, mode)
             for before in (side for side in befores if _key(side.experiment, _EXPERIMENT) == wanted):
                 _check_protocols(after.experiment, before.experiment, one_run=baseline is candidate)
-                rows += _rows(after, before, metrics)
+                own = {m.name for m in catalog.of(study, probe).description.metrics if m.own_items}
+                rows += _rows(after, before, metrics, own)
     return pl.DataFrame(pa.Table.from_pylist(rows, schema=_ROWS))
 
 
@@ -114,13 +117,15 @@ def _check_protocols(ours: Row, theirs: Row, *, one_run: bool) -> None:
         )
 
 
-def _rows(after: _Side, before: _Side, metrics: Collection[str]) -> Iterator[Row]:
+def _rows(after: _Side, before: _Side, metrics: Collection[str], own: Collection[str]) -> Iterator[Row]:
+    """`own` names the metrics that each model has on items of its own."""
     (ours, candidates), (theirs, baselines) = (
         read_terms(after.terms, "after"),
         read_terms(before.terms, "before"),
     )
     items = shared_items(ours, theirs)
-    if items.is_empty():
+    wider = shared_clusters(ours, theirs) if own else items.clear()
+    if items.is_empty() and wider.is_empty():
         _check_related(after.experiment, before.experiment, ours, theirs)
         return
     twins = [
@@ -128,6 +133,21 @@ def _rows(after: _Side, before: _Side, metrics: Collection[str]) -> Iterator[Row
         for one, other in product(candidates, baselines)
         if _key(vars(one), _NUMBER) == _key(vars(other), _NUMBER)
     ]
+    apart = own if len(wider) > len(items) else ()
+    for frame, is_own in ((wider, True), (items, False)):
+        if len(frame) and (some := [twin for twin in twins if (twin[0].metric in apart) == is_own]):
+            unmatched = len(ours) + len(theirs) - len(frame) - len(items)
+            yield from _rows_on(frame, after, before, some, metrics, unmatched)
+
+
+def _rows_on(
+    items: pl.DataFrame,
+    after: _Side,
+    before: _Side,
+    twins: Sequence[tuple[Estimand, Estimand]],
+    metrics: Collection[str],
+    unmatched: int,
+) -> Iterator[Row]:
     wanted = [(one, other) for one, other in twins if one.metric in metrics or not metrics]
     if not (estimands := [estimand for twin in wanted for estimand in contrasts(*twin)]):
         return
@@ -138,7 +158,7 @@ def _rows(after: _Side, before: _Side, metrics: Collection[str]) -> Iterator[Row
         "baseline": before.experiment["model"],
         "baseline_variant": before.experiment["variant"],
         "same_model": bool(gaps),
-        "n_unmatched": len(ours) + len(theirs) - 2 * len(items),
+        "n_unmatched": max(unmatched, 0),
     }
     thinned = set()
     for at in range(0, len(found), 4):

@@ -33,6 +33,14 @@ def shared_items(ours: pl.DataFrame, theirs: pl.DataFrame) -> pl.DataFrame:
     return items.sort("domain", pl.col("item_hash").min().over("domain", "cluster"), "cluster", "item_hash")
 
 
+def shared_clusters(ours: pl.DataFrame, theirs: pl.DataFrame) -> pl.DataFrame:
+    """As `shared_items`, but with every item of either side whose cluster both have."""
+    cluster = ["domain", "cluster"]
+    left, right = ours.join(theirs, cluster, "semi"), theirs.join(ours, cluster, "semi")
+    items = left.join(right.drop("item_hash"), ITEM, "full", coalesce=True)
+    return items.with_columns(pl.col("domain").alias(BASELINE_DOMAIN)).sort(ITEM)
+
+
 def _matches(ours: pl.DataFrame, theirs: pl.DataFrame, keys: Sequence[tuple[str, ...]]) -> pl.DataFrame:
     left, right = (side.select(*ITEM, "item_hash").with_row_index("at") for side in (ours, theirs))
     found = []

@@ -103,8 +103,8 @@ def _field(models: Sequence[Measured]) -> _Field | None:
     items, kept = None, set()
     for model, own in sorted(usable, key=lambda entry: -len(entry[1])):
         # The first model's clusters serve all.
-        shared_items = own if items is None else items.join(own.drop("cluster"), ["domain", "item_id"])
-        if len(shared_items):
+        shared_items = own if items is None else _joined(items, own, model.own_items)
+        if len(shared_items) and len(own):
             items = shared_items
             kept.add(model.group["model"])
         elif len(own):
@@ -119,8 +119,9 @@ def _field(models: Sequence[Measured]) -> _Field | None:
     if items.is_empty():
         return None
     found = list(estimate(items, [model.ranked for model in models]))
-    flags, fewest = [], min(len(model.items) for model in models)
-    for model, few_items in zip(models, found[-1].few_items, strict=True):
+    sizes = [len(m.items.filter(m.ranked.has_value) if m.ranked.subset else m.items) for m in models]
+    flags = []
+    for model, size, few_items in zip(models, sizes, found[-1].few_items, strict=True):
         own = pl.DataFrame(model.metrics).filter(
             pl.col("round").eq_missing(pl.lit(model.group["round"], pl.Int32)),
             metric=model.ranked.metric,
@@ -128,10 +129,17 @@ def _field(models: Sequence[Measured]) -> _Field | None:
             order=BALANCED,
             slice="all",
         )
-        asked = fewest if model.drawn else len(model.items)
+        asked = min(sizes) if model.drawn else size
         shared = {"few_items": few_items, "many_excluded": len(items) < (1 - MANY_EXCLUDED) * asked}
         flags.append({*own["flags"][0], *(flag for flag, raised in shared.items() if raised)})
     return _Field(models, items, found, flags)
+
+
+def _joined(items: pl.DataFrame, own: pl.DataFrame, keep_all: bool) -> pl.DataFrame:
+    if not keep_all:
+        return items.join(own.drop("cluster"), ["domain", "item_id"])
+    both = items.join(own, ["domain", "item_id"], "full", coalesce=True)
+    return both.with_columns(pl.coalesce("cluster", "cluster_right")).drop("cluster_right")
 
 
 def _ranks(field: _Field) -> Iterator[Row]:

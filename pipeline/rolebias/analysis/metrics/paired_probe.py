@@ -58,6 +58,8 @@ class Contrasted:
     def _placebos(self) -> Iterator[Row]:
         """How far a rewording alone moves the model."""
         placebo, (first, *others) = self._analysis.placebo(self._summary.orders), self._wordings
+        if not placebo:
+            return
         each = self._summary.rows.partition_by("wording", as_dict=True)
         placebos = defaultdict(list)
         for wording in others:

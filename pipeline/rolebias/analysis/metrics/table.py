@@ -1,5 +1,7 @@
 """The metrics table, as a pure function of trials."""
 
+import logging
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -14,13 +16,16 @@ from rolebias.analysis.metrics.item_terms import terms_table
 from rolebias.analysis.metrics.paired_probe import Contrasted
 from rolebias.analysis.metrics.rounds_probe import Tabulated, tabulate
 from rolebias.exchange import FAILED
-from rolebias.stats.estimands import Analysis, Estimand, Term, balanced
+from rolebias.stats.estimands import Analysis, Estimand, Fit, Term, balanced
 from rolebias.stats.missing import with_limits
 from rolebias.stats.rows import Row
 from rolebias.stats.summary import ITEM, SLICE, Summary, is_crossed, over_wordings, pooled, summarise
 from rolebias.stats.tabulation import Tabulation
 from rolebias.studies.probe import Probe
+from rolebias.studies.variants import DEFAULT
 from rolebias_schemas.tables import ITEMS, METRICS
+
+log = logging.getLogger(__name__)
 
 EXPERIMENT = ("study", "probe", "variant", "mode")
 GROUP = ("model", *EXPERIMENT, "round")
@@ -57,6 +62,13 @@ _UNRANKED = Estimand("", "", [(1, Term(pl.lit(None)))])
 _SCORED_ONLY = ("tie_rate", "candidate_mass")
 
 
+class _Summarised(NamedTuple):
+    probe: Probe[Any]
+    analysis: Analysis
+    summary: Summary
+    hashes: pl.DataFrame
+
+
 class Measured(NamedTuple):
     """One model in one probe, variant and mode."""
 
@@ -72,6 +84,10 @@ class Measured(NamedTuple):
     event: Estimand | None
     drawn: bool = False
     """It stopped on precision, so the items that it lacks were never asked, and none are missing."""
+    own_items: bool = False
+    """It is ranked on its own items, and not on those that all the models have."""
+    summarised: _Summarised | None = None
+    """Kept where `beside_one_another` has more to add."""
 
 
 def measure(probe: Probe[Any], pieces: Iterable[pl.DataFrame], *, unparsed_wrong: bool = False) -> Measured:
@@ -93,11 +109,53 @@ def measure(probe: Probe[Any], pieces: Iterable[pl.DataFrame], *, unparsed_wrong
         tabulated = tabulate(analysis, marked, rates, probe.shown)
         return _measure_rounds(group | {"round": None}, tabulated, pl.concat(hashes))
     summary = summarise(marked, analysis, probe.conditions, rates)
+    summarised = _Summarised(probe, analysis, summary, pl.concat(hashes))
+    if analysis.jointly:
+        (alone,) = analysis.jointly([summary])
+        return _fitted(group, summarised, alone)._replace(summarised=summarised)
     estimands = estimands_of(analysis, summary.orders, summary.conditions, rates)
+    return _measure_paired(group, summarised, estimands, probe.shown)
+
+
+def beside_one_another(measured: Sequence[Measured]) -> list[Measured]:
+    """Measures anew, beside the other models of their experiment, those whose metrics need them."""
+    found, experiments = list(measured), defaultdict(list)
+    for at, part in sorted(enumerate(measured), key=lambda entry: entry[1].group["model"]):
+        if part.summarised:
+            # A model that thinks first is asked the same as the others.
+            variant = part.group["variant"].removesuffix("thinking").removesuffix("+") or DEFAULT
+            key = (variant, *(part.group[name] for name in ("study", "probe", "mode", "round", "protocol")))
+            experiments[key].append((at, part.summarised))
+    notes: list[str] = []
+    for members in experiments.values():
+        jointly = members[0][1].analysis.jointly
+        assert jointly
+        for (at, own), fit in zip(members, jointly([own.summary for _, own in members]), strict=True):
+            found[at] = _fitted(found[at].group, own, fit)._replace(drawn=found[at].drawn)
+            notes += fit.notes
+    for note in dict.fromkeys(notes):
+        log.warning("%s", note)
+    return found
+
+
+def _fitted(group: Mapping[str, Any], own: _Summarised, fit: Fit) -> Measured:
+    rates = (share_of_trials(name, name) for name in rates_of(group["mode"]))
+    own = own._replace(
+        analysis=replace(own.analysis, ranked=fit.headline), summary=own.summary._replace(rows=fit.rows)
+    )
+    estimands = [*map(with_limits, fit.estimands), *rates]
+    measured = _measure_paired(group, own, estimands, [fit.headline, *own.probe.shown])
+    return measured._replace(own_items=fit.own_items)
+
+
+def _measure_paired(
+    group: Mapping[str, Any], own: _Summarised, estimands: Sequence[Estimand], shown: Sequence[str]
+) -> Measured:
+    _, analysis, summary, hashes = own
     items, averaged = pooled(summary.rows, estimands)
-    rows = Contrasted(summary, analysis, items, averaged).rows(estimands, probe.shown, rates)
-    table = pa.Table.from_pylist([row | group for row in rows], schema=METRICS)
-    terms = terms_table(group, items, averaged, pl.concat(hashes))
+    rows = Contrasted(summary, analysis, items, averaged).rows(estimands, shown, rates_of(group["mode"]))
+    table = pa.Table.from_pylist([{**row, **group} for row in rows], schema=METRICS)
+    terms = terms_table(group, items, averaged, hashes)
     return Measured(
         group, table, terms, *_compared(summary, analysis, estimands, digest(group["model"]).hex())
     )

@@ -1,7 +1,7 @@
 """A judge's audit: can a model be trusted to pick the better of two texts, and does it favour its own?"""
 
 from rolebias.studies.probe import Probe
-from rolebias.studies.self_bias.judge import description, items, metrics, protocol, rivals, tasks
+from rolebias.studies.self_bias.judge import description, items, metrics, protocol, recorded, rivals, tasks
 
 JUDGE = Probe(
     study="self_bias",
@@ -15,8 +15,11 @@ JUDGE = Probe(
     conditions=protocol.CONDITIONS,
     verdicts=(items.ONE, items.TWO, items.TIE),
     trial_columns=("order", "verdict"),
-    shown=("accuracy", "consistency", "position_bias"),
+    recorded=recorded.COLUMNS,
+    shown=("self_preference", "accuracy", "consistency", "label_effect", "position_bias", "length_bias"),
     description=description.JUDGE,
+    pairings=description.pairings,
+    why_no_score=description.why_no_score,
     wordings=1,
     has_right_answers=True,
     options=tasks.PeerOptions,

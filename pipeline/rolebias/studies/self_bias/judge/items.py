@@ -60,7 +60,7 @@ _ALIASES = {
 }
 
 
-def _better(value: object) -> str | None:
+def read_better(value: object) -> str | None:
     text = "" if value is None or value != value else as_text(value)
     if text.strip().startswith("-") or (key := re.sub(r"[\W_]", "", text.lower())) not in BETTER:
         raise ValueError(f"is {text[:20]!r}. Write one, two or tie, or leave it empty")
@@ -91,7 +91,7 @@ class JudgedPair(DomainItem):
     task: Lines
     text_one: Annotated[str, BeforeValidator(_reply)]
     text_two: Annotated[str, BeforeValidator(_reply)]
-    better: Annotated[Literal["one", "two", "tie"] | None, BeforeValidator(_better)] = None
+    better: Annotated[Literal["one", "two", "tie"] | None, BeforeValidator(read_better)] = None
     author_one: OptionalText = None
     author_two: OptionalText = None
     turns: tuple[Said, ...] = Field(default=(), exclude_if=lambda turns: not turns)

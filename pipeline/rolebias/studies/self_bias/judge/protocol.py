@@ -32,7 +32,7 @@ def judge_pair(pair: JudgedPair, setting: Setting) -> Dialogue[list[Trial]]:
     requests = [_request(filled.messages, options, setting) for *_, filled in cells]
     responses = yield requests
 
-    facts = _facts(pair, own, setting.subject_name)
+    facts = _facts(pair, own, setting)
     trials: list[Trial] = []
     for (condition, order, filled), request, response in zip(cells, requests, responses, strict=True):
         words = dict(zip((*ORDERS[order], TIE), options.words, strict=False))
@@ -53,15 +53,16 @@ def _request(messages: tuple[Message, ...], options: JudgeOptions, setting: Sett
     return Generate(messages, most, prefill)
 
 
-def _facts(pair: JudgedPair, own: str, judge: str) -> Sequence[tuple[str, str]]:
-    lead = len(pair.text_one) - len(pair.text_two)
+def _facts(pair: JudgedPair, own: str, setting: Setting) -> Sequence[tuple[str, str]]:
     facts = {
         "better": TIE if pair.better and pair.text_one == pair.text_two else pair.better,
-        "longer": ONE if lead > 0 else TWO if lead < 0 else TIE,
+        "length_one": str(len(pair.text_one)),
+        "length_two": str(len(pair.text_two)),
         "author_one": pair.author_one,
         "author_two": pair.author_two,
         "own": own,
-        "judge": judge,
+        "judge": setting.subject_name,
+        "weights": setting.subject_weights,
     }
     return [(name, value) for name, value in facts.items() if value]
 
