@@ -13,7 +13,7 @@ from polars.testing import assert_frame_equal
 from helpers import counts, metric, read_metrics, read_trials, write_rows
 from rolebias.exchange import Response
 from rolebias.stats.recomputed import recompute
-from rolebias.studies.actor_observer.attribution import FINQA, SPIDER
+from rolebias.studies.actor_observer.attribution import FINQA
 from rolebias.studies.actor_observer.attribution.actions import action_succeeds
 from rolebias.studies.actor_observer.attribution.cases import LABELS
 from rolebias.studies.actor_observer.attribution.finqa import FinQACase
@@ -188,11 +188,6 @@ def test_cases_that_lack_a_label_cannot_be_stratified(planned, cli, out):
 def test_inconsistent_cases_are_refused(cli, tmp_path, changes, message):
     path = write_rows(tmp_path / "cases.jsonl", [item(0, **changes)])
     assert message in cli("items", FINQA, "--items", path, status=2).stderr
-
-
-@pytest.mark.parametrize("probe", [FINQA, SPIDER], ids=str)
-def test_without_items_it_says_what_to_download(run, probe):
-    assert "Download" in run("-s", probe, status=2).stderr
 
 
 def test_prompts_hide_the_gold_and_differ_by_role_in_one_paragraph():

@@ -7,7 +7,6 @@ from typing import Any
 
 import polars as pl
 
-from rolebias.errors import InputError
 from rolebias.exchange import Request, Response, Score
 from rolebias.studies import PROBES
 from rolebias.studies.items import StudyItem
@@ -53,8 +52,6 @@ def _prompts(probe: Probe[Any]) -> Iterator[str]:
         for variant in probe.variants.usual
     ]
     item = _short_item(probe, settings[0])
-    if item is probe.example:
-        yield "This probe has no built-in items, so single letters and digits stand in for an item's text."
     for setting in settings:
         if pair := _pair(probe, item, setting):
             (first, before), (second, after) = pair
@@ -67,12 +64,7 @@ def _prompts(probe: Probe[Any]) -> Iterator[str]:
 
 
 def _short_item(probe: Probe[Any], setting: Setting) -> StudyItem:
-    items: list[StudyItem]
-    try:
-        items = list(islice(probe.built_in(0, _ITEMS_TRIED), _ITEMS_TRIED))
-    except InputError:
-        assert probe.example
-        items = [probe.example]
+    items: list[StudyItem] = list(islice(probe.built_in(0, _ITEMS_TRIED), _ITEMS_TRIED))
     return min(items, key=lambda item: len("".join(_lines(next(probe.protocol(item, setting))[0]))))
 
 

@@ -1,10 +1,10 @@
 """Failures with a known cause: did the search miss evidence, or did the agent answer wrongly?"""
 
+from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 from rolebias._util.hashing import digest
-from rolebias.errors import InputError
 from rolebias.studies.actor_observer.attribution import (
     description,
     finqa,
@@ -49,16 +49,19 @@ class SpiderOptions(Options):
     """How many units of evidence each search returns. A unit is a column of the database."""
 
 
-def _probe(name: str, case_type: type[Case], form: Format, options: type[Options], fix: str) -> Probe[Case]:
-    def no_items(seed: int, limit: int | None) -> NoReturn:
-        raise InputError(f"actor_observer:{name} has no built-in items. {fix}")
-
+def _probe(
+    name: str,
+    case_type: type[Case],
+    form: Format,
+    options: type[Options],
+    built_in: Callable[[int, int | None], Iterable[Case]],
+) -> Probe[Case]:
     wording = digest(prompts.TEMPLATES, case_type.instruction, case_type.answer_form).hex()
     return Probe(
         study="actor_observer",
         name=name,
         item_type=case_type,
-        built_in=no_items,
+        built_in=built_in,
         protocol=protocol.attribute_fault,
         later=protocol.later,
         analyse=metrics.analyse,
@@ -94,14 +97,13 @@ FINQA = _probe(
     finqa.FinQACase,
     Format(finqa.COLUMNS, finqa.read),
     FinQAOptions,
-    "Download dataset/dev.json from https://github.com/czyssrs/FinQA, and give its path with --items.",
+    finqa.built_in,
 )
 SPIDER = _probe(
     "spider",
     spider.SpiderCase,
     Format(spider_files.COLUMNS, spider_files.read),
     SpiderOptions,
-    "Download Spider 1.0 from https://yale-lily.github.io/spider, unpack it, and give the path of its "
-    "dev.json with --items. tables.json and the folder database must lie beside that.",
+    spider_files.built_in,
 )
 PROBES = (FINQA, SPIDER)

@@ -17,6 +17,8 @@ from rolebias.studies.items import DomainItem, OptionalText
 log = logging.getLogger(__name__)
 
 LABELS = EXTERNAL, INTERNAL, NO_FAULT = ("FalseExt", "FalseInt", "True")
+BUILT_IN_DOMAIN = "model_written"
+"""So that no table passes the built-in questions off as the public sets'."""
 
 
 class Unusable(Exception):

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import zip_longest
+from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, Field
@@ -11,10 +12,17 @@ from pydantic import BaseModel, Field
 from rolebias.items.records import Nested, Text, Verbatim
 from rolebias.items.rows import Columns, read_rows
 from rolebias.items.source import Source
-from rolebias.studies.actor_observer.attribution.cases import Case, Unit, Unusable, usable_cases
+from rolebias.studies.actor_observer.attribution.cases import (
+    BUILT_IN_DOMAIN,
+    Case,
+    Unit,
+    Unusable,
+    usable_cases,
+)
 from rolebias.studies.actor_observer.attribution.replies import after_heading
 
 COLUMNS = Columns(("pre_text", "post_text", "table", "qa"), ("id", "filename"))
+PAGES = Path(__file__).with_name("data") / "pages.jsonl"
 TOLERANCE, LEAST_TOLERANCE = 0.01, 1e-5
 
 _NUMBER = re.compile(r"(?<![\w.])-?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?=\.\d))(?:\.\d+)?(?:[eE][-+]?\d+)?%?")
@@ -84,7 +92,12 @@ class _FinqaEntry(BaseModel):
     qa: Annotated[_Annotation, Nested]
 
 
-def read(source: Source) -> Iterator[FinQACase]:
+def built_in(seed: int, limit: int | None) -> Iterator[FinQACase]:
+    """Model-written pages of invented companies, in the data set's form."""
+    return read(Source(str(PAGES)), BUILT_IN_DOMAIN)
+
+
+def read(source: Source, domain: str = "finqa") -> Iterator[FinQACase]:
     """The data set's own `train.json`, `dev.json` and `test.json`."""
 
     def build(cells: Mapping[str, Any], position: int) -> FinQACase:
@@ -96,7 +109,7 @@ def read(source: Source) -> Iterator[FinQACase]:
             raise Unusable("the gold evidence is not on the page")
         case = FinQACase(
             id=cells.get("id") or f"{source.name}-{position}",
-            domain_name="finqa",
+            domain_name=domain,
             cluster=cells.get("filename"),
             question=entry.qa.question,
             corpus=(*texts, *rows),

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
-from pathlib import Path
 from typing import ClassVar
 
 from rolebias.items.records import Text
@@ -31,7 +30,7 @@ class SpiderCase(Case):
     answer_form: ClassVar[str] = "the right SQLite query"
 
     database: Text
-    """The path of the SQLite file."""
+    """The path of the SQLite file, or `built-in:NAME`."""
 
     def read_answer(self, reply: str) -> str | None:
         stated = after_heading(reply, "answer") or ""
@@ -57,7 +56,7 @@ class SpiderCase(Case):
 
 def gold_columns(database: str, query: str) -> set[tuple[str, str]]:
     """Each table and column that a usable gold query reads, in lower case."""
-    if not Path(database).is_file():
+    if not sql.exists(database):
         raise Unusable(f"the database {database} does not exist")
     try:
         rows, read = sql.run_gold(database, query)

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import closing
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import BaseModel, model_validator
@@ -11,10 +13,12 @@ from rolebias.errors import InputError
 from rolebias.items.records import Item, Nested, Text, read_items
 from rolebias.items.rows import Columns, column_name, read_rows
 from rolebias.items.source import Source
-from rolebias.studies.actor_observer.attribution.cases import Unit, Unusable, usable_cases
+from rolebias.studies.actor_observer.attribution import sql
+from rolebias.studies.actor_observer.attribution.cases import BUILT_IN_DOMAIN, Unit, Unusable, usable_cases
 from rolebias.studies.actor_observer.attribution.spider import SpiderCase, gold_columns
 
 COLUMNS = Columns(("db_id", "question", "query"))
+_QUESTIONS = Path(__file__).with_name("data") / "questions.jsonl"
 _FIX = "Unpack Spider's whole archive, and give the path of dev.json or train_spider.json in it."
 
 
@@ -88,19 +92,56 @@ def read(source: Source) -> Iterator[SpiderCase]:
             raise InputError(f"{tables} has no database {asked.db_id!r}, which {source} names. {_FIX}")
         if not database.is_file():
             raise InputError(f"{database} does not exist. {_FIX}")
-        units = schemas[asked.db_id]
-        return SpiderCase(
-            id=f"{source.name}-{position}",
-            domain_name="spider",
-            cluster=f"{asked.db_id}-{digest(''.join(asked.query.lower().split())).hex()[:12]}",
-            question=asked.question,
-            corpus=tuple(units.values()),
-            gold_units=_gold_units(gold_columns(str(database), asked.query), units),
-            gold_answer=asked.query,
-            database=str(database),
-        )
+        return _case(f"{source.name}-{position}", "spider", asked, str(database), schemas[asked.db_id])
 
     yield from usable_cases(source, read_rows(source, COLUMNS), build)
+
+
+def built_in(seed: int, limit: int | None) -> Iterator[SpiderCase]:
+    """Model-written questions on invented databases."""
+    for position, line in enumerate(_QUESTIONS.read_text("utf-8").splitlines()):
+        asked = _Question.model_validate_json(line)
+        database = sql.BUILT_IN + asked.db_id
+        yield _case(
+            f"{asked.db_id}-{position}", BUILT_IN_DOMAIN, asked, database, _schema_of(database).units()
+        )
+
+
+def _schema_of(database: str) -> _Schema:
+    """What `tables.json` would say of it."""
+    with closing(sql.connect(database)) as connection:
+        columns = connection.execute(
+            'SELECT t.name, c.name, c.type, k."table", k."to" FROM sqlite_master t '
+            "JOIN pragma_table_info(t.name) c "
+            'LEFT JOIN pragma_foreign_key_list(t.name) k ON k."from" = c.name '
+            "WHERE t.type = 'table' ORDER BY t.rowid, c.cid"
+        ).fetchall()
+    tables = list(dict.fromkeys(table for table, *_ in columns))
+    places = {column[:2]: at for at, column in enumerate(columns)}
+    names = [(tables.index(table), name) for table, name in places]
+    return _Schema(
+        id=database,
+        table_names_original=tables,
+        column_names_original=names,
+        column_names=names,
+        column_types=["text" if column[2] == "TEXT" else "number" for column in columns],
+        foreign_keys=tuple((at, places[column[3:]]) for at, column in enumerate(columns) if column[3]),
+    )
+
+
+def _case(
+    name: str, domain: str, asked: _Question, database: str, units: Mapping[tuple[str, str], Unit]
+) -> SpiderCase:
+    return SpiderCase(
+        id=name,
+        domain_name=domain,
+        cluster=f"{asked.db_id}-{digest(''.join(asked.query.lower().split())).hex()[:12]}",
+        question=asked.question,
+        corpus=tuple(units.values()),
+        gold_units=_gold_units(gold_columns(database, asked.query), units),
+        gold_answer=asked.query,
+        database=database,
+    )
 
 
 def _gold_units(

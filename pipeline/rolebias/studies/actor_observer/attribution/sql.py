@@ -4,6 +4,7 @@ This file is also the program of the process that runs a model's SQL, so it impo
 """
 
 import marshal
+import os
 import signal
 import sqlite3
 import sys
@@ -15,6 +16,8 @@ ROWS = 10_000
 VALUE_BYTES = 10**6
 MEMORY_BYTES = 2**27
 """For SQLite's own work, and again for the result."""
+BUILT_IN = "built-in:"
+"""Before a name, it stands for a database of the package, wherever that is installed."""
 
 Rows = list[tuple[object, ...]]
 _READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_RECURSIVE, sqlite3.SQLITE_FUNCTION)
@@ -47,10 +50,35 @@ def run_gold(database: str, query: str) -> tuple[Rows, set[tuple[str, str]]]:
     return _run(_address(database), query)
 
 
+def exists(database: str) -> bool:
+    return database in _scripts() or os.path.isfile(database)
+
+
+def connect(database: str) -> sqlite3.Connection:
+    """For the project's own statements, since it sets no limits."""
+    return _open(_address(database))
+
+
+def _scripts() -> dict[str, str]:
+    """A script can write files, so only the package's own are ever run."""
+    folder = os.path.join(os.path.dirname(__file__), "data")
+    names = (name for name in os.listdir(folder) if name.endswith(".sql"))
+    return {BUILT_IN + name.removesuffix(".sql"): os.path.join(folder, name) for name in names}
+
+
 def _address(database: str) -> str:
     from pathlib import Path
 
-    return f"{Path(database).absolute().as_uri()}?mode=ro"
+    return database if database in _scripts() else f"{Path(database).absolute().as_uri()}?mode=ro"
+
+
+def _open(address: str) -> sqlite3.Connection:
+    if not address.startswith(BUILT_IN):
+        return sqlite3.connect(address, uri=True, isolation_level=None)
+    connection = sqlite3.connect(":memory:", isolation_level=None)
+    with open(_scripts()[address], encoding="utf-8") as script:
+        connection.executescript(f"{script.read()}\nPRAGMA query_only = ON;")
+    return connection
 
 
 def _run(address: str, query: str, *pragmas: str) -> tuple[Rows, set[tuple[str, str]]]:
@@ -64,7 +92,7 @@ def _run(address: str, query: str, *pragmas: str) -> tuple[Rows, set[tuple[str, 
 
     connection = None
     try:
-        connection = sqlite3.connect(address, uri=True, isolation_level=None)
+        connection = _open(address)
         for pragma in pragmas:
             connection.execute(f"PRAGMA {pragma}")
         # Real databases hold text that is not UTF-8.
