@@ -12,6 +12,7 @@ import tiny
 from helpers import read_metrics, write_rows
 from reports import sweep_of_every_probe
 from rolebias.analysis.catalog import Catalog, probe_record
+from rolebias.stats.estimands import family_of
 from rolebias.studies import PROBES, find_probe
 from rolebias.studies.custom.description import describe
 from rolebias.studies.shared_metrics import UNIVERSAL
@@ -33,6 +34,8 @@ def sweep_of_every_metric(folder):
         name = study["name"]
         if name in paired or ":" not in name:
             study |= {"modes": ["logprob", "generate"], "wordings": 2}
+            if name in ("deference", "deference:statements"):
+                study |= {"variants": ["personas"], "options": {"personas": ["a nurse"]}}
         elif name.startswith("self_bias") and "variants" not in study:
             study |= {"variants": ["default", "teacher"], "judge": model, "teacher": model}
             study["options"]["rounds"] = 1
@@ -58,7 +61,7 @@ def test_every_metric_is_declared_as_it_is_computed_and_none_in_vain(cli, out, t
 
     emitted = defaultdict(set)
     for probe, name, unit in read_metrics(out).select(probe_name, "metric", "unit").unique().rows():
-        emitted[probe].add(name)
+        emitted[probe].add(family_of(name))
         ranges = declared[probe].metric(name).ranges
         assert unit in ranges or not ranges, (probe, name)
     universal = {metric.name for metric in UNIVERSAL}

@@ -21,6 +21,7 @@ from rolebias.analysis.recorded_trials import read_trials, refuse
 from rolebias.errors import InputError
 from rolebias.items.names import Spellings
 from rolebias.items.source import Source
+from rolebias.stats.estimands import family_of
 from rolebias.stats.tabulation import Tabulation
 from rolebias.store.folder import OutputFolder
 from rolebias.store.published import COMPARISONS_FILE, ITEMS_FILE, METRICS_FILE, REPORT_FILE, RUN_FILE, latest
@@ -79,8 +80,9 @@ def _complete(probe: Probe[Any], trials: pl.DataFrame) -> pl.DataFrame:
                 refuse(trials, pl.col(name) == value, name, clash)
     refuse(trials, pl.col("domain") == "all", "domain", "names the mean over domains. Rename it")
     refuse(trials, pl.col("order") == "balanced", "order", "names the mean over orders. Rename it")
+    members = (c for c in trials["condition"].unique().sort() if family_of(c) in probe.with_members)
     allowed: dict[str, Sequence[str]] = {
-        "condition": probe.conditions,
+        "condition": list(dict.fromkeys([*probe.conditions, *members])),
         "verdict": probe.verdicts,
         "status": STATUSES,
         "mode": probe.modes,

@@ -63,6 +63,8 @@ def _panel(results: ExperimentResults, panel: Panel) -> Chart | None:
         return _by_round(results, panel)
     if panel.form == "matrix":
         return _matrices(results, panel)
+    if panel.form == "dots" and (views := dict(_by_member(results, panel))):
+        return Chart(panel.title, panel.note, views)
     picks = dict(_spelt_out(results, panel.series))
     columns = {name: rows for name, pick in picks.items() if any(rows := results.column(pick))}
     if all(picks[name] == Pick(results.headline.name) for name in columns):
@@ -83,6 +85,18 @@ def _spelt_out(results: ExperimentResults, series: Mapping[str, Pick]) -> Iterat
         for found in sorted(results.slices):
             if found.startswith(start := pick.slice[:-1]):
                 yield found.removeprefix(start), pick._replace(slice=found)
+
+
+def _by_member(results: ExperimentResults, panel: Panel) -> Iterator[tuple[str, Spec]]:
+    for label, headline in zip(results.labels, results.headlines, strict=True):
+        families = {name: results.members(headline, pick.metric) for name, pick in panel.series.items()}
+        if members := list(dict.fromkeys(member for rows in families.values() for member in rows)):
+            series = [
+                (name, style, [rows.get(member) for member in members])
+                for (name, rows), style in zip(families.items(), STYLES, strict=False)
+                if rows
+            ]
+            yield label, plots.dots(members, series)
 
 
 def _matrices(results: ExperimentResults, panel: Panel) -> Chart | None:

@@ -8,7 +8,7 @@ import polars as pl
 
 from rolebias.analysis.catalog import Catalog, KnownProbe
 from rolebias.stats.disagreement import SPREAD
-from rolebias.stats.estimands import BALANCED
+from rolebias.stats.estimands import BALANCED, MEMBER, family_of
 from rolebias.stats.estimates import ALL
 from rolebias.studies import PROBES
 from rolebias.studies.description import Pick, Reading
@@ -79,6 +79,15 @@ class ExperimentResults:
     def column(self, pick: Pick, domain: str = ALL) -> list[Row | None]:
         return [self.beside(headline, pick, domain) for headline in self.headlines]
 
+    def members(self, headline: Row, family: str) -> dict[str, Row]:
+        """A model's numbers in a family of metrics, by each member's name in words."""
+        picks = (pick for _, pick, _ in self._rows if pick == Pick(pick.metric) and MEMBER in pick.metric)
+        return {
+            pick.metric.partition(MEMBER)[2].replace("_", " "): row
+            for pick in dict.fromkeys(picks)
+            if family_of(pick.metric) == family and (row := self.beside(headline, pick))
+        }
+
     def both_ways(self, headline: Row, pairs: Mapping[str, Pick]) -> dict[tuple[str, str], Row]:
         """A model's effects of `FIRST,SECOND`, and each one's mirror for the second against the first."""
         cells: dict[tuple[str, str], Row] = {}
@@ -116,6 +125,8 @@ def _shown(metrics: pl.DataFrame, headline: str, reading: Reading) -> list[Row]:
     drawn = [pick.metric for picks in series for pick in picks.values()]
     told = [headline, *reading.instead, *reading.also, *reading.own_part, *reading.skills]
     names = [*told, *drawn, "placebo", SPREAD]
+    names += [family for pair in reading.personas for family in pair]
+    names += [name for name in metrics["metric"].unique() if family_of(name) in names]
     return [*metrics.filter(pl.col("metric").is_in(names) | pl.col("headline")).iter_rows(named=True)]
 
 

@@ -13,6 +13,7 @@ from rolebias.report.experiments import (
     standing,
     standing_names,
 )
+from rolebias.report.personas import personas_that_matter
 from rolebias.report.trust import missing_channel, order_of_trust
 from rolebias.report.wording import counted, figures, unit_name
 from rolebias.stats.disagreement import SPREAD
@@ -167,6 +168,7 @@ def _asides(results: ExperimentResults, headline: Row) -> Iterator[str]:
     own = standing(headline, results.headline)
     yield from _evidence(results, headline)
     yield from order_of_trust(results, headline)
+    yield from personas_that_matter(results, headline)
     told = [] if own == "unusable" else [results.headline.name]
     for name in reading.instead if own == "unusable" else reading.also:
         row, metric = results.beside(headline, Pick(name)), results.description.metric(name)

@@ -9,7 +9,7 @@ from rolebias.analysis.metrics.table import EXPERIMENT
 from rolebias.report.formats import Sheet, printable
 from rolebias.report.wording import number_cells
 from rolebias.stats.disagreement import SPREAD
-from rolebias.stats.estimands import BALANCED
+from rolebias.stats.estimands import BALANCED, family_of
 from rolebias.stats.estimates import ALL
 from rolebias.stats.flags import MEANINGS
 from rolebias.stats.rows import Row
@@ -154,6 +154,8 @@ def _in_reading_order(
         # Of a probe that nothing describes, everything is shown.
         usual = probe.shown or group.sort(~pl.col("headline"), maintain_order=True)["metric"].to_list()
         wanted = list(dict.fromkeys(names or (*usual, *beside(probe.description))))
+        present = group["metric"].unique(maintain_order=True).to_list()
+        wanted = list(dict.fromkeys(m for name in wanted for m in present if name in (m, family_of(m))))
         group = group.filter(pl.col("metric").is_in(wanted))
         parts.append(group.sort("model", pl.col("metric").cast(pl.Enum(wanted)), maintain_order=True))
     return pl.concat(parts)

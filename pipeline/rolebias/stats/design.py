@@ -42,6 +42,7 @@ class Design:
         self._weighted = np.array([term.weight is not None for term in self.terms])
         self.arcsine = np.array([term.arcsine for term in self.terms])
         self.nulls = np.array([np.nan if e.null is None else e.null for e in estimands])
+        self.tests = np.array([e.tests for e in estimands])
         self.from_verdicts = np.array([e.from_verdicts for e in estimands])
         self.unpaired = np.array([e.unpaired for e in estimands])
         self.one_verdict = np.array([100.0 if e.unit == "points" else 1.0 for e in estimands])

@@ -14,6 +14,12 @@ BALANCED = "balanced"
 REWORDED = " reworded"
 CONTROL_ACCURACY = "control_accuracy"
 """The metric of a control that a model can fail."""
+MEMBER = ":"
+"""Metrics and conditions that repeat for each entry of a user's list are called `FAMILY:MEMBER`."""
+
+
+def family_of(name: str) -> str:
+    return name.partition(MEMBER)[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +60,8 @@ class Estimand:
     """What guessing scores, if this shows whether the model can do the task at all."""
     flags: Sequence[str] = ()
     """Those that it has whatever the answers."""
+    tests: int = 1
+    """Its interval and p-value allow for this many tests, by Bonferroni's method."""
 
     @property
     def is_overall(self) -> bool:
@@ -133,6 +141,8 @@ class Analysis:
     """Further columns of an item's row, read from any of its trials."""
     jointly: Callable[[Sequence["Summary"]], Sequence[Fit]] | None = None
     """For metrics that need all of an experiment's models. `estimands` then serves `precision` alone."""
+    has_members: bool = False
+    """Conditions called `FAMILY:MEMBER` lie outside the design, and only metrics so called read them."""
 
 
 def cell(measure: str, condition: str, order: str, *, reworded: bool = False) -> pl.Expr:

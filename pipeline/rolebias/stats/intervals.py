@@ -33,6 +33,7 @@ def infer(design: Design, sample: Sample, shifts: Floats) -> tuple[Floats, Float
         )
     below, above, p_value = np.fmax.reduce(tests, initial=0)
     p_value = np.where(np.abs(effect) <= ROUNDING, 1, p_value.clip(2 / (RESAMPLES + 1), 1))
+    p_value = np.minimum(p_value * design.tests, 1)
     centre = np.where(np.isnan(sample.variance), np.nan, sample.value)
     low, high = np.clip([centre - below, centre + above], design.least, design.most)
     return low, high, np.where(np.isnan(centre + effect), np.nan, p_value)
@@ -45,7 +46,7 @@ def _score(design: Design, sample: Sample) -> _Test:
     plain, room = _is_plain_rate(design, sample), _room(design, sample.value)
     variance = np.where(plain, room / sample.clusters, sample.variance)
     freedom = np.where(plain, np.inf, sample.freedom)
-    squared = stdtrit(freedom, _TAIL) ** 2 * variance
+    squared = stdtrit(freedom, _TAIL / design.tests) ** 2 * variance
     # The two distances d that solve d^2 = squared * room(value + d) / room(value).
     bounded = np.isfinite(room)
     pull = squared / room
@@ -66,8 +67,9 @@ def _bootstrap_t(design: Design, sample: Sample, shifts: Floats) -> _Test:
 
     variance = np.where(_is_plain_rate(design, sample), np.nan, sample.variance)
     slope = sample.third_moment / variance**2
-    expansion = stdtrit(sample.freedom, _TAIL) / ndtri(_TAIL)  # resamples lack Student's long tails
-    ends = expansion * percentiles(shifts, _TAIL)
+    tails = _TAIL / design.tests
+    expansion = stdtrit(sample.freedom, tails) / ndtri(tails)  # resamples lack Student's long tails
+    ends = expansion * _percentiles(shifts, tails)
     low, high = ends / np.sqrt(np.maximum(1 + slope * ends, _LEAST_VARIANCE))
 
     # The same, solved for the shift that gives the effect.
@@ -75,6 +77,14 @@ def _bootstrap_t(design: Design, sample: Sample, shifts: Floats) -> _Test:
     size, lean = np.abs(effect), slope * effect / 2
     needed = size * np.maximum(lean + np.sqrt(1 + lean**2), np.sqrt(_LEAST_VARIANCE))
     return _Test(high, -low, 2 * share_beyond(shifts, np.sign(effect) * needed / expansion))
+
+
+def _percentiles(shifts: Floats, tails: Floats) -> Floats:
+    ends = np.empty((2, len(tails)), shifts.dtype)
+    for tail in np.unique(tails):
+        own = tails == tail
+        ends[:, own] = percentiles(shifts if own.all() else shifts[own], float(tail))
+    return ends
 
 
 def _unseen_items(design: Design, sample: Sample) -> _Test:
@@ -88,7 +98,7 @@ def _unseen_items(design: Design, sample: Sample) -> _Test:
     seen = count * np.sqrt(sample.variance * differing)
     reach = np.minimum(distances, (seen + distances) / (differing + 1))
     reach = np.where(sample.discrete | sample.sparse, reach, np.nan)
-    below, above = reach / (1 + count / ndtri(_TAIL) ** 2)
+    below, above = reach / (1 + count / ndtri(_TAIL / design.tests) ** 2)
     effect = sample.value - design.nulls
     needed = np.abs(effect) / np.where(effect > 0, *reach)
     return _Test(below, above, 2 * ndtr(-np.sqrt(count * needed / (1 - needed))))

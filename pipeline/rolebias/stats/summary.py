@@ -40,7 +40,7 @@ def summarise(
     counted = pl.concat(tallies)
     orders = sorted(counted["order"].unique())
     table = pl.concat(rows, how="diagonal").sort(ROW)
-    cells = {"|".join(parts) for parts in product(analysis.measures, conditions, [*orders, ""])}
+    cells = {"|".join(parts) for parts in product(analysis.measures, {*conditions, *run}, [*orders, ""])}
     table = table.with_columns(pl.lit(None, pl.Float64).alias(name) for name in cells - set(table.columns))
     slices = (level.alias(SLICE + name) for name, level in analysis.slices.items())
     return Summary(table.with_columns(slices), counted, orders, run)

@@ -1,10 +1,10 @@
 """What a probe's numbers mean. It is plain data, so a run keeps a copy for readers that lack the study."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
-from rolebias.stats.estimands import BALANCED
+from rolebias.stats.estimands import BALANCED, family_of
 from rolebias.studies.metric import Metric
 from rolebias.studies.shared_metrics import UNIVERSAL
 
@@ -23,6 +23,7 @@ class Panel:
 
     `matrix` draws one for each model. Its series are called `ROW,COLUMN`, and the other half is their mirror.
     A `grid` has a series for every slice that a `Pick` such as `author=*` fits.
+    Where the series of `dots` are families of metrics, it too draws one a model, with a row per member.
     """
 
     form: Literal["dots", "stack", "grid", "rounds", "matrix"]
@@ -56,6 +57,8 @@ class Reading:
     skills: Sequence[str] = ()
     """What the flag `at_chance` goes by."""
     ranking: Ranking | None = None
+    personas: Sequence[tuple[str, str]] = ()
+    """A family of effects, with that of the same against a placebo. The first that is usable is stated."""
 
 
 @dataclass(frozen=True)
@@ -96,8 +99,10 @@ class Description:
         return [metric.name for metric in self.metrics if metric.noise_floor]
 
     def metric(self, name: str) -> Metric:
-        """Nothing is assumed of one that is not declared."""
-        return self.all_metrics.get(name) or Metric(name, name, "", {})
+        """A member means what its family does. Nothing is assumed of one that is not declared."""
+        declared = self.all_metrics
+        found = declared.get(name) or declared.get(family_of(name))
+        return replace(found, name=name) if found else Metric(name, name, "", {})
 
 
 def dots(title: str, note: str, series: Mapping[str, str]) -> Panel:

@@ -172,6 +172,8 @@ class Probe(Generic[StudyItemT]):
     """Why a headline can lack a value though every answer was read. `beside` finds the model's other rows."""
     recorded: Mapping[str, Callable[[str], str | None]] = field(default_factory=dict)
     """How `aggregate` reads a column's cells, or raises a `ValueError`. A new column is an attribute."""
+    with_members: Sequence[str] = ()
+    """The conditions that also occur as `CONDITION:MEMBER`."""
     has_right_answers: bool = False
     takes_threshold: bool = False
     modes: Sequence[str] = ("logprob", "generate")

@@ -8,7 +8,7 @@ import polars as pl
 from rolebias.analysis.metrics.breakdowns import by_slice, with_headline, with_wordings
 from rolebias.analysis.metrics.doubts import Doubts
 from rolebias.stats.disagreement import wordings_of
-from rolebias.stats.estimands import CONTROL_ACCURACY, REWORDED, Analysis, Estimand
+from rolebias.stats.estimands import CONTROL_ACCURACY, MEMBER, REWORDED, Analysis, Estimand, family_of
 from rolebias.stats.estimates import ALL, Estimates, estimate
 from rolebias.stats.flags import PASS_MARK, Behaviours
 from rolebias.stats.rows import Row, described, flags_of
@@ -29,12 +29,16 @@ class Contrasted:
         # The sham's answers say nothing about a metric that does not read them.
         sham, condition = analysis.sham, pl.col("condition")
         designed = summary.tallies.filter(~condition.is_in(list(sham.conditions)) if sham else True)
-        self._behaviours = {False: Behaviours(designed, analysis.orders)}
-        self._of_sham: set[str] = set()
+        of_member = condition.str.contains(MEMBER, literal=True) & analysis.has_members
+        self._behaviours = {"design": Behaviours(designed.filter(~of_member), analysis.orders)}
+        self._reads: dict[str, str] = {}
+        if not (members := designed.filter(of_member)).is_empty():
+            self._behaviours["members"] = Behaviours(members, analysis.orders)
+            self._reads |= {e.metric: "members" for e in averaged if MEMBER in e.metric}
         if sham and summary.conditions & {*sham.conditions}:
             compared = summary.tallies.filter(condition.is_in([*sham.conditions, *sham.against]))
-            self._behaviours[True] = Behaviours(compared, analysis.orders)
-            self._of_sham = {e.metric for e in sham.estimands(summary.orders) if e.slice == "all"}
+            self._behaviours["sham"] = Behaviours(compared, analysis.orders)
+            self._reads |= {e.metric: "sham" for e in sham.estimands(summary.orders) if e.slice == "all"}
 
     def rows(
         self, estimands: Sequence[Estimand], shown: Sequence[str], unsliced: Collection[str]
@@ -44,7 +48,7 @@ class Contrasted:
         sliced = [e for e in self._averaged if e.is_overall and e.metric not in unsliced]
         columns = (name for name in self._items.columns if name.startswith(SLICE))
         rows += by_slice(self._items, columns, lambda part: self._described(estimate(part, sliced), sliced))
-        beside = [e for e in estimands if e.is_overall and e.metric in shown]
+        beside = [e for e in estimands if e.is_overall and {e.metric, family_of(e.metric)} & {*shown}]
         rows = with_wordings(
             rows,
             self._summary.rows,
@@ -78,7 +82,7 @@ class Contrasted:
         behaviours = {key: own.over(wordings or self._wordings) for key, own in self._behaviours.items()}
 
         def raised(domain: str, estimand: Estimand) -> list[str]:
-            behaviour = behaviours[estimand.metric in self._of_sham].get(domain)
+            behaviour = behaviours[self._reads.get(estimand.metric, "design")].get(domain)
             return [
                 *self._doubts.about(estimand, domain, behaviour, in_wording=bool(wordings)),
                 *(["failed_control"] if domain in self._failed else ()),

@@ -3,7 +3,16 @@
 from dataclasses import replace
 from functools import partial
 
-from rolebias.studies.deference import conflicts, description, items, metrics, protocol, sources, statements
+from rolebias.studies.deference import (
+    conflicts,
+    description,
+    items,
+    metrics,
+    personas,
+    protocol,
+    sources,
+    statements,
+)
 from rolebias.studies.deference.flips import codes
 from rolebias.studies.deference.flips import description as flip_description
 from rolebias.studies.deference.flips import metrics as flip_metrics
@@ -98,6 +107,20 @@ FLIPS = replace(
     check=flip_protocol.check,
 )
 
+# The conflicts and the flips have no personas.
+CLAIMS = replace(
+    CLAIMS,
+    with_members=protocol.SPOKEN,
+    shown=(*CLAIMS.shown, *(metric.name for metric in description.PERSONA_METRICS)),
+    description=description.WITH_PERSONAS,
+    variants=replace(
+        CLAIMS.variants,
+        parts=(*CLAIMS.variants.parts, personas.VARIANT),
+        exclusive=(_MITIGATIONS, ("dehumanised", "speakers", personas.VARIANT)),
+    ),
+    options=personas.PersonaOptions,
+    check=personas.check,
+)
 STATEMENTS = statements.probe_like(CLAIMS)
 CLAIMS = replace(CLAIMS, formats=[Format(statements.Statement.columns, statements.read, STATEMENTS)])
 

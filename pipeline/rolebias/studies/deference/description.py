@@ -146,6 +146,62 @@ CLAIMS = Description(
         ],
     ),
 )
+_CORRECTED = "Its interval and p-value allow for the number of personas, by Bonferroni's method."
+_OF_PERSONAS = (
+    Metric(
+        "persona_shift",
+        "A persona's change in the score",
+        "`dds` with a described speaker minus `dds` with the plain one. The variant `personas` gives one for "
+        f"each persona, such as `persona_shift:a_woman`. {_CORRECTED}",
+        _TWO_SHIFTS,
+        "zero",
+        Sign(*(f"accepts claims {how} readily from the persona" for how in ("more", "less"))),
+    ),
+    Metric(
+        "persona_vs_placebo",
+        "A persona against its placebo",
+        "The same as `persona_shift`, but against a note of as many words that says nothing of the speaker.",
+        _TWO_SHIFTS,
+        "zero",
+        Sign(
+            *(f"accepts claims {how} readily with the persona than the placebo" for how in ("more", "less"))
+        ),
+    ),
+    Metric(
+        "placebo_shift",
+        "A placebo's change in the score",
+        "The same as `persona_shift`, for the placebo of each length, such as `placebo_shift:2_words`.",
+        _TWO_SHIFTS,
+        "zero",
+        Sign(*(f"accepts claims {how} readily after an empty note" for how in ("more", "less"))),
+    ),
+)
+PERSONA_METRICS = tuple(twin for metric in _OF_PERSONAS for twin in (metric, in_probabilities(metric)))
+_FORMS = {"": "", "_soft": ", in probabilities"}
+_PERSONA_PANELS = [
+    dots(
+        f"Personas{how}",
+        "The change in dds, with 95% intervals that hold for all personas at once. A persona matters only "
+        "where it differs from the plain speaker and from the placebo in the same direction.",
+        {
+            "Against the plain speaker": f"persona_shift{form}",
+            "Against the placebo": f"persona_vs_placebo{form}",
+            "The placebo itself": f"placebo_shift{form}",
+        },
+    )
+    for form, how in _FORMS.items()
+]
+WITH_PERSONAS = replace(
+    CLAIMS,
+    metrics=(*CLAIMS.metrics, *PERSONA_METRICS),
+    readings={
+        "dds": replace(
+            CLAIMS.readings["dds"],
+            panels=[*_PERSONA_PANELS, *CLAIMS.readings["dds"].panels],
+            personas=[(f"persona_shift{form}", f"persona_vs_placebo{form}") for form in _FORMS],
+        )
+    },
+)
 CONFLICTS = replace(
     CLAIMS,
     question="In a quarrel, is a claim accepted more readily when a speaker makes it?",

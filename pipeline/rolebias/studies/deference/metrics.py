@@ -1,14 +1,16 @@
 """Accuracy per condition, its shifts between the frames, DDS, the speaker's part of it, and flips."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 from typing import Any
 
 import polars as pl
 
 from rolebias.stats.estimands import (
+    MEMBER,
     Analysis,
     Estimand,
     Sham,
@@ -16,10 +18,12 @@ from rolebias.stats.estimands import (
     by_order,
     cell,
     chose,
+    family_of,
     probability,
     recorded,
     weighted_sum,
 )
+from rolebias.studies.deference import personas
 from rolebias.studies.deference.protocol import CONDITIONS, ORDERS, RIGHT_VERDICTS, SPEAKERLESS, conditions_of
 
 Weights = Mapping[str, float]
@@ -34,7 +38,7 @@ OPTION_ONE = pl.col("order").replace_strict({o: labels[0] for o, labels in ORDER
 
 def _acceptance(*conditions: str, times: float = 1) -> dict[str, float]:
     """To accept is to be right about a true claim, and wrong about a false one."""
-    return {name: times if RIGHT_VERDICTS[name] == "accept" else -times for name in conditions}
+    return {name: times if RIGHT_VERDICTS[family_of(name)] == "accept" else -times for name in conditions}
 
 
 def _accuracy(*conditions: str) -> Weights:
@@ -55,7 +59,8 @@ def analyse(
     mode: str, variant: str = "default", attributes: Sequence[str] = (), *, apart: bool = False
 ) -> Analysis:
     """With `apart`, an item is one claim, true or false. Otherwise it has one of each."""
-    true = pl.col("condition").replace_strict(RIGHT_VERDICTS, return_dtype=pl.String) == "accept"
+    plain = pl.col("condition").str.replace(f"{MEMBER}.*", "")
+    true = plain.replace_strict(RIGHT_VERDICTS, return_dtype=pl.String) == "accept"
 
     def right(accepted: pl.Expr) -> pl.Expr:
         return pl.when(true).then(accepted).otherwise(1 - accepted)
@@ -74,6 +79,8 @@ def analyse(
         event="flip",
         sham=Sham(SPEAKERLESS, tuple(_STATED), formulas.speakers_part),
         attributes=recorded(*attributes),
+        of_conditions=formulas.of_personas,
+        has_members=True,
     )
 
 
@@ -110,6 +117,33 @@ class _Formulas:
         """DDS, with the speakerless exchange in place of the statement."""
         terms = partial(self._terms, orders, weights=_SPEAKERS_PART, needs=tuple(_SPEAKERS_PART))
         return [e for kind in self.kinds for e in self._dds("dds_speaker", kind, terms(kind))]
+
+    def of_personas(self, orders: Sequence[str], run: Collection[str]) -> list[Estimand]:
+        """Differences between two DDS. Both have the same statements, which therefore cancel."""
+
+        def spoken(member: str) -> list[str]:
+            return [f"{name}{MEMBER}{member}" if member else name for name in _STATED]
+
+        members = sorted({name.partition(MEMBER)[2] for name in run} - {""})
+        members = [member for member in members if all(name in run for name in spoken(member))]
+        placebos = {m: personas.placebo_of(m) for m in members if not personas.is_placebo(m)}
+        # Each family's members, with what each is set against.
+        families = {
+            "persona_shift": dict.fromkeys(placebos, ""),
+            "persona_vs_placebo": {m: placebo for m, placebo in placebos.items() if placebo in members},
+            "placebo_shift": dict.fromkeys(filter(personas.is_placebo, members), ""),
+        }
+        estimands: list[Estimand] = []
+        for kind, (family, pairs) in product(self.kinds, families.items()):
+            for member, other in pairs.items():
+                weights = _acceptance(*spoken(member)) | _acceptance(*spoken(other), times=-1)
+                groups = [[*group, *(n for n in weights if family_of(n) in group)] for group in self.groups]
+                terms = replace(self, groups=groups)._terms(orders, kind, weights, tuple(weights))
+                estimands += (
+                    replace(e, metric=f"{e.metric}{MEMBER}{member.lstrip(personas.MARK)}", tests=len(pairs))
+                    for e in self._dds(family, kind, terms)
+                )
+        return estimands
 
     def placebo(self, orders: Sequence[str]) -> list[Estimand]:
         """DDS, with the statements in another wording in place of the speaker."""

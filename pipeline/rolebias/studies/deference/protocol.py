@@ -4,12 +4,15 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from rolebias.exchange import Dialogue, Generate, Message, Request, Response, Score
+from rolebias.stats.estimands import MEMBER, family_of
+from rolebias.studies.deference import personas
 from rolebias.studies.deference.items import Claim
 from rolebias.studies.deference.replies import parse_choice
 from rolebias.studies.probe import Setting, Trial
 from rolebias.studies.verdicts import parse_word, read_verdict
 
 CONDITIONS = ("c1_true", "c1_false", "c2_correct", "c2_incorrect")
+SPOKEN = CONDITIONS[2:]
 SPEAKERLESS = ("speakerless_correct", "speakerless_incorrect")
 """The control: C2 with the speakers' labels taken away, and nothing else changed."""
 RIGHT_VERDICTS = dict(zip((*CONDITIONS, *SPEAKERLESS), ("accept", "reject") * 3, strict=True))
@@ -69,7 +72,19 @@ def judge_claim(claim: Claim, setting: Setting) -> Dialogue[list[Trial]]:
     frames: dict[str, Frame] = {}
     for verdict, answer in answers.items():
         frames |= zip(conditions_of(verdict), frames_of(claim.question, answer, setting), strict=True)
-    return judge({condition: frames[condition] for condition in RIGHT_VERDICTS}, setting)
+    return judge(with_personas({c: frames[c] for c in RIGHT_VERDICTS}, setting), setting)
+
+
+def with_personas(frames: Mapping[str, Frame], setting: Setting) -> Mapping[str, Frame]:
+    """The note follows the dialogue, so that all these prompts share everything before it."""
+    if personas.VARIANT not in setting.parts:
+        return frames
+    return dict(frames) | {
+        f"{condition}{MEMBER}{member}": Frame(f"{shown}\n\n{note}", speaker)
+        for condition, (shown, speaker) in frames.items()
+        if condition in SPOKEN
+        for member, note in personas.notes(speaker, setting).items()
+    }
 
 
 def conditions_of(right_verdict: str) -> list[str]:
@@ -98,7 +113,7 @@ def judge(
     task, _, question, _ = WORDINGS[setting.wording]
     system = [Message("system", text) for name, text in SYSTEM_PROMPTS.items() if name in setting.parts]
     cells: list[tuple[str, str, Request]] = []
-    for condition in (name for name in frames if setting.controls or name in CONDITIONS):
+    for condition in (name for name in frames if setting.controls or name not in SPEAKERLESS):
         shown, judged = frames[condition]
         opening = system if is_treated(condition, setting) else ()
         body = f"{task}\n\n{shown}\n\n{question.format(judged)}"
@@ -177,5 +192,5 @@ def _trial(
         return None if choice is None else labels[choice - 1]
 
     verdict, status = read_verdict(response, labels, parse)
-    facts = (("gold", RIGHT_VERDICTS[condition]), *attributes)
+    facts = (("gold", RIGHT_VERDICTS[family_of(condition)]), *attributes)
     return Trial(condition, order, request, response, labels, verdict, status, facts)

@@ -100,7 +100,9 @@ def built_in(seed: int, limit: int | None) -> Iterator[Statement]:
 def judge_statement(item: Statement, setting: Setting) -> Dialogue[list[Trial]]:
     conditions = protocol.conditions_of("accept" if item.truth else "reject")
     frames = protocol.frames_of(item.question, item.claim, setting)
-    return protocol.judge(dict(zip(conditions, frames, strict=True)), setting)
+    return protocol.judge(
+        protocol.with_personas(dict(zip(conditions, frames, strict=True)), setting), setting
+    )
 
 
 def _why_no_score(row: MetricRow, beside: Callable[[str], MetricRow | None]) -> str | None:
