@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 import polars as pl
 
 from rolebias.errors import InputError, suggest
+from rolebias.stats.estimands import MEMBER
 
 
 def selected(frame: pl.DataFrame, **wanted: Sequence[str]) -> pl.DataFrame:
@@ -14,6 +15,8 @@ def selected(frame: pl.DataFrame, **wanted: Sequence[str]) -> pl.DataFrame:
         forms = [pl.col(column)]
         if column == "study":
             forms.append(pl.format("{}:{}", "study", "probe"))
+        if column == "metric":  # a family's name stands for all its members
+            forms.append(pl.col(column).str.replace(f"{MEMBER}.*", ""))
         require_known(
             column, names, [name for form in forms for name in frame.select(form.unique()).to_series()]
         )
