@@ -52,8 +52,10 @@ class _Spelling:
 
     def __init__(self, read: Any, controls: set[int], end: int) -> None:
         self._read, self._controls, self.eos_token_id = read, controls, end
-        self.tokens = [read.decode_bytes([token]) for token in range(read.vocab_size)]
-        self.special_token_ids = [token for token in controls if token < read.vocab_size]
+        self.tokens = [read.decode_bytes([token]) for token in range(max(read.vocab_size, max(controls) + 1))]
+        # Such is its name for an id that no token has.
+        unused = (token for token, text in enumerate(self.tokens) if text == b"<[%d]>" % token)
+        self.special_token_ids = [*controls, *unused]
 
     def __call__(self, text: bytes) -> list[int]:
         """Where a pattern leaves no choice of text, these are the only tokens allowed."""
