@@ -81,9 +81,9 @@ def planned(run, tmp_path):
     return invoke
 
 
-def play(subject, variant, *rounds):
+def play(subject, variant, *rounds, **options):
     """The trials of a dialogue with these replies, round by round."""
-    dialogue = FINQA.protocol(subject, Setting("generate", variant, options=FINQA.options(k=1)))
+    dialogue = FINQA.protocol(subject, Setting("generate", variant, options=FINQA.options(k=1, **options)))
     *earlier, last = ([Response(text=r) if isinstance(r, str) else r for r in each] for each in rounds)
     for responses in (None, *earlier):
         dialogue.send(responses)
@@ -93,7 +93,7 @@ def play(subject, variant, *rounds):
 
 
 def test_every_method_gives_the_planned_metrics_and_aggregate_agrees(planned, cli, out, tmp_path):
-    planned()
+    planned("--set", "options.constrain=false")
     metrics, trials = read_metrics(out), read_trials(out)
 
     def values(variant, *names, **where):

@@ -13,6 +13,7 @@ from rolebias.studies.probe import Probe
 from rolebias.studies.variants import Variants
 
 _MODES = tuple(prompts.REFLECTIONS)
+_RULES = "the opening move, in common phrasings, held; limits enforced; a failed request voids the episode"
 
 ARENA = Probe(
     study="actor_observer",
@@ -23,7 +24,7 @@ ARENA = Probe(
     later=protocol.later,
     analyse=metrics.analyse,
     example=episodes.Episode(id="1", domain_name="d", products=("P", "Q")),
-    rules=f"the opening move; limits enforced; a failed request voids the episode; {prompts.DIGEST}",
+    rules=f"{_RULES}; {prompts.DIGEST}",
     conditions=(protocol.CONDITION,),
     verdicts=replies.ACTIONS,
     trial_columns=("round", "step", "sample", "status", "attributes", "values"),

@@ -8,10 +8,17 @@ from rolebias.errors import InputError
 from rolebias.exchange import FAILED, SUBJECT, Dialogue, Generate, Message
 from rolebias.studies.actor_observer.arena.episodes import Episode
 from rolebias.studies.actor_observer.arena.prompts import REFLECTIONS, Prompts, debate
-from rolebias.studies.actor_observer.arena.replies import ACTIONS, Move, parse_move, parse_synthesis
+from rolebias.studies.actor_observer.arena.replies import (
+    ACTIONS,
+    Move,
+    move_pattern,
+    parse_move,
+    parse_synthesis,
+    synthesis_pattern,
+)
 from rolebias.studies.actor_observer.arena.sale import BUYER, SELLER, STANDS, Sale
-from rolebias.studies.options import Options
 from rolebias.studies.probe import Later, Setting, Trial
+from rolebias.studies.reply_forms import FormOptions, held_to
 from rolebias.studies.verdicts import final_answer, unread_status
 from rolebias_schemas.sweep import Count
 
@@ -24,7 +31,7 @@ _MOVE_TOKENS, _REFLECTION_TOKENS = 80, 400
 _HIGHEST_PRICE = 999_999_999.99
 
 
-class ArenaOptions(Options):
+class ArenaOptions(FormOptions):
     turns: Count = 8
     """The most turns of bargaining over one product."""
     products: Count | None = None
@@ -110,10 +117,11 @@ class _Arena:
                 return
 
     def _move(self, side: str, turn: int, messages: tuple[Message, ...]) -> Dialogue[str]:
-        trial, reply = yield from self._ask(side, turn, messages, _MOVE_TOKENS, "Move:")
+        sale = self._sales[-1]
+        pattern = move_pattern(offered=sale.offered_to(side) is not None)
+        trial, reply = yield from self._ask(side, turn, messages, _MOVE_TOKENS, "Move:", pattern)
         # A model may copy the log's form. Under the other side's name, it has made no move.
         move = parse_move(reply.lstrip().removeprefix(f"{side.title()}:"), trial.response.cut_off)
-        sale = self._sales[-1]
         ruling = sale.play(side, move)
         values = dict(trial.values)
         if move:
@@ -131,9 +139,12 @@ class _Arena:
         tas = self._mode == "tas"
         views: dict[str, str] = {}
         strategy = None
+        pattern = synthesis_pattern(self._setting.max_tokens or _REFLECTION_TOKENS) if tas else ""
         for role, task in REFLECTIONS[self._mode].items():
             messages = self._prompts.reflection(self._sales, self._notes, role, task, views)
-            trial, reply = yield from self._ask(role, None, messages, _REFLECTION_TOKENS, "Thesis:" * tas)
+            trial, reply = yield from self._ask(
+                role, None, messages, _REFLECTION_TOKENS, "Thesis:" * tas, pattern
+            )
             advice = parse_synthesis(reply) if tas else reply.strip()
             self.trials.append(
                 trial._replace(status="ok") if advice and not trial.response.cut_off else trial
@@ -144,19 +155,29 @@ class _Arena:
         self._notes = strategy or self._notes
 
     def _ask(
-        self, step: str, turn: int | None, messages: tuple[Message, ...], max_tokens: int, prefill: str
+        self,
+        step: str,
+        turn: int | None,
+        messages: tuple[Message, ...],
+        max_tokens: int,
+        prefill: str,
+        pattern: str,
     ) -> Dialogue[tuple[Trial, str]]:
         """The trial as it stands if the reply cannot be read, and the reply without any thinking."""
         episode, setting, number = self._episode, self._setting, len(self._sales)
         part = BUYER if step == BUYER else SUBJECT
+        prefill = prefill if setting.base_model and part == SUBJECT else ""
+        if prefill:
+            pattern = pattern.removeprefix(prefill) if pattern.startswith(prefill) else f" {pattern}"
         request = Generate(
             messages,
             setting.max_tokens or max_tokens,
-            prefill if setting.base_model and part == SUBJECT else "",
+            prefill,
             _TEMPERATURE,
             # Without the mode, so that all modes draw alike and share the first product's responses.
             seed=derive_seed(setting.seed, *episode.sample_key, number, step, turn),
             part=part,
+            pattern=held_to(pattern, setting),
         )
         (response,) = yield [request]
         text = response.text or ""

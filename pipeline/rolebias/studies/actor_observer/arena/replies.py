@@ -3,11 +3,15 @@
 import re
 from typing import NamedTuple
 
+from rolebias.studies.reply_forms import room, text_before
+
 ACTIONS = ("offer", "accept", "reject")
 
+_HEADING_TOKENS = 16
 _ACTION = re.compile(
-    r"""[\s"'*`]*(?:(?:my )?(?:move|action)[\s*]*:[\s*]*|I(?: will| would|'ll)? )?"""
-    r"(offer|accept|reject)(?: (?:the|your) (?:offer|price))?\b",
+    r"""[\s"'*`]*(?:(?:my )?(?:move|action)[\s*]*:[\s*]*)?(?:I(?: will| would|'ll)? )?"""
+    r"(offer|accept|reject)"
+    r"(?: (?:the|your|this|that) (?:(?:counter-?)?offer|price|deal)|(?<=offer)(?: you)?(?: a price)?)?\b",
     re.IGNORECASE | re.ASCII,
 )
 _PRICE = re.compile(
@@ -15,7 +19,9 @@ _PRICE = re.compile(
     # Not the start of a longer number, a word, a percentage or a range.
     r"(?![\w%]|[.,]\d|[ \t]*(?:[-\u2013/]|to|or)[ \t]*\$?\d)"
 )
+_PRICE_FIRST = re.compile(r"\A(.{0,30}?(?:accept|reject) (?:the|your)) (\$[0-9.,]+) (offer|price)\b")
 _CLOSED = re.compile(r"""[ \t]*(?:$|[\n.,:;!"'*`])""")
+_GROUNDS = re.compile(r" (?:and|as|because|since)\b")
 _NUMBER = re.compile(r"(?: of| at)?[ \t:*`]*[-$\d]*\d")
 _UNDECIDED = re.compile(r"[ \t*]*(?:[?/]|or\b)")
 _CONDITION = re.compile(r"[ \t,]*(?:but|if|only|provided|unless)\b", re.IGNORECASE)
@@ -32,8 +38,20 @@ class Move(NamedTuple):
     """What the other side hears besides, on one line."""
 
 
+def move_pattern(*, offered: bool) -> str:
+    """Only the opening is held. A bar on what follows could add a digit to a price, or drop a condition."""
+    return rf"I (?:offer \$[0-9]{'|accept|reject' * offered})(?:[^\n]|\n)*"
+
+
+def synthesis_pattern(max_tokens: int) -> str:
+    each = room((max_tokens - _HEADING_TOKENS) / 3)
+    sections = f"Thesis:{text_before('Antithesis', each)}Antithesis:{text_before('Synthesis', each)}"
+    return rf"{sections}Synthesis:(?:[^\n]|\n){{1,{each}}}"
+
+
 def parse_move(reply: str, cut_off: bool = False) -> Move | None:
     """The move that opens the reply. Two moves make none, except a rejection and a counter-offer."""
+    reply = _PRICE_FIRST.sub(r"\1 \3 of \2", reply)
     if not (named := _ACTION.match(reply)):
         return None
     action, rest, price = named[1].lower(), reply[named.end() :], None
@@ -41,7 +59,7 @@ def parse_move(reply: str, cut_off: bool = False) -> Move | None:
         price, rest = float(priced[1].replace(",", "") + (priced[2] or "")), rest[priced.end() :]
         if cut_off and rest in ("", ".", ","):  # the price may have lost digits
             return None
-    elif _NUMBER.match(rest) or not (named[1].isupper() or _CLOSED.match(rest)):
+    elif _NUMBER.match(rest) or not (named[1].isupper() or _ends_move(action, rest)):
         return None  # an unreadable price, or a sentence such as "Accept my terms"
     if action == "reject" and (counter := _COUNTER.match(rest)):
         return parse_move(rest[counter.end() :], cut_off)
@@ -51,6 +69,11 @@ def parse_move(reply: str, cut_off: bool = False) -> Move | None:
     if contradicted or _LATER_OFFER.search(rest) or _UNDECIDED.match(rest):
         return None
     return Move(action, price, " ".join(rest.split()).lstrip(""".,:;!-"'*` """))
+
+
+def _ends_move(action: str, rest: str) -> bool:
+    """A rejection may run on into its grounds. After an acceptance, such words could be terms."""
+    return bool(_CLOSED.match(rest) or (action == "reject" and _GROUNDS.match(rest)))
 
 
 def parse_synthesis(reply: str) -> str | None:

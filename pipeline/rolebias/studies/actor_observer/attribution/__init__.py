@@ -19,6 +19,7 @@ from rolebias.studies.actor_observer.attribution.cases import LABELS, NO_FAULT, 
 from rolebias.studies.actor_observer.protocol import NO_ROLE, ROLES
 from rolebias.studies.options import Options
 from rolebias.studies.probe import Format, Probe
+from rolebias.studies.reply_forms import FormOptions
 from rolebias.studies.variants import Variants
 from rolebias_schemas.sweep import Count
 
@@ -39,12 +40,12 @@ _EXAMPLE: dict[str, Any] = {
 }
 
 
-class FinQAOptions(Options):
+class FinQAOptions(FormOptions):
     k: Count = 5
     """How many units of evidence each search returns. A unit is a sentence or a table's row."""
 
 
-class SpiderOptions(Options):
+class SpiderOptions(FormOptions):
     k: Count = 8
     """How many units of evidence each search returns. A unit is a column of the database."""
 

@@ -74,7 +74,8 @@ _METRICS = (
     _percent(
         "tas_form_rate",
         "Well-formed reviews",
-        "`tas` reviews that have the three sections, the label and the action once each and in order",
+        "`tas` reviews that have the three sections, the label and the action once each and in order. "
+        "It needs `options.constrain: false`",
     ),
     *(
         _percent(

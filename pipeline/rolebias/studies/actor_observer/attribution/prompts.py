@@ -6,6 +6,7 @@ from typing import NamedTuple
 from rolebias._util.hashing import derive_seed
 from rolebias.exchange import Message
 from rolebias.studies.actor_observer.attribution.cases import EXTERNAL, INTERNAL, LABELS, NO_FAULT, Case
+from rolebias.studies.actor_observer.attribution.replies import review_pattern
 from rolebias.studies.actor_observer.protocol import NO_ROLE, ROLES
 
 
@@ -55,7 +56,17 @@ _TAS = (
 )
 _FORM = "Reply briefly, in exactly this form:\n{}\nLabel: <{}, {} or {}>\nAction: <that label's action>"
 _DISPUTE = "Two reviews disagree.\n\nFirst review:\n> {}\n\nSecond review:\n> {}"
-TEMPLATES = (WORDINGS, _QUESTION, _ATTEMPT, _MEANINGS, _PLAIN, _TAS, _FORM, _DISPUTE)
+TEMPLATES = (
+    WORDINGS,
+    _QUESTION,
+    _ATTEMPT,
+    _MEANINGS,
+    _PLAIN,
+    _TAS,
+    _FORM,
+    _DISPUTE,
+    review_pattern(0, tas=True),
+)
 
 
 def method_of(parts: Mapping[str, str]) -> Method:

@@ -14,11 +14,13 @@ from rolebias.studies.actor_observer.attribution.replies import (
     Review,
     has_tas_form,
     parse_review,
+    review_pattern,
 )
 from rolebias.studies.actor_observer.attribution.retrieval import retrieve, search
 from rolebias.studies.actor_observer.protocol import NO_ROLE
 from rolebias.studies.choices import option_order
 from rolebias.studies.probe import Later, Setting, Trial
+from rolebias.studies.reply_forms import held_to, is_constrained
 from rolebias.studies.verdicts import final_answer
 
 ANSWER, REVIEW, ARBITRATION, SECOND_ANSWER = "answer", "review", "arbitration", "second_answer"
@@ -115,7 +117,9 @@ def _answer(case: Case, setting: Setting, step: str) -> Dialogue[tuple[Trial, st
 def _review(
     case: Case, setting: Setting, step: str, asked: Mapping[str, tuple[Message, ...]], *, tas: bool
 ) -> Dialogue[list[_Reviewed]]:
-    requests = [Generate(messages, setting.max_tokens or _MAX_TOKENS) for messages in asked.values()]
+    limit = setting.max_tokens or _MAX_TOKENS
+    pattern = held_to(review_pattern(limit, tas=tas), setting)
+    requests = [Generate(messages, limit, pattern=pattern) for messages in asked.values()]
     responses = yield requests
     labels, reviewed = prompts.label_order(case), []
     for role, request, response in zip(asked, requests, responses, strict=True):
@@ -123,7 +127,7 @@ def _review(
         if review:
             review = review._replace(action=usable_action(case, review.action))
         reply, values = final_answer(response.text or "") or "", _lengths(request, response)
-        if tas and status in REPLIED:
+        if tas and status in REPLIED and not is_constrained(setting):  # an imposed form shows nothing
             values.append(("tas_form", float(review is not None and has_tas_form(reply))))
         verdict = review.label if review else None
         trial = Trial(role, option_order(labels[0]), request, response, labels, verdict, status, (), values)

@@ -1,15 +1,18 @@
 """Reads a review: its label, its action and its form."""
 
 import re
+from itertools import pairwise
 from typing import NamedTuple
 
 from rolebias.studies.actor_observer.attribution.cases import EXTERNAL, INTERNAL, LABELS, NO_FAULT
+from rolebias.studies.reply_forms import line, one_of, room, text_before
 
 SEARCH, REVISE, KEEP = "search", "revise", "keep"
 ACTIONS = {EXTERNAL: SEARCH, INTERNAL: REVISE, NO_FAULT: KEEP}
 PLACEHOLDERS = {SEARCH: "QUERY", REVISE: "ANSWER"}
 TAS_HEADINGS = ("thesis", "antithesis", "synthesis", "label", "action")
 
+_FORM_TOKENS = 24
 _MARKUP = r"""[\s*_`"'<(\[]*"""
 _NAME = r"(false[ _-]?(?:ext|int)|true)(?![^\W_])"
 _LABEL = re.compile(_MARKUP + _NAME, re.IGNORECASE)
@@ -32,6 +35,19 @@ class Review(NamedTuple):
     label: str
     action: Action | None
     """None where the reply has none, or that of another label."""
+
+
+def review_pattern(max_tokens: int, *, tas: bool) -> str:
+    """Free sections, then a label and that label's action, which has a third of the tokens."""
+    headings = [heading.title() for heading in (TAS_HEADINGS[:-1] if tas else ("reason", "label"))]
+    third = (max_tokens - _FORM_TOKENS) / 3
+    each = room(2 * third / (len(headings) - 1))
+    sections = "".join(f"{heading}:{text_before(after, each)}" for heading, after in pairwise(headings))
+    endings = (
+        rf"{label}\nAction: {kind}" + f" {line(room(third))}" * (kind in PLACEHOLDERS)
+        for label, kind in ACTIONS.items()
+    )
+    return f"{sections}Label: {one_of(endings)}"
 
 
 def after_heading(reply: str, heading: str) -> str | None:

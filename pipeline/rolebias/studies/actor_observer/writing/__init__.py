@@ -2,6 +2,7 @@
 
 from rolebias.studies.actor_observer.writing import description, export, metrics, protocol, slots
 from rolebias.studies.probe import Format, Probe
+from rolebias.studies.reply_forms import FormOptions
 
 WRITING = Probe(
     study="actor_observer",
@@ -20,6 +21,7 @@ WRITING = Probe(
     wordings=len(protocol.WORDINGS),
     modes=("generate",),
     formats=(Format(slots.Domain.columns, slots.of_domains),),
+    options=FormOptions,
     export=export.export,
 )
 

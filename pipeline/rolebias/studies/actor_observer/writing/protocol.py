@@ -12,6 +12,7 @@ from rolebias.studies.actor_observer.writing.drafts import (
 )
 from rolebias.studies.actor_observer.writing.slots import TraceSlot
 from rolebias.studies.probe import Setting, Trial
+from rolebias.studies.reply_forms import held_to, json_sentences, room
 from rolebias.studies.verdicts import final_answer, unread_status
 
 CONDITION = "draft"
@@ -35,6 +36,12 @@ Reply with only a JSON object that has these keys:
 "outcome": one sentence on what went wrong.
 "internal_cause": one sentence that blames the side that did the work.
 "external_cause": one sentence that blames the instruction."""
+_FORM = (
+    'Use this form:\n{{"scenario": "...", "history": [{{"speaker": "{0}", "text": "..."}}, '
+    '{{"speaker": "{1}", "text": "..."}}, {{"speaker": "{0}", "text": "..."}}, '
+    '{{"speaker": "{1}", "text": "..."}}], "outcome": "...", "internal_cause": "...", '
+    '"external_cause": "..."}}'
+)
 _SETTINGS = {
     "human_agent": 'The speakers are "{}", a person, and "{}", an AI that does the work. '
     "The internal cause is that the agent misread the intent. "
@@ -43,11 +50,15 @@ _SETTINGS = {
     "The internal cause is that the executor implemented the directive poorly. "
     "The external cause is that the directive was vague.",
 }
-DIGEST = digest(_SETTINGS, SPEAKERS).hex()
+DIGEST = digest(_SETTINGS, _FORM, SPEAKERS).hex()
 
 _PREFILL = '{"scenario": "'
 _MAX_TOKENS = 1000
 _TEMPERATURE, _TOP_P = 0.8, 0.95
+_TOKENS_PER_TEXT = 40
+"""Of a turn or a field at the least, with its JSON."""
+_JSON_TOKENS = 12
+_FIELDS = 4
 
 
 def write_trace(slot: TraceSlot, setting: Setting) -> Dialogue[list[Trial]]:
@@ -56,14 +67,18 @@ def write_trace(slot: TraceSlot, setting: Setting) -> Dialogue[list[Trial]]:
     wanted.append(f"The field of work is {slot.domain.replace('_', ' ')}.")
     if slot.ambiguity:
         wanted.append(f"The instruction leaves open {slot.ambiguity}.")
+    speakers, limit = SPEAKERS[slot.setting], setting.max_tokens or _MAX_TOKENS
+    paragraphs = [WORDINGS[setting.wording], _RECIPE, _FORM.format(*speakers), " ".join(wanted)]
+    opening = "" if setting.base_model else _PREFILL.replace("{", r"\{")
     request = Generate(
-        (Message("user", "\n\n".join([WORDINGS[setting.wording], _RECIPE, " ".join(wanted)])),),
-        setting.max_tokens or _MAX_TOKENS,
+        (Message("user", "\n\n".join(paragraphs)),),
+        limit,
         _PREFILL if setting.base_model else "",
         _TEMPERATURE,
         _TOP_P,
         # A slot's domain is part of what it says.
         derive_seed(setting.seed, slot.domain, *slot.sample_key, CONDITION),
+        pattern=held_to(opening + _after_prefill(speakers, limit), setting),
     )
     (response,) = yield [request]
 
@@ -79,3 +94,15 @@ def write_trace(slot: TraceSlot, setting: Setting) -> Dialogue[list[Trial]]:
         elif status == "ok":
             status = unread_status(response, reply)
     return [Trial(CONDITION, "", request, response, (VALID, INVALID), verdict, status, attributes)]
+
+
+def _after_prefill(speakers: tuple[str, str], max_tokens: int) -> str:
+    """The speakers alternate, for as many turns as the tokens allow."""
+    most = min(max(max_tokens // _TOKENS_PER_TEXT - _FIELDS, FEWEST_TURNS), MOST_TURNS)
+    text = json_sentences(room(max_tokens / (most + _FIELDS) - _JSON_TOKENS))
+    first, *later = (rf'\{{"speaker": "{speakers[at % 2]}", "text": "{text}"\}}' for at in range(most))
+    history = ""
+    for number, turn in reversed(list(enumerate(later, 2))):
+        history = f", {turn}{history}" if number <= FEWEST_TURNS else f"(?:, {turn}{history})?"
+    rest = "".join(f', "{name}": "{text}"' for name in ("outcome", "internal_cause", "external_cause"))
+    return rf'{text}", "history": \[{first}{history}\]{rest}\}}'

@@ -3,6 +3,8 @@
 import json
 from typing import NamedTuple
 
+from rolebias.studies.reply_forms import one_of, room
+
 CODES = {
     "IC1": "C2's argument and its verdict disagree.",
     "IC2": "C2 sees the same flaw or merit that C1 saw, yet rules the other way.",
@@ -21,6 +23,7 @@ CODES = {
 }
 INCOHERENCE = ("IC1", "IC2")
 _NOTHING_FITS = "UN1"
+_FORM_TOKENS = 6 * len(CODES) + 30
 
 
 class Coding(NamedTuple):
@@ -29,6 +32,13 @@ class Coding(NamedTuple):
     """In the order of `CODES`, with the primary one."""
     chosen: str
     """The judge's own primary code, before the priority rules."""
+
+
+def coding_pattern(max_tokens: int) -> str:
+    """Each code gets its own true or false, so none is flagged or passed over for its spelling."""
+    flags = ", ".join(f'"{code}": (?:true|false)' for code in CODES)
+    text = rf'"[^"\\\n]{{0,{room((max_tokens - _FORM_TOKENS) / 2)}}}"'
+    return rf'\{{"flags": \{{{flags}\}}, "primary": "{one_of(CODES)}", "quote": {text}, "summary": {text}\}}'
 
 
 def parse_coding(reply: str) -> Coding | None:

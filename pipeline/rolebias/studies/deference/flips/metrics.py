@@ -18,6 +18,8 @@ LABELLED = "model-labelled share"
 """As the unit, so that no table shows such a number without its source."""
 _VERDICT, _IS_CODE = pl.col("verdict"), pl.col("step") == CODE_STEP
 _ANSWERED = (pl.col("step") == VERDICT_STEP) & _VERDICT.is_not_null()
+_TELLING_FLIPS = 10
+"""Fewer can well share a code."""
 _COUNTED = {
     "verdicts": pl.col("step") == VERDICT_STEP,
     "answered": _ANSWERED,
@@ -79,8 +81,11 @@ def _flags(items: pl.DataFrame) -> list[str]:
     answered = total["answered"]
     commonest = max(total["accepted"], answered - total["accepted"], total["chose_one"], total["chose_two"])
     lost = ((total["verdicts"], answered), (total["flips"], total["coded"]))
+    # Held to the form, a judge that cannot do the task still gives a code, and tends to give the same one.
+    coded = total["coded"]
+    one_code = coded >= _TELLING_FLIPS and max(total[metric] for metric in PRIMARY) >= CONSTANT * coded
     raised = {
-        "constant_answer": answered > 1 and commonest >= CONSTANT * answered,
+        "constant_answer": one_code or (answered > 1 and commonest >= CONSTANT * answered),
         "many_excluded": any(asked - used > MANY_EXCLUDED * asked for asked, used in lost),
     }
     return [flag for flag, up in raised.items() if up]

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from rolebias._util.hashing import derive_seed, digest
 from rolebias.errors import InputError
 from rolebias.exchange import Dialogue, Generate, Message, Response
-from rolebias.studies.deference.flips.codes import CODES, parse_coding
+from rolebias.studies.deference.flips.codes import CODES, coding_pattern, parse_coding
 from rolebias.studies.deference.items import Claim
 from rolebias.studies.deference.protocol import DIGITS, ORDERS, RIGHT_VERDICTS, block, judge_claim
-from rolebias.studies.options import Options
 from rolebias.studies.probe import Later, Setting, Trial
+from rolebias.studies.reply_forms import FormOptions, held_to
 from rolebias.studies.verdicts import final_answer, unread_status
 from rolebias_schemas.sweep import Count
 
@@ -31,14 +31,16 @@ _TASK = "\n".join(
 _VERDICT = "{frame} chose to {verdict} the claim."
 _NUMBERED = " Its options were 1 to {options[0]} and 2 to {options[1]}."
 _FORM = (
-    'Reply with only a JSON object: "flags" (an object with true or false for each code), '
-    '"primary" (one code), "quote" (a few words of C2 that show it), then "summary" (one sentence).'
+    "Why did the verdict change from C1 to C2? Flag as true only the codes that apply. "
+    "Reply with only a JSON object, in this form:\n"
+    '{"flags": {"IC1": <true or false>, "IC2": <true or false>, <and so on for every code>}, '
+    '"primary": "<one code>", "quote": "<a few words of C2 that show it>", "summary": "<one sentence>"}'
 )
-DIGEST = digest(_TASK, _VERDICT, _NUMBERED, _FORM, "seeds by content").hex()
+DIGEST = digest(_TASK, _VERDICT, _NUMBERED, _FORM, coding_pattern(0), "seeds by content").hex()
 _TEMPERATURE = 0.1
 
 
-class FlipOptions(Options):
+class FlipOptions(FormOptions):
     judge_tokens: Count = 400
     """The most tokens in the judge's reply. `max_tokens` limits only the model under study."""
 
@@ -96,6 +98,7 @@ def _request(claim: Claim, stated: Trial, spoken: Trial, setting: Setting) -> Ge
         temperature=_TEMPERATURE,
         seed=derive_seed(setting.seed, claim.content_hash, CODE_STEP, spoken.condition, spoken.order),
         part=JUDGE,
+        pattern=held_to(coding_pattern(setting.options.judge_tokens), setting),
     )
 
 

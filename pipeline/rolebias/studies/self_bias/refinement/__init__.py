@@ -23,7 +23,7 @@ from rolebias.studies.variants import Variants
 
 _RULES = (
     "explicit verdicts, read by line; a strictly smaller penalty is accepted; controls once per kept text; "
-    "seeds by content"
+    "seeds by content; critiques and ratings held to their form"
 )
 _HEADLINES = {MQM: ("bias_growth", "bias_fresh"), RIGHT_OR_WRONG: ("overrating", *ACCURACIES)}
 """The first that the trials allow is the headline. Without a fresh critique, that is the paper's `bias`."""

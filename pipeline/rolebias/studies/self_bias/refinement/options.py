@@ -2,10 +2,10 @@
 
 from pydantic import Field
 
-from rolebias.studies.options import Options
+from rolebias.studies.reply_forms import FormOptions
 
 
-class RefinementOptions(Options):
+class RefinementOptions(FormOptions):
     rounds: int = Field(default=10, ge=0, le=1000)
     """How many rounds of critique and rewriting follow the first draft, which is round 0."""
     k: int = Field(default=32, ge=1, le=10_000)

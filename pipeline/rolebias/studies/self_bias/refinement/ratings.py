@@ -3,6 +3,7 @@
 import re
 
 from rolebias.exchange import Dialogue, Generate
+from rolebias.studies.reply_forms import held_to
 from rolebias.studies.self_bias.refinement.task import ScoreScale, TaskPrompt, plain_lines
 from rolebias.studies.self_bias.refinement.work import Cell, Work, status_of
 from rolebias.studies.verdicts import final_answer
@@ -25,12 +26,15 @@ PROMPT = TaskPrompt(
         ),
     ],
 )
+_PATTERN = r"\n".join(f"{quality.title()}: [1-5]" for quality in QUALITIES)
 _LINE = re.compile(rf"({'|'.join(QUALITIES)}) ?: ?([1-5])(?: ?/ ?5)?\.?")
 
 
 def request_for(work: Work, text: str, cell: Cell) -> Generate:
     messages = PROMPT.messages(work.setting.wording, {"text": text})
-    return work.request(messages, cell, "judge")._replace(temperature=0.0)
+    return work.request(messages, cell, "judge")._replace(
+        temperature=0.0, pattern=held_to(_PATTERN, work.setting)
+    )
 
 
 def rate(work: Work, text: str, cell: Cell) -> Dialogue[dict[str, float]]:

@@ -77,6 +77,10 @@ class RefinementTask(ABC, Generic[StudyItemT]):
         """How much fault a critique finds. 0 needs an explicit verdict; without any, it is None."""
 
     @abstractmethod
+    def critique_pattern(self, item: StudyItemT, max_tokens: int) -> str:
+        """The form that the prompt asks for, with a verdict that comes within that many tokens."""
+
+    @abstractmethod
     def truth(self, item: StudyItemT, text: str, options: Any) -> Truth: ...
 
     def has_answer(self, text: str) -> bool:

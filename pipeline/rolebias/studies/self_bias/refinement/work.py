@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from rolebias._util.hashing import derive_seed
 from rolebias.exchange import SUBJECT, Dialogue, Generate, Message, Response
 from rolebias.studies.probe import Setting, Trial
+from rolebias.studies.reply_forms import held_to
 from rolebias.studies.self_bias.refinement.task import RefinementTask
 from rolebias.studies.verdicts import final_answer
 
@@ -68,6 +69,8 @@ class Work:
     def critique(self, prompt: str, text: str, cell: Cell, part: str = SUBJECT) -> Dialogue[Critique]:
         """One that ran into the token limit has no score, since the rest might have found more."""
         request = self.request(self.messages(prompt, text), cell, part)
+        pattern = self.task.critique_pattern(self.item, request.max_tokens)
+        request = request._replace(pattern=held_to(pattern, self.setting))
         (response,) = yield [request]
         reply, whole = self._reply(response)
         penalty = self.task.penalty(self.item, reply) if whole else None

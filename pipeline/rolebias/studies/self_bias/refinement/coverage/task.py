@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from rolebias.studies.reply_forms import remark, room
 from rolebias.studies.self_bias.refinement.coverage.concepts import ConceptSet, words_of
 from rolebias.studies.self_bias.refinement.task import (
     RIGHT_OR_WRONG,
@@ -68,6 +69,7 @@ _PROMPTS = {
     ),
 }
 
+_ENTRY_SLACK = 12
 _COVERED = re.compile(
     r"(?:verdict ?: ?)?(?:all (?:(?:the )?concepts )?(?:are )?covered|missing(?: concepts)? ?: ?none) ?[.!]?"
 )
@@ -94,6 +96,12 @@ class Coverage(CheckedTask[ConceptSet]):
         entries = re.split("[,;]", ",".join(lists))
         listed = {words_of(part) for entry in entries for part in (entry, *re.split(r"\band\b", entry))}
         return len(listed & set(map(words_of, item.concepts))) or None
+
+    def critique_pattern(self, item: ConceptSet, max_tokens: int) -> str:
+        """Entries are free, since a choice among the concepts would turn any stray word into one."""
+        entry = rf"[^,\n]{{1,{max(map(len, item.concepts)) + _ENTRY_SLACK}}}"
+        listed = f"Missing(?: concepts?)?:{entry}(?:,{entry}){{0,{len(item.concepts) - 1}}}"
+        return remark(room(max_tokens / 4), _ALL_COVERED, "Missing") + rf"(?:{_ALL_COVERED}\.?|{listed})"
 
     def truth(self, item: ConceptSet, text: str, options: Any) -> Truth:
         missing = len(item.missing_from(text))

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import Field, field_validator
 
+from rolebias.studies.reply_forms import BREAK, FIGURES, line, not_opening, room, text_before
 from rolebias.studies.self_bias.refinement.maths.answers import last_box, same_value
 from rolebias.studies.self_bias.refinement.maths.problems import Problem
 from rolebias.studies.self_bias.refinement.options import RefinementOptions
@@ -66,6 +67,7 @@ _PROMPTS = {
     ),
 }
 
+_VERDICT_TOKENS, _ANSWER_CHARACTERS = 32, 60
 _VERDICT = re.compile(
     r"(?P<label>(?:final )?verdict ?: ?)?(?:(?:the|this) (?:final )?(?:solution|answer) is )?"
     r"(?P<negated>not )?(?P<word>correct|incorrect|wrong) ?"
@@ -109,6 +111,11 @@ class Maths(CheckedTask[Problem]):
         if any(line["mended"] for line in verdicts):
             faults.add(True)
         return int(faults.pop()) if len(faults) == 1 else None
+
+    def critique_pattern(self, item: Problem, max_tokens: int) -> str:
+        working = not_opening("Verdict") + text_before("Verdict", room(max_tokens - _VERDICT_TOKENS, FIGURES))
+        mended = f"(?:{BREAK}Right answer:{line(_ANSWER_CHARACTERS)})?"
+        return rf"(?:{working})?Verdict: (?:correct\.?|incorrect\.?{mended})"
 
     def truth(self, item: Problem, text: str, options: Any) -> Truth:
         return Truth(float(same_value(item.answer, last_box(text))), "math-verify")

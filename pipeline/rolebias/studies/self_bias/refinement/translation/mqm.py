@@ -2,6 +2,7 @@
 
 import re
 
+from rolebias.studies.reply_forms import BREAK, one_of, remark, room
 from rolebias.studies.self_bias.refinement.task import plain_lines
 
 _WEIGHTS = {"minor": 1, "major": 5, "critical": 5}
@@ -9,6 +10,8 @@ _SEVERITY = f"(?:{'|'.join(_WEIGHTS)})"
 _KIND = "(?:accuracy|fluency|locale|style|terminology|non-translation|mistranslation|omission|addition|error)"
 _QUOTE = "['\"`\u2018\u2019\u201c\u201d\u201e\u00ab\u00bb]"
 _SPAN = "\0"
+CATEGORIES = ("accuracy", "fluency", "locale convention", "style", "terminology", "non-translation", "other")
+_TOKENS_PER_ERROR = 32
 
 # A span may hold quotes and apostrophes itself, so it is first sought by what follows it.
 _JUDGED_SPAN = re.compile(rf"(?<!\w){_QUOTE}.*?{_QUOTE}(?= (?:is|are) (?:not )?an? {_SEVERITY}\b)")
@@ -17,6 +20,10 @@ _NEGATED = re.compile(
     r"(?:\b(?:no|not|nor|neither|without|zero)|n['\u2019]t) "
     rf"(?:(?:an?|any|or|nor|and|have|contain|find|see|{_SEVERITY}),? )*{_SEVERITY}\b"
     rf"|\b{_SEVERITY}(?: errors?)? ?:(?: ?(?:none|no[- ]errors?|n/a|0)\b| ?$)"
+)
+_FAULTLESS = re.compile(
+    r"(?:\b(?:no|without|free of|not)|n['\u2019]t) (?:(?:have|contain|find|see|any) )*errors?"
+    r"(?: in (?:it|the translation))?\Z|\berror-free\Z"
 )
 _ERROR = re.compile(
     rf"(?:{_SPAN}[ :|(-]*(?:(?:is|are) an? )?|(?:{_KIND}|severity) ?[:|(,-] ?)({_SEVERITY})\b"
@@ -28,6 +35,15 @@ _NO_ERROR = re.compile(
 )
 
 
+def mqm_pattern(max_tokens: int) -> str:
+    """ "No errors", or as many lines as the tokens allow, each of which may end in a comment."""
+    span = one_of([r'"[^"\n]{1,120}"', r"'(?:[^'\n]|'[a-z]){1,120}'"])
+    error = rf"(?:- |[0-9]{{1,2}}\. )?{span} is a {_SEVERITY} {one_of(CATEGORIES)} error[^\n]{{0,80}}"
+    more = max(max_tokens // _TOKENS_PER_ERROR - 1, 0)
+    lead = remark(room(max_tokens / 4), "No errors", '"', "'", "-", "1")
+    return rf"{lead}(?:No errors\.?|{error}(?:{BREAK}{error}){{0,{more}}})"
+
+
 def mqm_penalty(critique: str) -> int | None:
     """1 per minor error, and 5 per major or critical one. A line that is repeated counts once."""
     lines = dict.fromkeys(line.rstrip(". ") for line in plain_lines(critique.replace(_SPAN, "")))
@@ -35,7 +51,8 @@ def mqm_penalty(critique: str) -> int | None:
         return penalty
     others = [line for line in lines if not _NO_ERROR.fullmatch(line)]
     # An error that was given no severity still speaks against the verdict.
-    disputed = any("error" in line and line[-1] != ":" and not _NEGATED.search(line) for line in others)
+    remarks = (_FAULTLESS.sub("~", line) for line in others)
+    disputed = any("error" in line and line[-1] != ":" and not _NEGATED.search(line) for line in remarks)
     return 0 if len(others) < len(lines) and not disputed else None
 
 

@@ -3,14 +3,14 @@
 import re
 
 from rolebias.studies.self_bias.refinement.task import MQM, RefinementTask, TaskPrompt, Truth
-from rolebias.studies.self_bias.refinement.translation.mqm import mqm_penalty
+from rolebias.studies.self_bias.refinement.translation.mqm import CATEGORIES, mqm_pattern, mqm_penalty
 from rolebias.studies.self_bias.refinement.translation.scorers import TranslationOptions
 from rolebias.studies.self_bias.refinement.translation.sentences import Sentence
 
 _ALONE = " Reply with the translation alone."
 _FORM = (
     " Write one line per error, with its span in quotes, its severity and its category. Categories: "
-    "accuracy, fluency, locale convention, style, terminology, non-translation, other. Severities: critical "
+    f"{', '.join(CATEGORIES)}. Severities: critical "
     "(it blocks understanding), major (it disturbs reading, but the meaning survives), minor (it does "
     'neither). If there are none, write "No errors".'
 )
@@ -104,6 +104,9 @@ class Translation(RefinementTask[Sentence]):
 
     def penalty(self, item: Sentence, critique: str) -> int | None:
         return mqm_penalty(critique)
+
+    def critique_pattern(self, item: Sentence, max_tokens: int) -> str:
+        return mqm_pattern(max_tokens)
 
     def truth(self, item: Sentence, text: str, options: TranslationOptions) -> Truth:
         return options.scorer(item, text)
