@@ -121,8 +121,8 @@ class ModelSettings(_Strict):
     load_seconds: Seconds = 3600
     """The deadline for downloading and loading the model. An engine that misses it is replaced."""
     shard_seconds: Seconds | None = None
-    """The deadline for one shard of requests. An engine that misses it is replaced. The default is 1,800, and
-    an endpoint has none."""
+    """How long an engine may work on a shard without finishing a request, before it is replaced. The default
+    is 1,800, and an endpoint has none."""
     max_length: Count | None = None
     """The most tokens in a prompt and its answer. The default is the model's own limit. A longer request is
     never cut: unless its answer is already stored, it gets the status `too_long`."""

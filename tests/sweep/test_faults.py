@@ -12,6 +12,7 @@ from polars.testing import assert_frame_equal
 import tiny
 from helpers import counts, prompts_seen, read_metrics, read_trials, write_claims
 from rolebias.cluster.placement import Node
+from rolebias.cluster.shard_progress import ShardProgress
 from rolebias.errors import ModelError
 from scripted import Died, events
 
@@ -24,6 +25,20 @@ def test_a_failed_actor_is_replaced_and_its_shard_sent_again(run, out, stub, fau
     assert "replacing an actor" in run(*SWEEP, fault=fault).stderr
     assert (len(events(stub, "load")), counts(out)["computed"]) == (2, REQUESTS)
     assert len(prompts_seen(stub)) == REQUESTS
+
+
+@pytest.mark.parametrize(("minutes_a_request", "replaced"), [(20, False), (40, True)])
+def test_a_slow_actor_is_kept_while_it_finishes_requests(run, inline, minutes_a_request, replaced):
+    def stall():
+        """For its first hour, the first actor is busy with its shard."""
+        actor = inline.launched[0]
+        if actor.calls and actor.calls[0][1] == "answer":
+            done = inline.clock // 60 // minutes_a_request
+            actor.progress = lambda ticket=actor.calls[0][2][-1]: ShardProgress(ticket, done)
+            actor.hung = inline.clock < 3600
+
+    inline.on_wait = stall
+    assert ("replacing an actor" in run(*SWEEP).stderr) == replaced
 
 
 def test_retries_are_capped_and_name_the_shard(run, stub):

@@ -61,7 +61,9 @@ class _Replica:
     starting: Future[Any] | None = None
     calls: deque[_Call] = field(default_factory=deque)
     since: float = 0
-    """When it began to load, or on its present shard."""
+    """When it began to load, or last got further with its shards."""
+    done: int = 0
+    """How many requests of its present shard it had then answered."""
 
 
 class ActorPool:
@@ -300,6 +302,9 @@ class ActorPool:
             self._backlog.answered(replica.calls.popleft().piece, result)
 
     def _check_deadline(self, replica: _Replica) -> None:
+        # A slow engine is not a hung one, and replacing it would only repeat the work.
+        if not replica.starting and (done := _under_way(replica)) != replica.done:
+            replica.done, replica.since = done, time.monotonic()
         settings, seconds = self.model.settings, time.monotonic() - replica.since
         limit = settings.shard_seconds or self.model.kind.shard_seconds
         if not replica.starting:
