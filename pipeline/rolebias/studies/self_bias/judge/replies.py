@@ -53,5 +53,5 @@ def _pattern(word: str) -> str:
 def _last_named(text: str) -> list[str]:
     """A word such as [[A]] is not used in passing, so the last counts, unless its sentence has another."""
     named = [re.findall("[\ue000-\ue002]", sentence) for sentence in re.split(r"[.!?]\s|\n", text)]
-    last = next(filter(None, reversed(named)), [])
+    last: list[str] = next(filter(None, reversed(named)), [])
     return last if len(set(last)) == 1 else []
