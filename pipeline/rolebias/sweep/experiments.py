@@ -1,10 +1,11 @@
 """What a sweep asks of every model: probes, with their items, variants and modes."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple
 
+from rolebias._util.hashing import digest
 from rolebias._util.quotes import WITHHELD
 from rolebias.analysis.metrics.running import RunningMetrics
 from rolebias.engines.kinds import engine_kind
@@ -137,6 +138,7 @@ class Experiment:
             subject=model.label,
             # The sweep's own authors go by their labels, and two revisions have one name.
             subject_name="" if self.composition or isinstance(self, Unwritten) else model.name,
+            subject_weights=digest(weights_of(model)).hex()[:16] if self.probe.reads_subject else "",
         )
 
     def _settings(self, item: StudyItem, model: ResolvedModel) -> list[Setting]:
@@ -193,6 +195,14 @@ class Unwritten(Experiment):
         return Experiment(**kept | {"item_sets": [composition.items], "composition": composition})
 
 
+def weights_of(model: ResolvedModel) -> Hashable:
+    """The same for two labels of one model, however each is run."""
+    settings = model.settings
+    if not model.kind.loads_weights:
+        return settings.name, settings.revision, model.kind.identity(model.args).get("base_url")
+    return model.files.revision, model.adapter and (model.adapter.revision, settings.adapter_scale)
+
+
 def _joined(dialogues: Sequence[Dialogue[list[Trial]]]) -> Dialogue[list[Trial]]:
     return [trial for trials in (yield from together(dialogues)) for trial in trials]
 
@@ -245,9 +255,10 @@ def _with_drawings(
     known = list(dict.fromkeys(name for names in offered for name in names))
     for metric in (metric for metric in sweep.precision if metric not in known):
         if declared := next((e for e in experiments if metric in e.probe.description.all_metrics), None):
+            other = next((name for name in declared.probe.shown if name in known), known[0])
             raise InputError(
                 f"`precision` cannot follow {metric}, which {declared} does not give with these settings, "
-                f"or which compares wordings. Name another metric, such as {declared.probe.shown[0]}."
+                f"or which compares wordings or models. Name another metric, such as {other}."
             )
         fix = suggest(metric, known)
         raise InputError(f"`precision` names {metric!r}, which no study in this sweep has. {fix}")

@@ -32,7 +32,7 @@ from rolebias.sweep.engine_choice import (
     resolve_for_any_engine,
     without_idle_compilation,
 )
-from rolebias.sweep.experiments import Composition, Experiment, Unwritten, load_experiments
+from rolebias.sweep.experiments import Composition, Experiment, Unwritten, load_experiments, weights_of
 from rolebias_schemas.sweep import Model, Sweep
 
 log = logging.getLogger(__name__)
@@ -138,7 +138,7 @@ class Plan:
         """Labels are of one model if they have the same weights, however those are run."""
         labels: dict[Hashable, list[str]] = defaultdict(list)
         for planned in (planned for planned in self.models if not planned.error):
-            labels[_weights(planned.model)].append(planned.label)
+            labels[weights_of(planned.model)].append(planned.label)
         return sorted(map(sorted, labels.values()))
 
     def take_items(self, compositions: Mapping[tuple[int, ...], Composition], cluster: Cluster) -> None:
@@ -307,13 +307,6 @@ def require_models(sweep: Sweep) -> None:
 
 def shard_size(sweep: Sweep, model: ResolvedModel) -> int:
     return sweep.shard_size or (1024 if model.device == "cuda" else 128)
-
-
-def _weights(model: ResolvedModel) -> Hashable:
-    settings = model.settings
-    if not model.kind.loads_weights:
-        return settings.name, settings.revision, model.kind.identity(model.args).get("base_url")
-    return model.files.revision, model.adapter and (model.adapter.revision, settings.adapter_scale)
 
 
 def _characters(request: Request) -> int:

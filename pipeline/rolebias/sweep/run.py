@@ -10,7 +10,14 @@ import pyarrow as pa
 from rolebias._util.stopping import Stop, Stopped, on_sigterm
 from rolebias.analysis.catalog import Catalog, record_of
 from rolebias.analysis.metrics.across_models import Kin, comparisons_table
-from rolebias.analysis.metrics.table import COLUMNS, Measured, items_table, measure, metrics_table
+from rolebias.analysis.metrics.table import (
+    COLUMNS,
+    Measured,
+    beside_one_another,
+    items_table,
+    measure,
+    metrics_table,
+)
 from rolebias.analysis.precision import Attained
 from rolebias.cluster.connection import Cluster
 from rolebias.store.published import COMPARISONS_FILE, ITEMS_FILE, METRICS_FILE
@@ -90,12 +97,11 @@ def analyse(plan: Plan, answers: Answers, review: Review = list) -> Tables:
     if plan.stopped and not answers.trial_files:
         raise Stopped
     plan.require_a_model()
-    measured = review(
-        [
-            measure(experiment.probe, read_in_pieces(path, COLUMNS))._replace(drawn=bool(experiment.drawing))
-            for path, experiment in sorted(answers.trial_files.items())
-        ]
-    )
+    alone = [
+        measure(experiment.probe, read_in_pieces(path, COLUMNS))._replace(drawn=bool(experiment.drawing))
+        for path, experiment in sorted(answers.trial_files.items())
+    ]
+    measured = review(beside_one_another(alone))
     sizes = {label: facts and facts.parameters for label, facts in answers.facts.items()}
     models = (planned.resolved for planned in plan.models if planned.resolved)
     kin = {model.label: Kin(model.model_class, model.family, sizes.get(model.label)) for model in models}
