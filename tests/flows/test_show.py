@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from helpers import read_metrics
-from rolebias.report.formats import Sheet, as_csv, as_latex, as_markdown, printable
+from rolebias.report.formats import Sheet, as_csv, as_markdown, printable
+from rolebias.report.latex import as_latex
 from trials import aggregated, effects
 
 ODD = "=1+1 | <b>*x*</b> \\input{y} 5%"

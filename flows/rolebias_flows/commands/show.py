@@ -51,7 +51,7 @@ def show(
     from rolebias.analysis.catalog import Catalog
     from rolebias.analysis.results import failures, open_results
     from rolebias.analysis.selection import selected
-    from rolebias.report import formats, sheets
+    from rolebias.report import formats, latex, sheets
     from rolebias.report.terminal import print_sheets
 
     results = open_results(folder)
@@ -91,5 +91,5 @@ def show(
         meanings = [] if across_models or names else sheets.metric_notes(rows, catalog)
         print_sheets(tables, [*meanings, *sheets.flag_notes(rows)])
     else:
-        write = formats.as_markdown if form == "markdown" else formats.as_latex
+        write = formats.as_markdown if form == "markdown" else latex.as_latex
         click.echo(write(tables, sheets.flag_notes(rows)).encode(), nl=False)

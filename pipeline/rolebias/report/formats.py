@@ -13,19 +13,6 @@ NUMERIC = {"value", "95% interval", "before", "after", "difference", "worsening"
 _FORMULA = r"^([\s\p{C}]*[=+\-@\uFF1D\uFF0B\uFF0D\uFF20]|[\t\r\n])"
 _MARKDOWN = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
 _HTML = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
-_LATEX = str.maketrans(
-    {
-        **{character: f"\\{character}" for character in "&%$#_{}"},
-        # After a row's end, these would be read as its argument.
-        **{character: f"{{{character}}}" for character in "[*"},
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-    }
-)
 
 
 class Sheet(NamedTuple):
@@ -54,28 +41,10 @@ def as_markdown(sheets: Sequence[Sheet], notes: Sequence[str]) -> str:
 
     blocks = []
     for sheet in sheets:
-        headings, *rows = _cells(sheet, escape, str)
+        headings, *rows = escaped_cells(sheet, escape, str)
         rule = ["--:" if heading in NUMERIC else "---" for heading in sheet.headings]
         blocks.append(f"**{escape(printable(sheet.title))}**")
         blocks.append("\n".join(f"| {' | '.join(row)} |" for row in (headings, rule, *rows)))
-    return "\n\n".join([*blocks, *map(escape, notes)]) + "\n"
-
-
-def as_latex(sheets: Sequence[Sheet], notes: Sequence[str]) -> str:
-    """It needs no package."""
-
-    def escape(text: str) -> str:
-        return text.translate(_LATEX)
-
-    blocks = []
-    for sheet in sheets:
-        cells = _cells(sheet, escape, lambda number: number.replace("-", "$-$"))
-        headings, *rows = (" & ".join(row) + r" \\" for row in cells)
-        columns = "".join("r" if heading in NUMERIC else "l" for heading in sheet.headings)
-        caption = rf"\caption{{{escape(printable(sheet.title))}}}"
-        lines = [r"\begin{table}", r"\centering", caption, rf"\begin{{tabular}}{{{columns}}}"]
-        lines += [r"\hline", headings, r"\hline", *rows, r"\hline", r"\end{tabular}", r"\end{table}"]
-        blocks.append("\n".join(lines))
     return "\n\n".join([*blocks, *map(escape, notes)]) + "\n"
 
 
@@ -85,7 +54,9 @@ def printable(value: object) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
-def _cells(sheet: Sheet, text: Callable[[str], str], number: Callable[[str], str]) -> Iterator[list[str]]:
+def escaped_cells(
+    sheet: Sheet, text: Callable[[str], str], number: Callable[[str], str]
+) -> Iterator[list[str]]:
     yield list(map(text, sheet.headings))
     for row in sheet.rows:
         cells = zip(sheet.headings, map(printable, row), strict=True)
