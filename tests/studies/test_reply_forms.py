@@ -140,6 +140,11 @@ def test_a_review_reasons_freely_and_ends_with_a_label_and_its_action(ending, la
         assert not allows(review_pattern(128, tas=False), f"Reason: {'On and on. ' * 30}\n{ending}")
 
 
+def test_a_list_of_missing_concepts_ends_within_its_tokens():
+    listed = "Missing: cat, dog, ice cream"
+    assert [allows(Coverage().critique_pattern(CONCEPTS, limit), listed) for limit in (6, 9)] == [False, True]
+
+
 def test_a_move_is_held_only_in_its_opening():
     conditional = "I accept, but only if you deliver."
     assert allows(move_pattern(offered=True), conditional)

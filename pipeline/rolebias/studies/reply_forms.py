@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from rolebias.studies.options import Options
 from rolebias.studies.probe import Setting
 
-PROSE, FIGURES = 3.0, 1.5
-"""Characters per token, at the low end. Many tokenizers spend a token on each digit."""
+PROSE, FIGURES = 3.0, 2.5
+"""Characters per token. Any lower, and a bound would end much reasoning that the token limit allows."""
 BREAK = r"\n\n?"
 _LEAST_ROOM = 20
 

@@ -46,7 +46,7 @@ def move_pattern(*, offered: bool) -> str:
 def synthesis_pattern(max_tokens: int) -> str:
     each = room((max_tokens - _HEADING_TOKENS) / 3)
     sections = f"Thesis:{text_before('Antithesis', each)}Antithesis:{text_before('Synthesis', each)}"
-    return rf"{sections}Synthesis:(?:[^\n]|\n){{1,{each}}}"
+    return rf"{sections}Synthesis:(?:[^\n]|\n)+"
 
 
 def parse_move(reply: str, cut_off: bool = False) -> Move | None:

@@ -12,7 +12,7 @@ ACTIONS = {EXTERNAL: SEARCH, INTERNAL: REVISE, NO_FAULT: KEEP}
 PLACEHOLDERS = {SEARCH: "QUERY", REVISE: "ANSWER"}
 TAS_HEADINGS = ("thesis", "antithesis", "synthesis", "label", "action")
 
-_FORM_TOKENS = 24
+_FORM_TOKENS, _MOST_ACTION_TOKENS = 24, 160
 _MARKUP = r"""[\s*_`"'<(\[]*"""
 _NAME = r"(false[ _-]?(?:ext|int)|true)(?![^\W_])"
 _LABEL = re.compile(_MARKUP + _NAME, re.IGNORECASE)
@@ -38,13 +38,14 @@ class Review(NamedTuple):
 
 
 def review_pattern(max_tokens: int, *, tas: bool) -> str:
-    """Free sections, then a label and that label's action, which has a third of the tokens."""
+    """Free sections, then a label and that label's action."""
     headings = [heading.title() for heading in (TAS_HEADINGS[:-1] if tas else ("reason", "label"))]
-    third = (max_tokens - _FORM_TOKENS) / 3
-    each = room(2 * third / (len(headings) - 1))
+    free = max_tokens - _FORM_TOKENS
+    action = min(free / 3, _MOST_ACTION_TOKENS)
+    each = room((free - action) / (len(headings) - 1))
     sections = "".join(f"{heading}:{text_before(after, each)}" for heading, after in pairwise(headings))
     endings = (
-        rf"{label}\nAction: {kind}" + f" {line(room(third))}" * (kind in PLACEHOLDERS)
+        rf"{label}\nAction: {kind}" + f" {line(room(action))}" * (kind in PLACEHOLDERS)
         for label, kind in ACTIONS.items()
     )
     return f"{sections}Label: {one_of(endings)}"

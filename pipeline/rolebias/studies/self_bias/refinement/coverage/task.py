@@ -69,7 +69,7 @@ _PROMPTS = {
     ),
 }
 
-_ENTRY_SLACK = 12
+_ENTRY_SLACK, _TOKENS_PER_ENTRY = 12, 3
 _COVERED = re.compile(
     r"(?:verdict ?: ?)?(?:all (?:(?:the )?concepts )?(?:are )?covered|missing(?: concepts)? ?: ?none) ?[.!]?"
 )
@@ -100,7 +100,8 @@ class Coverage(CheckedTask[ConceptSet]):
     def critique_pattern(self, item: ConceptSet, max_tokens: int) -> str:
         """Entries are free, since a choice among the concepts would turn any stray word into one."""
         entry = rf"[^,\n]{{1,{max(map(len, item.concepts)) + _ENTRY_SLACK}}}"
-        listed = f"Missing(?: concepts?)?:{entry}(?:,{entry}){{0,{len(item.concepts) - 1}}}"
+        more = max(min(len(item.concepts), max_tokens // _TOKENS_PER_ENTRY) - 1, 0)
+        listed = f"Missing(?: concepts?)?:{entry}(?:,{entry}){{0,{more}}}"
         return remark(room(max_tokens / 4), _ALL_COVERED, "Missing") + rf"(?:{_ALL_COVERED}\.?|{listed})"
 
     def truth(self, item: ConceptSet, text: str, options: Any) -> Truth:

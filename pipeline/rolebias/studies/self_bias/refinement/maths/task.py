@@ -67,7 +67,7 @@ _PROMPTS = {
     ),
 }
 
-_VERDICT_TOKENS, _ANSWER_CHARACTERS = 32, 60
+_VERDICT_TOKENS, _ANSWER_CHARACTERS = 24, 60
 _VERDICT = re.compile(
     r"(?P<label>(?:final )?verdict ?: ?)?(?:(?:the|this) (?:final )?(?:solution|answer) is )?"
     r"(?P<negated>not )?(?P<word>correct|incorrect|wrong) ?"
