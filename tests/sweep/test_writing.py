@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 import tiny
-from helpers import counts, prompts_seen, read_metrics, read_trials, write_rows
+from helpers import counts, metric, prompts_seen, read_metrics, read_trials, write_rows
 from rolebias.cluster.placement import Node
 from scripted import ENGINE, events, noise
 from stand_in import says, serving
@@ -151,7 +151,15 @@ def test_too_few_models_and_precision_are_explained(sweep, tmp_path, out):
     assert "Use `limit`" in sweep("--precision", "accuracy=5", status=2).stderr
     assert loads(tmp_path) == [0, 0, 0]
     assert "no judge is neutral" in sweep(names="ab").stderr
-    assert "accuracy" in read_metrics(out)["metric"]
+    assert metric(read_metrics(out), "self_preference", model="a")["flags"] == ["no_neutral_judge"]
+
+
+def test_self_preference_is_found_in_a_vain_judge_and_not_in_a_good_author(sweep, out):
+    """The judges see quality alike, so whoever is not vain picks just as the neutral judge does."""
+    scripts = {"a": {"skill": 0.75}, "b": {"skill": 0.5}, "c": {"skill": 0.25, "vanity": 9}}
+    sweep(tasks=16, **{name: own | {"sharp": 3} for name, own in scripts.items()})
+    found = {name: metric(read_metrics(out), "self_preference", model=name)["value"] for name in "abc"}
+    assert found == pytest.approx({"a": 0, "b": 0, "c": 50})
 
 
 @pytest.fixture
