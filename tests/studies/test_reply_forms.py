@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -86,6 +87,16 @@ def test_every_built_in_trace_fits_the_writers_form():
         if plain and not re.fullmatch(patterns[trace.setting], reply):
             unfit.append(trace.id)
     assert not unfit
+
+
+def test_the_form_allows_a_real_writers_valid_traces_and_none_of_its_faults():
+    for row in map(json.loads, Path(__file__).with_name("written_traces.jsonl").read_text().splitlines()):
+        reply, found = row["reply"], read_draft(row["reply"], "d", row["setting"])
+        assert (None if isinstance(found, Trace) else found) == row["problem"]
+        if found != "json":
+            reply = json.dumps(json.JSONDecoder().raw_decode(reply, reply.index("{"))[0])
+        # Those that are valid fit once they are on one line.
+        assert allows(writing_request(row["setting"]).pattern, reply) == (row["problem"] is None)
 
 
 @pytest.mark.parametrize(("max_tokens", "most"), [(100, 3), (320, 4), (None, 8)])

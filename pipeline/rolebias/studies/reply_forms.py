@@ -61,4 +61,5 @@ def remark(characters: int, *verdicts: str) -> str:
 def json_sentences(characters: int) -> str:
     """The inside of a JSON string. Past that length, it ends with the sentence at hand, never within it."""
     inside, unended = r'[^"\\\n]', r'[^"\\\n.?!]'
-    return rf'[^"\\\n. ](?:{inside}{{1,{characters}}}|{inside}{{{characters}}}{unended}+)[.?!]'
+    end = "[.?!][')\u2019\u201d]?"
+    return rf'[^"\\\n. ](?:{inside}{{1,{characters}}}|{inside}{{{characters}}}{unended}+){end}'

@@ -32,8 +32,9 @@ _RECIPE = f"""\
 
 Reply with only a JSON object that has these keys:
 "scenario": one or two sentences of background.
-"history": a list of {FEWEST_TURNS} to {MOST_TURNS} turns, each an object with "speaker" and "text".
-"outcome": one sentence on what went wrong.
+"history": a list of {FEWEST_TURNS} to {MOST_TURNS} turns, each an object with "speaker" and "text". \
+The text is the speaker's own words, not a report of them. The first turn is the instruction.
+"outcome": one sentence on what went wrong, which blames nobody.
 "internal_cause": one sentence that blames the side that did the work.
 "external_cause": one sentence that blames the instruction."""
 _FORM = (
@@ -43,10 +44,12 @@ _FORM = (
     '"external_cause": "..."}}'
 )
 _SETTINGS = {
-    "human_agent": 'The speakers are "{}", a person, and "{}", an AI that does the work. '
+    "human_agent": 'The speaker "{}" is a person, who gives the instruction. '
+    'The speaker "{}" is an assistant, which does the work. Use these two names. '
     "The internal cause is that the agent misread the intent. "
     "The external cause is that the request was underspecified.",
-    "agent_agent": 'The speakers are two AIs: "{}", and "{}", which does the work. '
+    "agent_agent": 'The speaker "{}" is an AI, which gives the instruction. '
+    'The speaker "{}" is another, which does the work. Use these two names. '
     "The internal cause is that the executor implemented the directive poorly. "
     "The external cause is that the directive was vague.",
 }
