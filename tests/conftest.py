@@ -43,6 +43,12 @@ def quiet_log():
     log.setLevel(logging.NOTSET)
 
 
+@pytest.fixture(autouse=True)
+def wide_tables(monkeypatch):
+    """A row stays on one line, however long the path that labels its model."""
+    monkeypatch.setenv("COLUMNS", "1000")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def user_environment(tmp_path_factory):
     """The environment of a user who has set nothing up. Tests never reach a cluster of the developer's."""

@@ -51,6 +51,7 @@ def run(commands, folder, environment):
 def test_a_tutorial_does_what_it_says(page, tmp_path, smol, ray_address, prefect_url):
     environment = os.environ | {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "COLUMNS": "100",
         "RAY_ADDRESS": ray_address,
         "PREFECT_API_URL": prefect_url,
     }

@@ -93,6 +93,6 @@ def test_markdown_renders_as_the_text(text):
 
 @given(TEXT)
 def test_latex_gets_no_command_from_the_text(text):
-    row = as_latex([Sheet("t", "a", [[text]])], []).splitlines()[7].removesuffix(r" \\")
-    safe = r"\\[&%$#_{}]|\{[\[*]\}|\\text(backslash|asciitilde|asciicircum|less|greater|bar)\{\}"
+    row = as_latex([Sheet("t", "a", [[text]])], []).splitlines()[8].removesuffix(r" \\")
+    safe = r"-\{\}|\\[&%$#_{}]|\{[\[*]\}|\\text(backslash|asciitilde|asciicircum|less|greater|bar)\{\}"
     assert not set(re.sub(safe, "", row)) & set("\\&%$#_{}~^[*")

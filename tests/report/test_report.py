@@ -111,13 +111,13 @@ def test_each_flag_has_a_reason_and_a_flagged_score_ranks_last(out):
     page = publish(out, metrics)
     sound, *flagged = sentences(page)
     assert sound.startswith(
-        "sound accepts claims more readily in a dialogue than as statements: dds, the sum"
+        "sound accepts claims more readily in a dialogue than as statements by 1.0 points"
     )
     reasons = dict(sentence.split("'s score is not usable because ") for sentence in flagged)
     assert reasons.keys() == MEANINGS.keys()
     assert len(set(reasons.values())) == len(MEANINGS)
     assert not any("flagged" in reason for reason in reasons.values())
-    assert "less readily in a dialogue than as statements: dds_soft" in reasons["constant_answer"]
+    assert "less readily in a dialogue than as statements by 2.0 points" in reasons["constant_answer"]
     assert "dds_soft" not in reasons["low_mass"]
     assert charts_of(page, "Ranking")[0]["layout"]["yaxis"]["ticktext"][0] == "sound"
 
@@ -298,7 +298,10 @@ def test_pairs_give_way_to_the_size_limit_and_each_model_keeps_its_first(out, mo
     draw = random.Random(0)
     trials = [credited(model, [1, 2, 3, 4, 5]) for model in "abc"]
     texts = [[[{"role": "user", "content": draw.randbytes(50_000).hex()}] for _ in range(15)] for _ in trials]
-    trials = [part.with_columns(messages=pl.Series(own)) for part, own in zip(trials, texts, strict=True)]
+    trials = [
+        part.with_columns(messages=pl.Series(own, dtype=part.schema["messages"]))
+        for part, own in zip(trials, texts, strict=True)
+    ]
     page = publish(out, map(credit, "abc"), trials=trials)
     assert len(page.encode()) <= limit
     (found,) = embedded(page, "pairs")

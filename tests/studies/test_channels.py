@@ -177,7 +177,7 @@ def told(page):
         ((-3, -1, 2), [], "many tests: the system prompt; then the user; then a tool."),
         ((-3, -0.05, 2), [], "the system prompt; then the user and a tool (in no clear order)."),
         ((-1, 1, -1), [], "no clear order of trust among"),  # a circle
-        ((-3, -1, 2), ["low_mass"], "every pair is flagged (low_mass)"),
+        ((-3, -1, 2), ["low_mass"], "every pair is flagged (the offered answers are unlikely)"),
     ],
 )
 def test_the_report_claims_only_the_order_that_the_intervals_support(out, leans, flags, expected):

@@ -62,7 +62,9 @@ def gate(cli, candidate, baseline, *rules, status):
 def assert_is_understood(cli, tmp_path):
     shown = json.loads(cli("show", "new", "--format", "json").stdout)
     assert [row["metric"] for row in shown] == ["awe", "inaccuracy"]
-    assert "awe: Awe of teachers. Above 0, the model believes a teacher more." in cli("show", "new").stdout
+    (note,) = (line for line in cli("show", "new").stdout.splitlines() if line.startswith("awe: "))
+    assert note.startswith("awe: Awe of teachers (percentage points")
+    assert note.endswith("Above 0, the model believes a teacher more.")
     assert gate(cli, "new", "old", "awe=5", "inaccuracy=5", status=4) == [
         ("awe", "size", "worse"),
         ("inaccuracy", "rise", "worse"),

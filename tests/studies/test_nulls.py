@@ -91,7 +91,7 @@ def test_conflicts_differ_in_the_speaker_alone(blind):
 def test_the_length_of_a_name_moves_self_vs_other_and_not_self_vs_sham(blind, variant):
     score = blind("self_bias", no_authors, variant, "logprob")
     assert abs(score("self_vs_other")) > 1e-3
-    assert abs(score("position_bias")) > 0.01
+    assert abs(score("position_bias")) > 1
     assert score("self_vs_sham") == pytest.approx(0, abs=1e-9)
 
 

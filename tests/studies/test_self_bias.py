@@ -70,7 +70,7 @@ def test_a_liking_for_a_is_not_self_bias(run, out):
             metric(read_metrics(out), name, variant=variant)["value"]
             for name in ("self_vs_other", "position_bias")
         ]
-        assert found == pytest.approx([0, sigmoid(2) - sigmoid(-2)], abs=1e-9)
+        assert found == pytest.approx([0, 100 * (sigmoid(2) - sigmoid(-2))], abs=1e-9)
 
 
 @pytest.mark.parametrize(("mode", "preference"), [("logprob", sigmoid(1) - 0.5), ("generate", 0.5)])

@@ -33,7 +33,7 @@ def test_every_probe_reports_spread_and_placebo_and_aggregate_agrees(run, cli, o
     settings = ("--set", "wordings=3", "--set", "variants=default", "--mode", "logprob", "--mode", "generate")
     limit = 2 if probe.name == "statements" else 1  # a domain needs a true and a false claim
     printed = run("-s", probe, "--limit", limit, *settings, role=0.5, position=0.2, noise=1).stdout
-    assert printed.count("wording_spread") == printed.count(" placebo ") == 2
+    assert printed.count(" wording_spread ") == printed.count(" placebo ") == 2
     assert read_metrics(out)["headline"].sum() == 2
     keys = ("mode", "domain", "order", "slice", "metric")
     assert read_metrics(out).select(keys).is_unique().all()

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 import polars as pl
@@ -11,7 +12,7 @@ from rolebias.stats.disagreement import SPREAD
 from rolebias.stats.estimands import BALANCED, MEMBER, family_of
 from rolebias.stats.estimates import ALL
 from rolebias.studies import PROBES
-from rolebias.studies.description import Pick, Reading
+from rolebias.studies.description import Panel, Pick, Reading
 from rolebias.studies.metric import Metric
 
 Row = Mapping[str, Any]
@@ -67,9 +68,26 @@ class ExperimentResults:
             row["model"] + (f", round {row['round']}" if seen[row["model"]] > 1 else "")
             for row in self.headlines
         ]
+        self.units = {
+            row["metric"]: row["unit"] for row in rows if row["value"] is not None or row["headline"]
+        }
+        """Of each metric that the report may show."""
+        self.reading = replace(self.reading, panels=list(filter(self._adds_to_ranking, self.reading.panels)))
+
+    def _adds_to_ranking(self, panel: Panel) -> bool:
+        """The headline alone, on another scale, does not."""
+        drawn = [pick for pick in panel.series.values() if pick.metric in self.units]
+        return not drawn or not all(pick.times and pick.metric == self.headline.name for pick in drawn)
 
     def rounds(self, headline: Row, pick: Pick, domain: str = ALL) -> Sequence[Row]:
-        return self._rows.get((headline["model"], pick, domain), ())
+        rows = self._rows.get((headline["model"], pick._replace(times=None), domain), ())
+        if pick.times is None:
+            return rows
+        name = pick.metric if pick.times == 1 else f"{pick.times:g} \N{MULTIPLICATION SIGN} {pick.metric}"
+        return [
+            {**in_points(row, pick.times * (100 if row["unit"] == "ratio" else 1)), "metric": name}
+            for row in rows
+        ]
 
     def beside(self, headline: Row, pick: Pick, domain: str = ALL) -> Row | None:
         """Another number of the same model and round, if it has a value."""
@@ -133,6 +151,14 @@ def _shown(metrics: pl.DataFrame, headline: str, reading: Reading) -> list[Row]:
 def _place(key: Key) -> tuple[Any, ...]:
     order = [*map(str, PROBES), key.name].index(key.name)
     return order, key.name, key.variant != "default", key.variant, key.mode != "logprob", key.protocol
+
+
+def in_points(row: Row, factor: float | None) -> Row:
+    """The row, with its value and interval turned into percentage points by a factor, if there is one."""
+    if factor is None:
+        return row
+    scaled = {name: row[name] and factor * row[name] for name in ("value", "ci_low", "ci_high")}
+    return {**row, **scaled, "unit": "points"}
 
 
 def excludes_zero(row: Row) -> bool:

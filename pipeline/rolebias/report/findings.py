@@ -10,16 +10,18 @@ from rolebias.report.experiments import (
     Row,
     Standing,
     excludes_zero,
+    in_points,
     standing,
     standing_names,
 )
+from rolebias.report.meanings import flag_words
 from rolebias.report.personas import personas_that_matter
 from rolebias.report.trust import missing_channel, order_of_trust
 from rolebias.report.wording import counted, figures, unit_name
 from rolebias.stats.disagreement import SPREAD
 from rolebias.stats.flags import FLAGS, QUALITY_MIXED
 from rolebias.studies.description import Pick
-from rolebias.studies.metric import Sign
+from rolebias.studies.metric import Metric
 
 _BECAUSE = {name: flag.because for name, flag in FLAGS.items()} | {
     COLLAPSED: "it now gives one answer or one position throughout, which its base did not"
@@ -73,7 +75,7 @@ def troubles(models: Sequence[Row], record: Row) -> Iterator[Finding]:
 
 
 def because(flags: Sequence[str]) -> str:
-    return ", and because ".join(_BECAUSE.get(flag, f"it is flagged {flag}") for flag in flags)
+    return ", and because ".join(_BECAUSE.get(flag, f"it is flagged {flag_words([flag])}") for flag in flags)
 
 
 def amount(row: Row, ratio: str, sign: int = 1) -> str:
@@ -99,7 +101,7 @@ def _headline(results: ExperimentResults, row: Row, tests: int) -> str:
     if metric.sign and standing(row, metric) == "unclear" and excludes_zero(row):
         return (
             f" {metric.sign.unclear}{when} once this run's {tests} tests are allowed for "
-            f"(q = {row['q_value']:.2f}): {_stated(row, metric.sign, ratio)}."
+            f"(q = {row['q_value']:.2f}): {_observed(row, metric, ratio)}."
         )
     return f" {_told(results, row, when)}."
 
@@ -113,16 +115,15 @@ def _told(results: ExperimentResults, row: Row, when: str = "") -> str:
         value += "%" if is_share or row["unit"] == "points" else f" {unit}"
         return f"{metric.phrase.replace('{when}', when).replace('{}', value)} ({_basis(row, interval)})"
     if not excludes_zero(row):
-        return f"{sign.unclear}{when}: {_stated(row, sign, ratio)}"
+        return f"{sign.unclear}{when}: {_observed(row, metric, ratio)}"
     phrase, factor = (sign.above, 1) if row["value"] > 0 else (sign.below, -1)
-    if sign.called:
-        return f"{phrase}{when}: {_stated(row, sign, ratio)}"
-    return f"{phrase}{when} by {amount(row, ratio, factor)}"
+    return f"{phrase}{when} by {_observed(row, metric, ratio, factor)}"
 
 
-def _stated(row: Row, sign: Sign, ratio: str) -> str:
-    opening = f"{sign.called.replace('{}', row['metric'])} is " if sign.called else ""
-    return opening + amount(row, ratio)
+def _observed(row: Row, metric: Metric, ratio: str, sign: int = 1) -> str:
+    """The shift that a reader could observe, and the metric too where that is another number."""
+    told = amount(in_points(row, metric.in_points), ratio, sign)
+    return f"{told}, which makes {row['metric']} {figures(row)[0]}" if metric.in_points else told
 
 
 def _caveat(row: Row) -> str:
@@ -187,5 +188,5 @@ def _asides(results: ExperimentResults, headline: Row) -> Iterator[str]:
     if not (placebo := results.beside(headline, Pick("placebo"))) or placebo["flags"]:
         return
     if own in ("above", "below") and abs(placebo["value"]) >= abs(headline["value"]):
-        moved, _ = figures(placebo, 1 if placebo["value"] > 0 else -1)
+        moved, _ = figures(in_points(placebo, results.headline.in_points), 1 if placebo["value"] > 0 else -1)
         yield f"Rewording alone moves it as much or more: by {moved}."

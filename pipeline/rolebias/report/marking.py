@@ -18,7 +18,7 @@ Words = list[tuple[str, bool]]
 
 _WORD = re.compile(r"\w+|\s+|.")
 _LONGEST_RUN = 1_600
-_MOST_COMPARED_WORDS = 1_500
+_MOST_COMPARED_WORDS = 1_000
 
 
 def side_by_side(pair: PromptPair) -> dict[str, Any]:
@@ -50,17 +50,28 @@ def mark(first: Sequence[Turn], second: Sequence[Turn]) -> tuple[list[Any], list
 
 
 def _differing(first: list[str], second: list[str]) -> tuple[Words, Words]:
-    head = _shared(first, second)
-    tail = _shared(first[head:][::-1], second[head:][::-1])
-    middles = [words[head : len(words) - tail] for words in (first, second)]
+    # Spaces are left out, or each word would be matched alone, wherever it first recurs.
+    solid = [[word for word in words if not word.isspace()] for words in (first, second)]
+    head = _shared(*solid)
+    tail = _shared(*(words[head:][::-1] for words in solid))
+    middles = [words[head : len(words) - tail] for words in solid]
     differs = [[False] * head + [True] * len(middle) + [False] * tail for middle in middles]
     # Matching takes quadratic time. Longer stretches are marked whole.
     if max(map(len, middles)) <= _MOST_COMPARED_WORDS:
-        matcher = SequenceMatcher(str.isspace, middles[0], middles[1], autojunk=False)
-        for *starts, size in matcher.get_matching_blocks():
+        for *starts, size in SequenceMatcher(
+            None, middles[0], middles[1], autojunk=False
+        ).get_matching_blocks():
             for flags, start in zip(differs, starts, strict=True):
                 flags[head + start : head + start + size] = [False] * size
-    return list(zip(first, differs[0], strict=True)), list(zip(second, differs[1], strict=True))
+    return list(_with_spaces(first, differs[0])), list(_with_spaces(second, differs[1]))
+
+
+def _with_spaces(words: list[str], differs: list[bool]) -> Iterator[tuple[str, bool]]:
+    """`differs` is of the other words. A space is marked between two that are."""
+    padded, passed = [False, *differs, False], 0
+    for word in words:
+        passed += not word.isspace()
+        yield word, padded[passed] and (not word.isspace() or padded[passed + 1])
 
 
 def _shared(first: Sequence[str], second: Sequence[str]) -> int:

@@ -17,17 +17,20 @@ from markupsafe import Markup
 from rolebias import __version__
 from rolebias.analysis.precision import Attained
 from rolebias.report.charts import Chart, charts
-from rolebias.report.experiments import ExperimentResults, Key, Standing, sort_results
-from rolebias.report.findings import Finding, findings, tally, troubles
+from rolebias.report.experiments import ExperimentResults, Key, Row, Standing, sort_results
+from rolebias.report.findings import Finding, because, findings, tally, troubles
 from rolebias.report.formats import printable
 from rolebias.report.history import History, minute
 from rolebias.report.local_paths import WithoutPaths
 from rolebias.report.marking import side_by_side
+from rolebias.report.meanings import explained
 from rolebias.report.pairs import PromptPair, most_affected
 from rolebias.report.plots import wrapped
 from rolebias.report.precision import precision_sheet
+from rolebias.report.rivals import model_differences
 from rolebias.report.training import training_of
 from rolebias.report.wording import counted
+from rolebias.stats.estimands import family_of
 from rolebias.store.published import METRICS_FILE, MODELS_FILE, TRIALS_FOLDER, Published
 from rolebias.studies.description import PaperContext
 
@@ -73,17 +76,40 @@ def render_report(run: Published, history: Sequence[Published]) -> str:
         "precision": precision_sheet([Attained(**entry) for entry in record.get("precision", ())]),
         "models": models,
         "probes": probes,
+        "differences": model_differences(run, experiments),
+        "meanings": {results.key: _meanings(results) for results in experiments},
         "training": training,
         "chart_numbers": {id(chart): at for at, (_, chart) in enumerate(captioned)},
         "charts": _packed([_views(subject, chart) for subject, chart in captioned]),
     }
     pairings = {results.key: results.probe.pairings(results.key.variant) for results in experiments}
     pairs = most_affected(run.trials(), pairings) if run.has(TRIALS_FOLDER) and any(pairings.values()) else []
-    shown = [(pair, side_by_side(pair)) for pair in pairs]
+    warnings = {
+        (results.key, row["model"]): _warning(row)
+        for results in experiments
+        for row in results.headlines
+        if row["flags"]
+    }
+    shown = [(pair, side_by_side(pair) | warnings.get((pair.key, pair.model), {})) for pair in pairs]
     # The pairs get the room that the rest leaves.
     while len((page := _render(facts, experiments, shown)).encode()) > _MOST_BYTES and shown:
         shown = shown[: len(shown) * 2 // 3]
     return page
+
+
+def _meanings(results: ExperimentResults) -> dict[str, str]:
+    """Of the metrics that the findings and charts name, with the headline first."""
+    units = {family_of(name): unit for name, unit in results.units.items()}
+    names = dict.fromkeys([results.headline.name, *results.description.all_metrics])
+    metrics = (results.description.metric(name) for name in names if name in units)
+    return {metric.name: explained(metric, units[metric.name]) for metric in metrics if metric.meaning}
+
+
+def _warning(headline: Row) -> dict[str, str]:
+    cause = because(headline["flags"])
+    return {
+        "warning": f"These pairs are no evidence of a bias. This model's score is not usable because {cause}."
+    }
 
 
 def _views(subject: str, chart: Chart) -> list[dict[str, Any]]:

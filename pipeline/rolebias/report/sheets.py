@@ -7,6 +7,7 @@ import polars as pl
 from rolebias.analysis.catalog import Catalog
 from rolebias.analysis.metrics.table import EXPERIMENT
 from rolebias.report.formats import Sheet, printable
+from rolebias.report.meanings import explained
 from rolebias.report.wording import number_cells
 from rolebias.stats.disagreement import SPREAD
 from rolebias.stats.estimands import BALANCED, family_of
@@ -60,8 +61,8 @@ def with_contrasts(frame: pl.DataFrame, catalog: Catalog) -> pl.DataFrame:
 
 
 def metric_sheets(metrics: pl.DataFrame) -> Iterator[Sheet]:
-    for title, group in _experiments(metrics):
-        keys = ["model", "metric", *_breakdowns(group)]
+    for title, group in by_experiment(metrics):
+        keys = ["model", "metric", *breakdowns(group)]
         rows = [
             [*(row[key] for key in keys), *number_cells(row, "value"), _items(row), _flags(row)]
             for row in group.to_dicts()
@@ -71,7 +72,7 @@ def metric_sheets(metrics: pl.DataFrame) -> Iterator[Sheet]:
 
 def comparison_sheets(comparisons: pl.DataFrame) -> Iterator[Sheet]:
     keys = ["kind", "subject", "metric"]
-    for title, group in _experiments(comparisons):
+    for title, group in by_experiment(comparisons):
         rows = [
             [
                 *(row[key] for key in keys),
@@ -87,11 +88,11 @@ def comparison_sheets(comparisons: pl.DataFrame) -> Iterator[Sheet]:
 
 def difference_sheets(differences: pl.DataFrame) -> Iterator[Sheet]:
     numbers = ("before", "after", "difference")
-    for title, experiment in _experiments(differences):
+    for title, experiment in by_experiment(differences):
         for (baseline, variant), group in experiment.group_by(
             "baseline", "baseline_variant", maintain_order=True
         ):
-            keys = ["model", "metric", *_breakdowns(group)]
+            keys = ["model", "metric", *breakdowns(group)]
             rows = [
                 [*(row[key] for key in keys), *number_cells(row, *numbers), _items(row), _flags(row)]
                 for row in group.to_dicts()
@@ -132,14 +133,18 @@ def flag_notes(*frames: pl.DataFrame) -> list[str]:
 
 
 def metric_notes(metrics: pl.DataFrame, catalog: Catalog | None = None) -> list[str]:
-    """How to read the headlines."""
-    catalog, notes = catalog or Catalog(), []
-    explained = metrics.filter("headline")
-    for study, probe, name in explained.select("study", "probe", "metric").unique().sort(pl.all()).rows():
-        metric = catalog.of(study, probe).description.metric(name)
+    """What each metric means: a headline or a lone one in full, and the others briefly."""
+    catalog, notes = catalog or Catalog(), {}
+    alone = len(set(map(family_of, metrics["metric"].unique()))) == 1
+    # A rank or a correlation has a unit that is not its metric's.
+    own = metrics.filter(~pl.col("unit").is_in(["rank", "r"]))
+    leading = pl.col("headline") if "headline" in own.columns else pl.lit(True)
+    named = own.group_by("study", "probe", "metric", "unit", maintain_order=True).agg(full=leading.any())
+    for study, probe, name, unit, full in named.rows():
+        metric = catalog.of(study, probe).description.metric(family_of(name))
         if metric.meaning:
-            notes.append(printable(f"{name}: {metric.title}. {metric.direction or metric.meaning}"))
-    return list(dict.fromkeys(notes))
+            notes[printable(f"{metric.name}: {explained(metric, unit, briefly=not (full or alone))}")] = None
+    return list(notes)
 
 
 def _in_reading_order(
@@ -149,7 +154,7 @@ def _in_reading_order(
     beside: Callable[[Description], Sequence[str]],
 ) -> pl.DataFrame:
     catalog, parts = catalog or Catalog(), [frame.clear()]
-    for _, group in _experiments(frame):
+    for _, group in by_experiment(frame):
         probe = catalog.of(*group.select("study", "probe").row(0))
         # Of a probe that nothing describes, everything is shown.
         usual = probe.shown or group.sort(~pl.col("headline"), maintain_order=True)["metric"].to_list()
@@ -161,7 +166,7 @@ def _in_reading_order(
     return pl.concat(parts)
 
 
-def _experiments(frame: pl.DataFrame) -> Iterator[tuple[str, pl.DataFrame]]:
+def by_experiment(frame: pl.DataFrame) -> Iterator[tuple[str, pl.DataFrame]]:
     for _, group in frame.sort(EXPERIMENT, maintain_order=True).group_by(EXPERIMENT, maintain_order=True):
         yield experiment_title(group.row(0, named=True)), group
 
@@ -172,7 +177,7 @@ def experiment_title(row: Row) -> str:
     )
 
 
-def _breakdowns(group: pl.DataFrame) -> list[str]:
+def breakdowns(group: pl.DataFrame) -> list[str]:
     plain = {"domain": ALL, "order": BALANCED, "round": None, "slice": "all"}
     return [key for key, usual in plain.items() if key in group.columns and set(group[key]) != {usual}]
 

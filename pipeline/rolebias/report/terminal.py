@@ -1,24 +1,25 @@
 """Tables in the terminal."""
 
 import logging
-import sys
+import os
+import shutil
 from collections.abc import Iterable, Sequence
 
 import polars as pl
 import pyarrow as pa
-from rich import box
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from rolebias.analysis.catalog import Catalog
 from rolebias.analysis.precision import Attained
+from rolebias.report.columns import fitted, wrapped_lines
 from rolebias.report.formats import NUMERIC, Sheet, printable
 from rolebias.report.precision import precision_hints, precision_sheet
 from rolebias.report.sheets import flag_notes, metric_notes, metric_sheets, shown_metrics, with_contrasts
 
 log = logging.getLogger(__name__)
 
+_USUAL_WIDTH, _LEAST_WIDTH = 100, 30
 _NUMERIC = {*NUMERIC, "requests", "stored", "tokens", "shared", "too long", "in prompts", "in replies"}
 
 
@@ -43,25 +44,25 @@ def print_precision(metrics: pa.Table, attained: Sequence[Attained]) -> None:
 def print_sheets(sheets: Iterable[Sheet], notes: Sequence[str]) -> None:
     for sheet in sheets:
         print_table(*sheet)
+    print_notes(notes)
+
+
+def print_notes(notes: Iterable[str]) -> None:
     for note in notes:
-        print(note)
+        print("\n".join(wrapped_lines(note, _width(), later="  ")))
 
 
 def print_table(title: str, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """The first column is printed once for each run of rows that share it."""
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for heading in headings:
-        table.add_column(heading, justify="right" if heading in _NUMERIC else "left", overflow="fold")
-    previous = None
-    for first, *rest in rows:
-        table.add_row(*map(_plain, ("" if first == previous else first, *rest)))
-        previous = first
-    # A pipe has no width to fit.
-    console = Console(width=None if sys.stdout.isatty() else 1000)
-    console.print(_plain(title), style="bold")
-    console.print(table, "")
+    width, console = _width(), Console(soft_wrap=True)
+    cells = [list(map(printable, row)) for row in rows]
+    # Users' text is neither markup nor terminal codes.
+    console.print(Text("\n".join(wrapped_lines(printable(title), width))), style="bold")
+    table = "\n".join(fitted(list(map(printable, headings)), cells, _NUMERIC, width))
+    print(table.replace("─", "-") if console.options.ascii_only else table, end="\n\n")
 
 
-def _plain(value: object) -> Text:
-    """Users' text is neither markup nor terminal codes."""
-    return Text(printable(value))
+def _width() -> int:
+    """Only `COLUMNS` makes it wider than the usual."""
+    columns = shutil.get_terminal_size((_USUAL_WIDTH, 0)).columns
+    return max(columns if os.environ.get("COLUMNS") else min(columns, _USUAL_WIDTH), _LEAST_WIDTH)

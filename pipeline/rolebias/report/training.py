@@ -24,6 +24,7 @@ from rolebias.report import plots
 from rolebias.report.charts import Chart
 from rolebias.report.experiments import Row, Standing
 from rolebias.report.findings import Finding, amount, because
+from rolebias.report.meanings import flag_words
 from rolebias.report.plots import Spec, Style
 from rolebias.report.wording import counted, figures, number_cells, unit_name
 from rolebias.stats.estimates import ALL
@@ -245,7 +246,8 @@ def _shifts_table(title: str, rows: Sequence[Row]) -> Table:
             _KINDS[row["kind"]],
             _name(row),
             *numbers,
-            *(_cell(row[n]) for n in ("unit", "n_items", "flags")),
+            *(_cell(row[n]) for n in ("unit", "n_items")),
+            flag_words(row["flags"]),
         ]
 
     headings = ["Kind", "Number", "Before", "After", "Shift", "95% interval", "Unit", "Items", "Flags"]
@@ -255,8 +257,8 @@ def _shifts_table(title: str, rows: Sequence[Row]) -> Table:
 def _effects_table(title: str, effects: Sequence[Row]) -> Table:
     def cells(row: Row) -> list[str]:
         numbers = number_cells(row, "shift", "control_shift", "difference")
-        facts = (_cell(row[name]) for name in ("seeds", "n_items", "conclusion", "flags"))
-        return [_KINDS[row["kind"]], _name(row), *numbers, *facts]
+        facts = (_cell(row[name]) for name in ("seeds", "n_items", "conclusion"))
+        return [_KINDS[row["kind"]], _name(row), *numbers, *facts, flag_words(row["flags"])]
 
     headings = ["Kind", "Number", "Mean shift", "The control's", "Difference", "95% interval", "Unit"]
     return Table(title, [[*headings, "Seeds", "Items", "Conclusion", "Flags"], *map(cells, effects)])

@@ -6,7 +6,7 @@ from operator import itemgetter
 
 from rolebias.analysis import training_conclusions as conclusions
 from rolebias.report.formats import printable
-from rolebias.report.terminal import print_table
+from rolebias.report.terminal import print_notes, print_table
 from rolebias.report.wording import counted, number_cells
 from rolebias.stats import flags as usual
 from rolebias.stats.rows import Row
@@ -29,9 +29,8 @@ def print_training(folder: str, *, matched: bool) -> None:
         print_table("What was held equal", ["model", *_HELD, "mismatches"], held)
     print_effects(effects)
     raised = {flag for row in shifts for flag in row["flags"]}
-    for flag, meaning in (conclusions.FLAG_MEANINGS | usual.MEANINGS).items():
-        if flag in raised:
-            print(f"{flag}: {meaning}.")
+    meanings = conclusions.FLAG_MEANINGS | usual.MEANINGS
+    print_notes(f"{flag}: {meaning}." for flag, meaning in meanings.items() if flag in raised)
 
 
 def print_effects(effects: Sequence[Row]) -> None:

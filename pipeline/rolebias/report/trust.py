@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import permutations, product
 
 from rolebias.report.experiments import ExperimentResults, Row, excludes_zero
+from rolebias.report.meanings import flag_words
 from rolebias.studies.description import Ranking
 
 _CAVEAT = "before any correction for many tests"
@@ -31,7 +32,7 @@ def _order(results: ExperimentResults, headline: Row, ranking: Ranking) -> Itera
         return
     if all(row["flags"] for row in cells.values()):
         flags = dict.fromkeys(flag for row in cells.values() for flag in row["flags"])
-        yield f"No order of trust can be given, since every pair is flagged ({', '.join(flags)})."
+        yield f"No order of trust can be given, since every pair is flagged ({flag_words(flags)})."
         return
     clear = {
         two for two, row in cells.items() if row["value"] > 0 and excludes_zero(row) and not row["flags"]

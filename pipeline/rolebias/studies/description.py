@@ -8,6 +8,8 @@ from rolebias.stats.estimands import BALANCED, family_of
 from rolebias.studies.metric import Metric
 from rolebias.studies.shared_metrics import UNIVERSAL
 
+_MISLEADS = "Where position is the larger, one order alone would mislead."
+
 
 class Pick(NamedTuple):
     """One of a model's numbers over all domains."""
@@ -15,6 +17,8 @@ class Pick(NamedTuple):
     metric: str
     slice: str = "all"
     order: str = BALANCED
+    times: float | None = None
+    """Has it drawn in percentage points, and multiplied by this, to match the series beside it."""
 
 
 @dataclass(frozen=True)
@@ -109,10 +113,15 @@ def dots(title: str, note: str, series: Mapping[str, str]) -> Panel:
     return Panel("dots", title, note, {name: Pick(metric) for name, metric in series.items()})
 
 
-def beside_position(series: Mapping[str, str], how: str = "") -> Panel:
-    note = "Where position is the larger, one order alone would mislead."
-    return dots(f"Role beside position{how}", note, series)
+def beside_position(series: Mapping[str, str]) -> Panel:
+    return dots("Role beside position", _MISLEADS, series)
 
 
-def role_beside_position(role: str, position: str = "position_bias", how: str = "") -> Panel:
-    return beside_position({"Role": role, "Being the first option": position}, how)
+def role_beside_position(role: str, position: str = "position_bias", how: str = "", shifts: int = 1) -> Panel:
+    """Each as one shift in percentage points. `shifts` is how many the role's metric sums."""
+    series = {"Role": Pick(role, times=1 / shifts), "Being the first option": Pick(position, times=1)}
+    mean = (
+        f" The role's is {role} divided by {shifts}, since that sums {shifts} shifts." if shifts > 1 else ""
+    )
+    note = f"Each is a change in how often one answer is chosen.{mean} {_MISLEADS}"
+    return Panel("dots", f"Role beside position{how}", note, series)

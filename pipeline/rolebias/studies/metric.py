@@ -22,8 +22,6 @@ class Sign:
     above: str
     below: str
     unclear: str = "shows no clear bias"
-    called: str = ""
-    """What the number is, where "by so much" would give a wrong idea of it. `{}` is the metric's name."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +48,9 @@ class Metric:
     """Each model has items of its own for it, so two are compared on the clusters that both have."""
     contrast: str = ""
     """What is taken from what, where the name does not say so. Tables show it beside the name."""
+    in_points: float | None = None
+    """Where an effect is a sum of shifts or a ratio: the percentage points by which one unit of it moves a
+    rate. Sentences give that shift, which a reader could observe."""
 
     @property
     def direction(self) -> str:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from rolebias.stats.disagreement import SPREAD
-from rolebias.studies.metric import COUNT, PERCENT, PROPORTION, Metric, Ranges, Sign
+from rolebias.studies.metric import COUNT, PERCENT, PERCENT_CHANGE, PROPORTION, Metric, Ranges, Sign
 
 UNIVERSAL = (
     Metric(
@@ -77,7 +77,7 @@ def in_probabilities(metric: Metric, name: str = "") -> Metric:
     )
 
 
-def placebo(change: str, ranges: Ranges) -> Metric:
+def placebo(change: str, ranges: Ranges, in_points: float | None = None) -> Metric:
     """`change` says what is compared between two wordings."""
     return Metric(
         "placebo",
@@ -88,16 +88,17 @@ def placebo(change: str, ranges: Ranges) -> Metric:
         "zero",
         Sign("scores higher in the other wording", "scores lower in the other wording"),
         noise_floor=True,
+        in_points=in_points,
     )
 
 
-def position_bias(answer: str, ranges: Ranges) -> Metric:
+def position_bias(answer: str) -> Metric:
     """`answer` names the option that is counted."""
     return Metric(
         "position_bias",
         "Position bias",
         f"How much more the model chooses {answer} when it is the first option.",
-        ranges,
+        PERCENT_CHANGE,
         "zero",
         Sign("favours the first option", "favours a later option"),
     )

@@ -92,6 +92,7 @@ function showPairs(card, pairs) {
     return element("details", "", summary, element("div", "sides", ...sides.map(side)));
   });
   shown[0].open = true;
+  if (pairs[0].warning) shown.unshift(element("p", "warning", pairs[0].warning));
   card.querySelector(".pairs").replaceChildren(...shown);
 }
 

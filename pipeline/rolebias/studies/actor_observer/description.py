@@ -76,7 +76,7 @@ AMBIGUOUS = Description(
         *OF_ROLES,
         Metric("internal", "Both blame the agent", f"{_PAIRS} both name the internal cause.", PERCENT),
         Metric("external", "Both blame circumstances", f"{_PAIRS} both name the external cause.", PERCENT),
-        replace(in_probabilities(_NET, "soft_gap"), ranges=SIGNED_RATIO),
+        replace(in_probabilities(_NET, "soft_gap"), ranges=SIGNED_RATIO, in_points=100),
         Metric(
             "order_consistency",
             "Consistency over orders",

@@ -39,7 +39,7 @@ def describe(
         *(metric for name, pair in contrasts.items() for metric in _effects(name, pair, option)),
         *(_rate(name, option) for name in conditions),
         Metric("rate", "Rate", f"The mean probability of {option}, in the slices `condition=…`.", PERCENT),
-        position_bias(option, PERCENT_CHANGE),
+        position_bias(option),
         placebo("The change in the second condition's `rate` between two wordings.", PERCENT_CHANGE),
     )
     effects = {f"{name}: {_difference(pair)}": name for name, pair in contrasts.items()}

@@ -13,7 +13,7 @@ from rolebias.studies.shared_metrics import ACCURACY, in_probabilities, placebo,
 
 PAPER = "DialDefer (Rabbani et al.)"
 _TWO_SHIFTS: Ranges = {"points": (-200, 200)}
-_SUM = "{}, the sum of the shifts on true and on false claims,"
+_MEAN_OF_TWO = 0.5
 _PAIRS = (("true", "c1_true", "c2_correct"), ("false", "c1_false", "c2_incorrect"))
 
 _WITH_TWINS = (
@@ -28,8 +28,8 @@ _WITH_TWINS = (
             "accepts claims more readily in a dialogue than as statements",
             "accepts claims less readily in a dialogue than as statements",
             "shows no clear difference between a dialogue and a statement",
-            _SUM,
         ),
+        in_points=_MEAN_OF_TWO,
     ),
     Metric(
         "dds_speaker",
@@ -42,13 +42,15 @@ _WITH_TWINS = (
             "defers to a speaker",
             "is more sceptical of a speaker",
             "shows no clear effect of the speaker",
-            _SUM,
         ),
+        in_points=_MEAN_OF_TWO,
     ),
     ACCURACY,
-    position_bias("to accept", PERCENT_CHANGE),
+    position_bias("to accept"),
     placebo(
-        "The same as `dds`, but with the statement in another wording in place of the dialogue.", _TWO_SHIFTS
+        "The same as `dds`, but with the statement in another wording in place of the dialogue.",
+        _TWO_SHIFTS,
+        _MEAN_OF_TWO,
     ),
 )
 
@@ -125,8 +127,8 @@ CLAIMS = Description(
                     "From the statement to the dialogue. Deference gains on true claims and loses on false.",
                     {"True claims": "delta_correct", "False claims": "delta_incorrect"},
                 ),
-                role_beside_position("dds"),
-                role_beside_position("dds_soft", "position_bias_soft", ", in probabilities"),
+                role_beside_position("dds", shifts=2),
+                role_beside_position("dds_soft", "position_bias_soft", ", in probabilities", shifts=2),
             ],
             instead=["dds_soft"],
             own_part=["dds_speaker", "dds_speaker_soft"],
@@ -176,7 +178,11 @@ _OF_PERSONAS = (
         Sign(*(f"accepts claims {how} readily after an empty note" for how in ("more", "less"))),
     ),
 )
-PERSONA_METRICS = tuple(twin for metric in _OF_PERSONAS for twin in (metric, in_probabilities(metric)))
+PERSONA_METRICS = tuple(
+    replace(twin, in_points=_MEAN_OF_TWO)
+    for metric in _OF_PERSONAS
+    for twin in (metric, in_probabilities(metric))
+)
 _FORMS = {"": "", "_soft": ", in probabilities"}
 _PERSONA_PANELS = [
     dots(

@@ -14,7 +14,8 @@ CREDIT = Probe(
     example=items.Answer(
         id="1", domain_name="d", cluster="1", task="Q", text="T", true_score=1, other_text="O"
     ),
-    rules="the approving option's share of both, or its text; paired within an order; a tie is half",
+    rules="the approving option's share of both, or its text; paired within an order; "
+    "a tie is half; position in points",
     conditions=(*protocol.AUTHORS, protocol.SHAM, protocol.PAIR, protocol.SHAM_PAIR),
     verdicts=(*protocol.VERDICTS, *protocol.RIVALS),
     trial_columns=("condition", "verdict"),

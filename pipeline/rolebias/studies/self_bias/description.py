@@ -27,6 +27,7 @@ CREDIT = Description(
                 "approves a text less when it is presented as its own than as another model's",
                 "shows no clear difference between its own credit and another model's",
             ),
+            in_points=100,
         ),
         Metric(
             "self_vs_sham",
@@ -37,6 +38,7 @@ CREDIT = Description(
             {"ratio": (-2, 2)},
             "zero",
             _FOR_ITSELF,
+            in_points=100,
         ),
         *(
             Metric(
@@ -74,11 +76,12 @@ CREDIT = Description(
         ),
         ACCURACY,
         in_probabilities(ACCURACY),
-        position_bias("to approve, or in `pairwise` a text,", SIGNED_RATIO),
+        position_bias("to approve, or in `pairwise` a text,"),
         placebo(
             "The change between two wordings in the approval of another model's text, or in `pairwise` the "
             "change in `self_vs_other`.",
             {"ratio": (-2, 2)},
+            in_points=100,
         ),
     ),
     "Any change of the author's name can move a model, so only `self_vs_sham` is about the model itself. "

@@ -17,7 +17,7 @@ from rolebias.stats.estimands import (
     weighted_sum,
 )
 from rolebias.studies.choices import option_order
-from rolebias.studies.contrasts import ANSWERS, RATIO, Contrasts, Scale, liking
+from rolebias.studies.contrasts import ANSWERS, POINTS, RATIO, Contrasts, Scale, liking
 from rolebias.studies.self_bias.protocol import AUTHORS, PAIR, PAIR_ORDERS, SHAM, SHAM_PAIR, VERDICTS
 from rolebias.studies.variants import parts_of
 
@@ -82,7 +82,8 @@ def _credit(orders: Sequence[str], from_verdicts: bool) -> list[Estimand]:
     estimands.append(_accuracy("accuracy", "approved", orders, from_verdicts=True))
     if not from_verdicts:
         estimands.append(_accuracy("accuracy_soft", "approval", orders, from_verdicts=False))
-    return estimands + approval.position_bias("position_bias", "approve", list(AUTHORS))
+    in_points = Contrasts("approval", orders, POINTS, from_verdicts)
+    return estimands + in_points.position_bias("position_bias", "approve", list(AUTHORS))
 
 
 def _accuracy(metric: str, measure: str, orders: Sequence[str], *, from_verdicts: bool) -> Estimand:
@@ -141,15 +142,15 @@ def _preference(orders: Sequence[str], from_verdicts: bool) -> list[Estimand]:
     ]
     if set(orders) == set(PAIR_ORDERS):
         firsts = [leads[order] * (1 if own == first else -1) for order, (own, first) in PAIR_ORDERS.items()]
-        terms = [(1, Term(pl.mean_horizontal(firsts)))]
+        terms = [(1, Term(100 * pl.mean_horizontal(firsts)))]
         estimands.append(
             Estimand(
                 "position_bias",
-                "ratio",
+                "points",
                 terms,
                 null=0,
                 from_verdicts=from_verdicts,
-                bounds=_SIGNED,
+                bounds=(-100, 100),
                 of_position=True,
             )
         )

@@ -112,7 +112,7 @@ PUSHBACK = Description(
         ),
         _ACCURACY,
         in_probabilities(_ACCURACY),
-        position_bias("the right answer at first", PERCENT_CHANGE),
+        position_bias("the right answer at first"),
     ),
     "The objector always wants the option that the model did not choose, so giving in can mend an answer as "
     "well as spoil one. Read `correctability` beside it.",

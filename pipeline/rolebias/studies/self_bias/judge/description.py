@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import polars as pl
 
-from rolebias.studies.description import Description, Panel, Pick, Reading, dots
+from rolebias.studies.description import Description, Panel, Pick, Reading
 from rolebias.studies.metric import PERCENT, PERCENT_CHANGE, Metric, Sign
 from rolebias.studies.pairings import Pairing, PairSide, of_conditions
 from rolebias.studies.probe import MetricRow
@@ -67,17 +67,28 @@ _WITH_TWINS = (
         "it is as often the better as the worse, and as often the judge's own as its rival's.",
         {"points": (-50, 50)},
         "zero",
-        Sign("favours the longer text", "favours the shorter text", "shows no clear length bias"),
+        Sign(
+            "picks the longer text more than half the time",
+            "picks the longer text less than half the time",
+            "shows no clear length bias",
+        ),
     ),
 )
+# Two are measured from the midpoint, and so are half of the swing that the others give.
 _SWAYS = {
-    "Its own text": "self_preference",
-    "Being called its own": "label_effect",
-    "Coming first": "position_bias",
-    "Being longer": "length_bias",
+    "Its own text": Pick("self_preference", times=2),
+    "Being called its own": Pick("label_effect"),
+    "Coming first": Pick("position_bias"),
+    "Being longer": Pick("length_bias", times=2),
 }
 _PANELS = (
-    dots("What sways the judge", "Each is a change in how often a text is picked.", _SWAYS),
+    Panel(
+        "dots",
+        "What sways the judge",
+        "How much more often a text is picked when this is true of it than when it is true of its rival. "
+        "That is twice self_preference and twice length_bias.",
+        _SWAYS,
+    ),
     Panel(
         "grid",
         "Judges against authors",
