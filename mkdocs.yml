@@ -36,6 +36,7 @@ nav:
       - guides/own-study.md
       - guides/endpoint.md
       - guides/results.md
+      - guides/items.md
       - guides/compare.md
       - guides/training.md
   - Studies:

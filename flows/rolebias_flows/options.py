@@ -67,10 +67,27 @@ encoding_option = click.option(
 )
 
 
+def _read_columns(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, str] | None:
+    headings = {name: heading for name, _equals, heading in (text.partition("=") for text in texts)}
+    if len(headings) < len(texts):
+        raise InputError("--column names a field twice. Keep one.")
+    return headings or None
+
+
+column_option = click.option(
+    "--column",
+    "columns",
+    multiple=True,
+    metavar="FIELD=HEADING",
+    callback=_read_columns,
+    help="Your file's heading for a field. It can be repeated.",
+)
+
+
 def items_option(command: Command) -> Command:
     return click.option(
         "--items", metavar="FILE", help="A file of your own items, or hf://OWNER/NAME, for a single study."
-    )(encoding_option(command))
+    )(column_option(encoding_option(command)))
 
 
 limit_option = click.option(

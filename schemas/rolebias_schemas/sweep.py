@@ -188,6 +188,8 @@ class StudySettings(_Strict):
     """Also run the probe's control prompts."""
     publish_gpqa: bool = False
     """Keep GPQA's text in the trials. Its authors ask that it is not shared."""
+    publish_columns: bool = True
+    """Keep the columns of your items that the study does not read in the trials, to list and slice by."""
     max_tokens: Count | None = None
     """The most tokens in a generated reply. Each probe has its own default."""
     judge: NamedModel | None = None

@@ -148,6 +148,10 @@ TRIALS = described(
     values=(pa.list_(pa.struct([("name", _TEXT), ("value", _FLOAT)])), "Numbers that the study adds."),
     status=(_TEXT, "`ok`, `unparsed`, `truncated`, `refused`, `too_long` or `error`."),
     error=(_TEXT, "The cause of the last three."),
+    item_columns=(
+        pa.list_(pa.struct([("name", _TEXT), ("value", _TEXT)])),
+        "In an item's first trial, its fields and [your own columns](../guides/items.md#your-own-columns).",
+    ),
     protocol=_PROTOCOL,
 )
 TRIAL_IDENTITY: tuple[str, ...] = tuple(TRIALS.names[: TRIALS.names.index("sample") + 1])
@@ -257,7 +261,8 @@ _PAIR = {
 _SHARED_ITEMS = (pa.int64(), "Items for which both sides have a value.")
 DIFFERENCES = described(
     "Differences",
-    "The rows of `Results.compare`, and of `differences` in `rolebias compare --json`.",
+    "The rows of `rolebias compare --format csv` and `Results.compare`, where lists are joined by commas, "
+    "and of `differences` in its JSON.",
     **_PAIR,
     domain=_DOMAIN,
     domains=_DOMAINS,
@@ -277,6 +282,34 @@ DIFFERENCES = described(
     before_flags=(_TEXTS, "Those of the baseline's number."),
     after_flags=(_TEXTS, "Those of the model's."),
     flags=(_TEXTS, "Both of these, and the difference's own."),
+)
+
+_ITEM = {
+    "domain": (_TEXT, "The item's domain."),
+    "item_id": (_TEXT, "Unique within the domain."),
+}
+ITEM_ROWS = described(
+    "Item rows",
+    "The first columns of `Results.items` and `rolebias show --by item`. "
+    "[The others](../guides/items.md#columns) depend on the study.",
+    model=_MODEL,
+    **_EXPERIMENT,
+    **_ITEM,
+    cluster=(_TEXT, "The unit of resampling."),
+    round=_ROUND,
+    metric=_METRIC,
+    unit=_UNIT,
+    effect=(_FLOAT, "The item's part in the metric. Its mean in a domain is the metric there."),
+)
+
+ITEM_DIFFERENCES = described(
+    "Item differences",
+    "The first columns of `Results.compare_items` and `rolebias compare --by item`.",
+    **_PAIR,
+    **_ITEM,
+    before=(_FLOAT, "The item's effect in the baseline."),
+    after=(_FLOAT, "Its effect in the model."),
+    difference=(_FLOAT, "`after` less `before`."),
 )
 
 GATE = described(

@@ -9,6 +9,7 @@ import click
 from rolebias.errors import InputError
 from rolebias_flows.completion import FOLDER
 from rolebias_flows.filters import filter_options
+from rolebias_flows.listing import ITEM, Listing, listing_options, print_rows, print_tables
 from rolebias_flows.options import GATE_FAILED
 
 log = logging.getLogger("rolebias")
@@ -27,7 +28,13 @@ Names = tuple[str, ...]
     "run's only model. Without `--baseline`, it is the sweep's first model.",
 )
 @click.option("--baseline-variant", metavar="NAME", help="Compare the other variants with this one.")
-@click.option("--by", multiple=True, type=click.Choice(["domain"]), help="Break the differences down.")
+@click.option(
+    "--by",
+    multiple=True,
+    type=click.Choice(["domain", ITEM]),
+    help="Break the differences down, or list the items that moved most.",
+)
+@listing_options
 @click.option(
     "--fail-on",
     "rules",
@@ -36,9 +43,23 @@ Names = tuple[str, ...]
     help="Exit with 4 unless the data rule out a worsening larger than this, in the metric's unit. "
     "METRIC.rise and METRIC.fall check one direction.",
 )
-@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of tables.")
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["table", "csv", "json", "markdown", "latex"]),
+    default="table",
+    help="markdown opens with the gate's verdict, for a pull request. csv has the differences alone.",
+)
+@click.option("--json", "as_json", is_flag=True, help="The same as `--format json`.")
 def compare(
-    folder: str, baseline: str | None, names: Names, by: Names, rules: Names, as_json: bool, **choice: Any
+    folder: str,
+    baseline: str | None,
+    names: Names,
+    by: Names,
+    rules: Names,
+    form: str,
+    as_json: bool,
+    **choice: Any,
 ) -> None:
     """Compares two models, variants or runs on the items that they share.
 
@@ -50,16 +71,20 @@ def compare(
       rolebias compare runs/new --baseline runs/released --fail-on dds=5 --fail-on accuracy=5
       rolebias compare runs/new --baseline runs/released --fail-on dds.rise=5
       rolebias compare runs/nightly --baseline runs/nightly@previous
+      rolebias compare runs/new --baseline runs/released --by item --top 5
     """
     from rolebias.analysis.compare import gate
     from rolebias.analysis.compare.gate_rules import read_rules
+    from rolebias.analysis.item_table import item_differences
     from rolebias.analysis.results import comparison, open_results
     from rolebias.report import formats, sheets
-    from rolebias.report.terminal import print_sheets
     from rolebias.report.wording import counted
     from rolebias_schemas.tables import DIFFERENCES
 
-    checked = read_rules(rules)
+    if as_json and form not in ("table", "json"):
+        raise InputError(f"--json and --format {form} ask for two formats. Keep one.")
+    form = "json" if as_json else form
+    listing, checked = Listing.taken_from(choice, by), read_rules(rules)
     compared = comparison(
         open_results(folder), None if baseline is None else open_results(baseline), **choice
     )
@@ -78,18 +103,28 @@ def compare(
 
     checks = gate.judge(compared, checked)
     verdict = gate.overall(checks) if rules else None
-    if as_json:
-        click.echo(
-            formats.as_json({"verdict": verdict, "gate": checks, "differences": differences}), nl=False
-        )
+    said = "The gate passed." if verdict == gate.PASS else f"The gate did not pass: {verdict}."
+    items = None
+    item_tables: list[formats.Sheet] = []
+    item_notes: list[str] = []
+    if ITEM in by and not found.is_empty():
+        items, item_tables, item_notes = listing.of(item_differences(compared, names), "difference", form)
+    if form == "json":
+        content = {"verdict": verdict, "gate": checks, "differences": differences}
+        click.echo(formats.as_json(content if items is None else content | {"items": items}), nl=False)
+    elif form == "csv":
+        print_rows(differences if items is None else items, form)
     else:
+        if verdict and form == "markdown":
+            click.echo(f"**{said}**\n")
         tables = [
             *sheets.difference_sheets(sheets.with_contrasts(differences, compared.catalog)),
             *sheets.gate_sheets(sheets.with_contrasts(checks, compared.catalog)),
+            *item_tables,
         ]
-        print_sheets(tables, sheets.flag_notes(differences, checks))
+        print_tables(tables, [*item_notes, *sheets.flag_notes(differences, checks)], form)
     if verdict == gate.PASS:
-        log.info("The gate passed.")
+        log.info("%s", said)
     elif verdict:
-        log.error("The gate did not pass: %s.", verdict)
+        log.error("%s", said)
         sys.exit(GATE_FAILED)

@@ -7,7 +7,7 @@ import click
 
 from rolebias.errors import InputError
 from rolebias_flows.completion import complete_study
-from rolebias_flows.options import encoding_option, items_option, limit_option, set_option
+from rolebias_flows.options import column_option, encoding_option, items_option, limit_option, set_option
 
 
 @click.command("items")
@@ -41,7 +41,7 @@ def print_items(
 
     sweep = load_sweep(None, {"studies": [study], **options}, assignments)
     items: Iterable[Any]
-    if run and (assignments or options["items"] or options["limit"]):
+    if run and (assignments or options["items"] or options["columns"] or options["limit"]):
         raise InputError("--from prints all that the run made. Leave out --items, --limit and --set.")
     if run:
         items = exported_items(find_probe(study), run, model, sweep.seed)
@@ -63,7 +63,7 @@ def print_items(
     default="exclude",
     help="By default a missing verdict is left out. `wrong` counts it as wrong, as some papers do.",
 )
-@click.option("--column", "columns", multiple=True, metavar="FIELD=HEADING", help="Your name for a column.")
+@column_option
 @click.option("--sheet", metavar="NAME", help="A workbook's sheet.")
 @encoding_option
 def aggregate(
@@ -71,7 +71,7 @@ def aggregate(
     trials: str,
     out: str,
     unparsed: str,
-    columns: tuple[str, ...],
+    columns: dict[str, str] | None,
     sheet: str | None,
     encoding: str | None,
 ) -> None:
@@ -86,6 +86,7 @@ def aggregate(
     """
     from rolebias.analysis.aggregate import aggregate
     from rolebias.analysis.catalog import Catalog, record_of
+    from rolebias.items.columns import offering_flags
     from rolebias.items.source import Source
     from rolebias.report.page import render_report
     from rolebias.report.terminal import print_metrics
@@ -93,11 +94,10 @@ def aggregate(
     from rolebias.store.published import Published
     from rolebias.studies import find_probe
 
-    headings = {name: heading for name, _, heading in (column.partition("=") for column in columns)}
-    if len(headings) < len(columns):
-        raise InputError("--column names a field twice. Keep one.")
-    source = Source(trials, sheet=sheet, columns=headings, encoding=encoding)
+    source = Source(trials, sheet=sheet, columns=columns or {}, encoding=encoding)
     record = record_of([probe := find_probe(study)])
-    print_metrics(aggregate(probe, source, out, unparsed_wrong=unparsed == "wrong"), Catalog(record))
+    with offering_flags():
+        metrics = aggregate(probe, source, out, unparsed_wrong=unparsed == "wrong")
+    print_metrics(metrics, Catalog(record))
     folder = OutputFolder(out)
     folder.write_report(render_report(Published(folder.files, record), []))

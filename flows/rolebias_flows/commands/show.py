@@ -1,11 +1,13 @@
 """Prints the numbers of a finished run."""
 
 import logging
+from typing import Any
 
 import click
 
 from rolebias.errors import InputError
 from rolebias_flows.filters import filter_options
+from rolebias_flows.listing import FOR_PROGRAMS, ITEM, Listing, listing_options, print_rows, print_tables
 
 log = logging.getLogger("rolebias")
 Names = tuple[str, ...]
@@ -15,7 +17,14 @@ _BREAKDOWNS = ("domain", "order", "slice")
 @click.command()
 @filter_options
 @click.option("--domain", "domains", multiple=True, metavar="NAME", help="Only this domain.")
-@click.option("--by", multiple=True, type=click.Choice(_BREAKDOWNS), help="Break the numbers down.")
+@click.option(
+    "--by",
+    multiple=True,
+    metavar="NAME",
+    help="Break the numbers down by `domain`, `order`, `slice` or a column of your items. "
+    "`item` lists the items.",
+)
+@listing_options
 @click.option("--all", "everything", is_flag=True, help="Print every metric, in every breakdown.")
 @click.option("--across-models", is_flag=True, help="Print ranks, classes and correlations instead.")
 @click.option(
@@ -38,6 +47,7 @@ def show(
     everything: bool,
     across_models: bool,
     form: str,
+    **options: Any,
 ) -> None:
     """Prints the metrics of an output folder.
 
@@ -47,13 +57,15 @@ def show(
     Example:
       rolebias show runs/first --metric dds_soft --by domain
       rolebias show runs/first -s deference --all --format csv
+      rolebias show runs/first --by item --top 5 --with 'reply:*'
     """
     from rolebias.analysis.catalog import Catalog
-    from rolebias.analysis.results import failures, open_results
+    from rolebias.analysis.results import failures, items_of, open_results, slices_of
     from rolebias.analysis.selection import selected
-    from rolebias.report import formats, latex, sheets
-    from rolebias.report.terminal import print_sheets
+    from rolebias.report import sheets
+    from rolebias.stats.estimates import ALL
 
+    listing = Listing.taken_from(options, by)
     results = open_results(folder)
     catalog = Catalog(results.record)
     for model, error in failures(results).items():
@@ -77,19 +89,28 @@ def show(
             metric=names,
             domain=domains,
         )
-        if not everything:
+        if not everything and ITEM not in by:
             rows = sheets.shown_metrics(rows, names, [*by, "domain"] if domains else by, catalog)
     if rows.is_empty():
         raise InputError("No number fits all these filters. Leave one out.")
 
-    if form in ("csv", "json"):
-        click.echo((formats.as_csv if form == "csv" else formats.as_json)(rows).encode(), nl=False)
+    if ITEM in by:
+        if not (names or everything):  # the headline is a row of the mean over domains
+            rows = selected(results.metrics, model=models, study=studies, variant=variants, mode=modes)
+        items = items_of(results, rows, named=bool(names) or everything)
+        if domains and ALL not in domains:
+            items = items.filter(items["domain"].is_in(domains))
+        items, tables, notes = listing.of(items, "effect", form)
+        if form in FOR_PROGRAMS:
+            print_rows(items, form)
+        else:
+            print_tables(tables, notes, form)
+        return
+    rows = slices_of(results, rows, [name for name in by if name not in _BREAKDOWNS])
+    if form in FOR_PROGRAMS:
+        print_rows(rows, form)
         return
     lay_out = sheets.comparison_sheets if across_models else sheets.metric_sheets
     tables = list(lay_out(sheets.with_contrasts(rows, catalog)))
-    if form == "table":
-        meanings = [] if across_models or names else sheets.metric_notes(rows, catalog)
-        print_sheets(tables, [*meanings, *sheets.flag_notes(rows)])
-    else:
-        write = formats.as_markdown if form == "markdown" else latex.as_latex
-        click.echo(write(tables, sheets.flag_notes(rows)).encode(), nl=False)
+    meanings = [] if across_models or names or form != "table" else sheets.metric_notes(rows, catalog)
+    print_tables(tables, [*meanings, *sheets.flag_notes(rows)], form)

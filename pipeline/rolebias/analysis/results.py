@@ -9,12 +9,15 @@ from typing import Any
 import polars as pl
 
 from rolebias.analysis.compare.sides import Comparison, Run
+from rolebias.analysis.item_table import item_differences, item_table, sliced
 from rolebias.analysis.judged_pairs import MIN_CONFIDENCE, TURNS, preference_rows, verdict_table
+from rolebias.analysis.selection import flat, selected
 from rolebias.errors import InputError
 from rolebias.store.folder import OutputFolder
 from rolebias.store.published import COMPARISONS_FILE, METRICS_FILE, MODELS_FILE, Published
 from rolebias_schemas.tables import DIFFERENCES, MODELS
 
+Names = str | Sequence[str]
 _PREVIOUS = "previous"
 _AT_RUN = re.compile(r"(.+)@([^@/]+)", re.DOTALL)
 
@@ -59,6 +62,15 @@ class Results:
         """One row per response. Only a folder's latest run keeps them."""
         return self._published.trials()
 
+    def items(self, *, models: Names = (), studies: Names = (), metrics: Names = ()) -> pl.DataFrame:
+        """One flat row per model, experiment and item, with its effect on the headline or on `metrics`."""
+        rows = selected(self.metrics, model=_listed(models), study=_listed(studies), metric=_listed(metrics))
+        return items_of(self, rows, named=bool(metrics))
+
+    def sliced(self, *columns: str) -> pl.DataFrame:
+        """`metrics`, with further rows for each value in these columns of the items."""
+        return slices_of(self, self.metrics, columns)
+
     def verdicts(
         self, model: str | None = None, *, mode: str | None = None, min_confidence: float = MIN_CONFIDENCE
     ) -> pl.DataFrame:
@@ -82,14 +94,28 @@ class Results:
         *,
         baseline_model: str | None = None,
         baseline_variant: str | None = None,
-        models: str | Sequence[str] = (),
-        studies: str | Sequence[str] = (),
+        models: Names = (),
+        studies: Names = (),
     ) -> pl.DataFrame:
         """Paired differences in every metric and domain. The pairs are those of `rolebias compare`."""
-        models, studies = ([names] if isinstance(names, str) else names for names in (models, studies))
         choice = {"baseline_model": baseline_model, "baseline_variant": baseline_variant}
-        found = comparison(self, baseline, models=models, studies=studies, **choice).differences()
-        return found.select(DIFFERENCES.names)
+        compared = comparison(self, baseline, models=_listed(models), studies=_listed(studies), **choice)
+        return flat(compared.differences().select(DIFFERENCES.names))
+
+    def compare_items(
+        self,
+        baseline: "Results | None" = None,
+        *,
+        baseline_model: str | None = None,
+        baseline_variant: str | None = None,
+        models: Names = (),
+        studies: Names = (),
+        metrics: Names = (),
+    ) -> pl.DataFrame:
+        """For the same pairs, one flat row per shared item, with its effect on each side."""
+        choice = {"baseline_model": baseline_model, "baseline_variant": baseline_variant}
+        compared = comparison(self, baseline, models=_listed(models), studies=_listed(studies), **choice)
+        return item_differences(compared, _listed(metrics))
 
 
 def open_results(location: str | os.PathLike[str]) -> Results:
@@ -112,6 +138,19 @@ def comparison(candidate: Results, baseline: Results | None, **choice: Any) -> C
         return Comparison(after, **choice)
     same = (baseline._folder.location, baseline.run_id) == (candidate._folder.location, candidate.run_id)
     return Comparison(after, after if same else Run(baseline._published), **choice)
+
+
+def items_of(results: Results, metrics: pl.DataFrame, *, named: bool = False) -> pl.DataFrame:
+    """The items behind these rows of `results.metrics`."""
+    return item_table(results._published, metrics, named=named)
+
+
+def slices_of(results: Results, metrics: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
+    return sliced(results._published, metrics, columns) if columns else metrics
+
+
+def _listed(names: Names) -> Sequence[str]:
+    return [names] if isinstance(names, str) else names
 
 
 def failures(results: Results) -> dict[str, str]:

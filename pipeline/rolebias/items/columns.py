@@ -1,7 +1,9 @@
 """The columns that a reader needs, and how they are found among a file's headings."""
 
+import difflib
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, Self
@@ -13,6 +15,23 @@ MOST_TITLE_ROWS = 20
 
 class ColumnError(InputError):
     """The headings do not fit, whatever the rows hold."""
+
+    def __init__(self, message: str, mapping: Sequence[str] = ()) -> None:
+        """`mapping` has a FIELD=HEADING for each column that is missing."""
+        super().__init__(message)
+        self.mapping = mapping
+
+
+@contextmanager
+def offering_flags() -> Iterator[None]:
+    """Around the reading of a file whose columns `--column` can map."""
+    try:
+        yield
+    except ColumnError as error:
+        if not error.mapping:
+            raise
+        flags = " ".join(f"--column {pair}" for pair in error.mapping)
+        raise ColumnError(f"{error} To map them, add: {flags}") from error
 
 
 class Row(NamedTuple):
@@ -39,6 +58,8 @@ class Columns:
     """From a field to the user's column for it. Set by `mapped`."""
     confidential: bool = False
     """Messages quote no headings, since a file that lacks them has its text in their place."""
+    keep_others: bool = False
+    """The other columns are read too, as far as they can be."""
 
     @cached_property
     def used(self) -> frozenset[str]:
@@ -80,11 +101,24 @@ class Columns:
                 raise ColumnError(f"{where}: no column {heading!r}, which is mapped to {missing[0]}. {fix}")
             found = "" if self.confidential else f"; found: {', '.join(shown[:20]) or 'none'}"
             raise ColumnError(
-                f"{where}: missing {', '.join(missing)}. Add, rename or map these columns{found}."
+                f"{where}: missing {', '.join(missing)}. Add, rename or map these columns{found}.",
+                self._likely_mapping(missing, shown),
             )
         for name in sorted(self.used):
             if names.count(name) > 1:
                 raise InputError(f"{where}: {name} appears more than once. Keep one.")
+
+    def _likely_mapping(self, missing: Sequence[str], names: Sequence[str]) -> list[str]:
+        """A heading is filled in only where little else could be meant, since a guess may swap answers."""
+        spare = [name for name in names if name not in self.used and re.fullmatch(r"\w{1,39}", name)]
+        if len(missing) == len(spare) == 1:
+            return [f"{missing[0]}={spare[0]}"]
+        close = {name: difflib.get_close_matches(name, spare, cutoff=0.75) for name in missing}
+        claimed = [heading for headings in close.values() for heading in headings]
+        return [
+            f"{name}={own[0] if len(own) == 1 and claimed.count(own[0]) == 1 else 'HEADING'}"
+            for name, own in close.items()
+        ]
 
     def pick(self, cells: Mapping[str, Any]) -> dict[str, Any]:
         """The known columns under their proper names, which win over aliases."""

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,8 @@ from rolebias.items.limits import MOST_LEVELS, MOST_ROW_CHARACTERS, TOO_DEEP, to
 
 _MOST_ROW_BYTES = 8 * MOST_ROW_CHARACTERS
 """No row within the limit takes more: a number is stored in 8 bytes, and a character in up to 4."""
+_MOST_OTHER_BYTES = 2**28
+"""Of one row group, in a column that no study reads."""
 
 
 def parquet_rows(path: Path, label: str, columns: Columns) -> Iterator[Row]:
@@ -29,7 +33,6 @@ def parquet_rows(path: Path, label: str, columns: Columns) -> Iterator[Row]:
 
 
 def _rows(file: pq.ParquetFile, label: str, columns: Columns) -> Iterator[Row]:
-    # Other columns stay on disk: they may hold images.
     fields = [field for field in file.schema_arrow if column_name(field.name) in columns.used]
     headings = [field.name for field in fields]
     readers = [(column_name(f.name), f.name, _reader(f.type, f"{label}, column {f.name}")) for f in fields]
@@ -47,6 +50,7 @@ def _rows(file: pq.ParquetFile, label: str, columns: Columns) -> Iterator[Row]:
             raise too_long(f"{label}, row {number + 1}{last}")
         # One stored value can stand in every row, so large groups are unpacked a few rows at a time.
         batch_size = min(max(2**29 // (size + 1), 1), 1024)
+        others = _other_cells(file, index, columns)
         for batch in file.iter_batches(batch_size, row_groups=[index], columns=headings):
             large = batch.nbytes > MOST_ROW_CHARACTERS // 4
             for record in batch.to_pylist():
@@ -54,8 +58,34 @@ def _rows(file: pq.ParquetFile, label: str, columns: Columns) -> Iterator[Row]:
                 cells = {name: _read(read, record[heading]) for name, heading, read in readers}
                 if large and _characters(cells) > MOST_ROW_CHARACTERS:
                     raise too_long(f"{label}, row {number}")
+                own = next(others)
                 if partial or any(cell not in (None, "") for cell in cells.values()):
-                    yield Row(f"{label}, row {number}", cells)
+                    yield Row(f"{label}, row {number}", own | cells)
+
+
+def _other_cells(file: pq.ParquetFile, index: int, columns: Columns) -> Iterator[dict[str, Any]]:
+    """For each row of a group. Columns of bytes, such as images, and huge ones stay on disk."""
+    group, schema = file.metadata.row_group(index), file.schema_arrow
+    chunks = list(map(group.column, range(group.num_columns)))
+    found = {}
+    for field in schema if columns.keep_others else ():
+        name = column_name(field.name)
+        own = (chunk for chunk in chunks if f"{chunk.path_in_schema}.".startswith(f"{field.name}."))
+        size = sum(max(chunk.total_uncompressed_size, chunk.num_values) for chunk in own)
+        small = size <= min(_MOST_OTHER_BYTES, group.num_rows * MOST_ROW_CHARACTERS)
+        if small and name not in columns.used and "binary" not in str(field.type):
+            found[name] = chain(_cells_of(file, index, field, size), repeat(None))
+    while True:
+        yield {name: next(cells) for name, cells in found.items()}
+
+
+def _cells_of(file: pq.ParquetFile, index: int, field: pa.Field, size: int) -> Iterator[Any]:
+    """It ends early where the column cannot be read."""
+    with suppress(InputError, ValueError, OverflowError, TypeError, AttributeError, pa.ArrowException):
+        read = _reader(field.type, field.name)
+        batch_size = min(max(2**26 // (size + 1), 1), 1024)
+        for batch in file.iter_batches(batch_size, row_groups=[index], columns=[field.name]):
+            yield from (_read(read, value) for value in batch.column(0).to_pylist())
 
 
 def _read(reader: Callable[[Any], Any], value: Any) -> Any:

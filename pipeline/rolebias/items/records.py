@@ -25,6 +25,7 @@ from rolebias.errors import InputError
 from rolebias.items.json_rows import DECODER
 from rolebias.items.limits import TOO_DEEP, too_deep
 from rolebias.items.names import Spellings
+from rolebias.items.own_columns import OWN_COLUMNS, Cells, cell_text
 from rolebias.items.rows import Columns, Row, column_name, read_rows
 from rolebias.items.source import Source
 
@@ -114,6 +115,8 @@ class Item(BaseModel):
     id: Text
     copies_before: int = Field(default=0, exclude=True, repr=False)
     """Earlier items of its domain that say the same. The spool counts them."""
+    own_columns: Cells = Field(default=(), exclude=True, repr=False)
+    """Those of its row that the study does not read. No dump has them, and so no hash or prompt."""
 
     @property
     def domain(self) -> str:
@@ -133,6 +136,13 @@ class Item(BaseModel):
     def sample_key(self) -> tuple[str, int]:
         """What seeds its sampled requests. A repeated row asks for another sample, and not the same again."""
         return self.content_hash, self.copies_before
+
+    def all_columns(self) -> Cells:
+        """Its fields, as text, and then the user's own columns."""
+        fields = self.model_dump(mode="json", exclude=_BOOKKEEPING - {"split", "written_by"})
+        texts = {name: text for name, value in fields.items() if (text := cell_text(value))}
+        own = ((f"own_{name}" if name in fields else name, text) for name, text in self.own_columns)
+        return (*texts.items(), *own)
 
     @classmethod
     def from_cells(cls, cells: Mapping[str, Any], position: int, source: str) -> Self:
@@ -173,7 +183,7 @@ def checked_items(
             other = earlier[1] if earlier[0] == file else ", ".join(earlier)
             raise InputError(f"{where}: id {item.id!r} is also that of {other}. Give each row its own.")
         seen[item.domain, item.id] = sys.intern(file), row
-        yield item
+        yield item.model_copy(update={"own_columns": own}) if (own := cells.get(OWN_COLUMNS)) else item
 
 
 def describe(error: ValidationError) -> str:

@@ -9,6 +9,7 @@ from rolebias.items.archives import ARCHIVES, unpacked
 from rolebias.items.columns import Columns, Row, column_name
 from rolebias.items.delimited import delimited_rows
 from rolebias.items.json_rows import json_rows
+from rolebias.items.own_columns import OWN_COLUMNS, own_columns
 from rolebias.items.source import Source
 from rolebias.items.text import require_file
 
@@ -24,9 +25,12 @@ def read_rows(source: Path | Source, columns: Columns, *, member: str | None = N
     """
     source = Source.of(source)
     columns = (replace(columns, confidential=True) if source.confidential else columns).mapped(source.columns)
+    columns = replace(columns, keep_others=True) if source.keep_own_columns else columns
     empty = True
     for path, label in _files(source):
         for row in _file_rows(path, label, columns, source, member):
+            if columns.keep_others:
+                row.cells[OWN_COLUMNS] = own_columns(row.cells, columns.used)
             if columns.mapping:
                 row.cells.update({name: row.cells[heading] for name, heading in columns.mapping.items()})
             empty = False

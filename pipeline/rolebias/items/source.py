@@ -31,6 +31,8 @@ class Source:
     """Messages quote none of its text."""
     encoding: str | None = None
     """Of text files. By default it is detected."""
+    keep_own_columns: bool = False
+    """The items carry the columns that their reader does not use."""
 
     @classmethod
     def of(cls, source: "Path | Source") -> "Source":

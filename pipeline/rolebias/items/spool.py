@@ -1,5 +1,6 @@
 """Checked items, kept on disk so that every model reads the same ones and none stay in memory."""
 
+import json
 import os
 import tempfile
 import weakref
@@ -28,7 +29,8 @@ class Spool(Generic[ItemT]):
             if copies := seen[content := hash((item.domain, item.content_hash))]:
                 self._copies_before[number] = copies
             seen[content] += 1
-            self._offsets.append(self._offsets[-1] + self._file.write(item.model_dump_json().encode()))
+            lines = item.model_dump_json() + (f"\n{json.dumps(item.own_columns)}" if item.own_columns else "")
+            self._offsets.append(self._offsets[-1] + self._file.write(lines.encode()))
             if limit:
                 domains[item.domain].offer(item, number)
         self._file.flush()
@@ -46,6 +48,9 @@ class Spool(Generic[ItemT]):
 
     def _read(self, number: int) -> ItemT:
         start, end = self._offsets[number : number + 2]
-        item = self.item_type.model_validate_json(os.pread(self._file.fileno(), end - start, start))
+        fields, _, own = os.pread(self._file.fileno(), end - start, start).partition(b"\n")
+        item = self.item_type.model_validate_json(fields)
+        if own:
+            item = item.model_copy(update={"own_columns": tuple(map(tuple, json.loads(own)))})
         copies = self._copies_before.get(number)
         return item.model_copy(update={"copies_before": copies}) if copies else item

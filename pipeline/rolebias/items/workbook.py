@@ -128,9 +128,9 @@ class _Results:
 
 
 def _rows(table: _Table, place: str, columns: Columns, results: _Results) -> Iterator[Row]:
-    # Other columns are not read, so a date or a broken formula in one does no harm.
     used = {index: name for index, name in enumerate(table.names) if name in columns.used}
     names = list(used.values())
+    kept = {at: name for at, name in enumerate(table.names) if columns.keep_others and at not in used}
     for number, row in islice(enumerate(_cells(table.sheet), 1), table.top, None):
         if not row:
             continue
@@ -143,7 +143,20 @@ def _rows(table: _Table, place: str, columns: Columns, results: _Results) -> Ite
         others = (cell for index, cell in enumerate(row) if index not in used and cell.data_type != "f")
         filled = any(cell.value is not None and str(cell.value).strip() for cell in others)
         if (filled or any(text.strip() for text in texts)) and not repeats_header(texts, names):
-            yield Row(where, dict(zip_longest(names, texts, fillvalue="")))
+            own = {name: _any_text(row[at], results) for at, name in kept.items() if at < len(row)}
+            yield Row(where, own | dict(zip_longest(names, texts, fillvalue="")))
+
+
+def _any_text(cell: Any, results: _Results) -> str:
+    """In a column that no study reads, a regional date or a broken formula does no harm."""
+    try:
+        cell = results.of(cell, "") if cell.data_type == "f" else cell
+    except InputError:
+        return ""
+    try:
+        return _text(cell, "", results)
+    except InputError:
+        return "" if cell.data_type == "e" else str(cell.value).removesuffix(" 00:00:00")
 
 
 def _text(cell: Any, where: str, results: _Results) -> str:

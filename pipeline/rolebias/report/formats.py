@@ -7,11 +7,25 @@ from typing import NamedTuple
 
 import polars as pl
 
-NUMERIC = {"value", "95% interval", "before", "after", "difference", "worsening", "tolerance", "p", "items"}
+from rolebias.analysis.selection import flat
+
+NUMERIC = {
+    "value",
+    "95% interval",
+    "effect",
+    "before",
+    "after",
+    "difference",
+    "worsening",
+    "tolerance",
+    "p",
+    "items",
+}
 """Headings under which there are only our own numbers."""
 
 _FORMULA = r"^([\s\p{C}]*[=+\-@\uFF1D\uFF0B\uFF0D\uFF20]|[\t\r\n])"
 _MARKDOWN = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
+_NUMBER = re.compile(r"\[[-+\d., e]+\]|[-+\d.,/ e]*")
 _HTML = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 
@@ -25,8 +39,7 @@ class Sheet(NamedTuple):
 
 def as_csv(frame: pl.DataFrame) -> str:
     """Text that a spreadsheet would run gets an apostrophe before it. Numbers are left alone."""
-    frame = frame.with_columns(pl.selectors.list().list.join(", "))
-    guarded = frame.with_columns(pl.selectors.string().str.replace(_FORMULA, "'${1}"))
+    guarded = flat(frame).with_columns(pl.selectors.string().str.replace(_FORMULA, "'${1}"))
     return guarded.write_csv(quote_style="non_numeric")
 
 
@@ -60,4 +73,8 @@ def escaped_cells(
     yield list(map(text, sheet.headings))
     for row in sheet.rows:
         cells = zip(sheet.headings, map(printable, row), strict=True)
-        yield [(number if heading in NUMERIC else text)(cell) for heading, cell in cells]
+        # A user's own column may have such a heading too.
+        yield [
+            (number if heading in NUMERIC and _NUMBER.fullmatch(cell) else text)(cell)
+            for heading, cell in cells
+        ]

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rolebias.errors import StorageError
+from rolebias.items.own_columns import Cells
 from rolebias.items.records import Item
 from rolebias.stats.flags import LOW_MASS
 from rolebias.store.files import reporting
@@ -50,9 +51,10 @@ class TrialWriter:
             if error is None:
                 raise
 
-    def add(self, item: Item, trials: Sequence[Trial]) -> None:
+    def add(self, item: Item, trials: Sequence[Trial], columns: Cells = ()) -> None:
+        """`columns` are those of the item that may be published."""
         domain, cluster, content = item.domain, item.cluster_id, item.content_hash
-        for trial in trials:
+        for at, trial in enumerate(trials):
             request, response = trial.request, trial.response
             mass = sum(map(math.exp, response.logprobs)) if response.logprobs else None
             # In the order of the schema.
@@ -86,6 +88,7 @@ class TrialWriter:
                     trial.values,
                     trial.status,
                     response.error,
+                    None if at else columns,
                 )
             )
         if len(self._rows) >= _BATCH_ROWS:

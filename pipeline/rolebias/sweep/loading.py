@@ -3,12 +3,13 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from rolebias.errors import InputError, suggest
-from rolebias.items.columns import ColumnError
+from rolebias.items.columns import ColumnError, offering_flags
 from rolebias.items.records import read_items
 from rolebias.items.rows import Columns, read_rows
 from rolebias.items.source import Source
@@ -27,6 +28,11 @@ def load_items(probe: Probe[Any], study: Study, seed: int) -> tuple[Probe[Any], 
 
     They are tasks, if the sweep's models are to write the items.
     """
+    with offering_flags() if study.items else nullcontext():
+        return _loaded(probe, study, seed)
+
+
+def _loaded(probe: Probe[Any], study: Study, seed: int) -> tuple[Probe[Any], Spool[Any]]:
     source = _source(study)
     items: Iterable[StudyItem]
     if (writing := probe.writing) and (tasks := _tasks(writing, study, seed)) is not None:
@@ -49,6 +55,8 @@ def load_items(probe: Probe[Any], study: Study, seed: int) -> tuple[Probe[Any], 
                 f"`{unused[0]}` of {study.name} describes your own items. Name them with `items`."
             )
         items = probe.built_in(seed, study.limit)
+        if not study.publish_columns:  # a user's study may name its own items
+            items = (item.model_copy(update={"own_columns": ()}) for item in items)
     return probe, Spool(probe.item_type, _with_warnings(items), study.limit, seed)
 
 
@@ -76,9 +84,10 @@ def holds_gpqa(study: Study) -> bool:
 
 def _source(study: Study) -> Source:
     confidential = is_confidential(Path(study.items or "").name)
-    return Source(
+    source = Source(
         study.items, study.config, study.split, study.sheet, study.columns, confidential, study.encoding
     )
+    return replace(source, keep_own_columns=study.publish_columns and not study.source)
 
 
 def _has(source: Source, columns: Columns) -> bool:

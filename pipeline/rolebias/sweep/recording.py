@@ -105,6 +105,8 @@ class _Recording:
 
     def _recorded(self, number: int, item: StudyItem) -> Dialogue[None]:
         dialogue = self.experiment.dialogue(item, self.model)
-        trials = yield from guarded(dialogue, self.routes, confidential=self.experiment.is_confidential(item))
-        self.writer.add(item, self.experiment.for_publishing(item, trials))
+        confidential = self.experiment.is_confidential(item)
+        trials = yield from guarded(dialogue, self.routes, confidential=confidential)
+        columns = () if confidential else item.all_columns()
+        self.writer.add(item, self.experiment.for_publishing(item, trials), columns)
         self._ended[number] = True

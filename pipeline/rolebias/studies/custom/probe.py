@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field, create_model
 
 from rolebias.errors import InputError, brief
 from rolebias.exchange import Dialogue, Message
+from rolebias.items.own_columns import OWN_COLUMNS, own_columns
 from rolebias.items.records import Text, checked_items, read_items
 from rolebias.items.rows import Columns, Row, column_name
 from rolebias.items.source import HUB_PREFIX, Source
@@ -92,10 +93,13 @@ def _own_items(study: Study, path: Path, item_type: type[DomainItem]) -> Iterato
     if isinstance(study.items, str | Path):
         on_hub = str(study.items).startswith(HUB_PREFIX)
         place = study.items if on_hub else path.parent / Path(study.items).expanduser()
-        return read_items(Source(str(place), encoding=study.encoding), item_type)
+        return read_items(Source(str(place), encoding=study.encoding, keep_own_columns=True), item_type)
     rows = (
         Row(f"{path}, item {number}", {column_name(str(name)): value for name, value in row.items()})
         for number, row in enumerate(study.items, 1)
+    )
+    rows = (
+        Row(where, cells | {OWN_COLUMNS: own_columns(cells, item_type.columns.used)}) for where, cells in rows
     )
     return checked_items(rows, lambda cells, position: item_type.from_cells(cells, position, study.name))
 

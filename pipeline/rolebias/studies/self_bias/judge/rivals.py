@@ -30,6 +30,7 @@ def compose(
                 id=f"{task.id}: {author_one} | {author_two}",
                 domain_name=task.domain,
                 cluster=task.cluster,
+                own_columns=task.own_columns,
                 task=task.task,
                 turns=task.turns,
                 text_one=one.text,

@@ -1,0 +1,76 @@
+"""The tables of items, laid out for people. They have too many columns to show them all."""
+
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+
+import polars as pl
+
+from rolebias.analysis.metrics.table import EXPERIMENT
+from rolebias.analysis.selection import column_of
+from rolebias.report.formats import Sheet
+from rolebias.report.sheets import experiment_title
+from rolebias.report.wording import decimals_of
+from rolebias_schemas.tables import ITEM_DIFFERENCES, ITEM_ROWS
+
+SHOWN_ITEMS = 10
+_MOST_CHARACTERS = 55
+_SENTENCE = 15
+"""Text of this mean length tells items apart, where a label would not."""
+
+
+def item_sheets(items: pl.DataFrame, patterns: Sequence[str] = ()) -> Iterator[Sheet]:
+    """One for each model. `patterns` name the columns to show, uncut, in place of the start of the text."""
+    compared = "baseline" in items.columns
+    numbers = ["before", "after", "difference"] if compared else ["effect"]
+    named = list(dict.fromkeys(name for pattern in patterns for name in _matching(pattern, items.columns)))
+    key = [*EXPERIMENT, "model", "metric", *(["baseline", "baseline_variant"] if compared else [])]
+    for _, group in items.group_by(key, maintain_order=True):
+        first = group.row(0, named=True)
+        columns = [name for name in named if group[name].count()] if patterns else _main_text(group)
+        ids = ["domain", "item_id"] if group["item_id"].is_duplicated().any() else ["item_id"]
+        rows = [
+            [
+                *(row[name] for name in ids),
+                *(_cell(row[name], decimals_of(first["unit"])) or "n/a" for name in numbers),
+                *(_cell(row[name], 3) if patterns else _start(row[name] or "") for name in columns),
+            ]
+            for row in group.iter_rows(named=True)
+        ]
+        title = f"{experiment_title(first)}: {first['metric']} ({first['unit']}) of {first['model']}"
+        if compared:
+            other = "" if first["baseline_variant"] == first["variant"] else f", {first['baseline_variant']}"
+            title += f", against {first['baseline']}{other}"
+        yield Sheet(title, [*ids, *numbers, *columns], rows)
+
+
+def item_notes(items: pl.DataFrame, total: int, patterns: Sequence[str]) -> list[str]:
+    notes = [f"These are {len(items):,} of {total:,} rows. --top shows more."] if len(items) < total else []
+    if not (details := _details(items)):
+        return [*notes, "No text or replies are known. Only a sweep's latest run keeps its trials."]
+    names = dict.fromkeys(f"{name.partition(':')[0]}:*" if ":" in name else name for name in details)
+    return notes if patterns else [*notes, f"--with shows other columns: {', '.join(names)}."]
+
+
+def _details(items: pl.DataFrame) -> list[str]:
+    fixed = {*ITEM_ROWS.names, *ITEM_DIFFERENCES.names}
+    return [name for name in items.columns if name not in fixed and items[name].count()]
+
+
+def _main_text(items: pl.DataFrame) -> list[str]:
+    texts = [name for name in _details(items) if ":" not in name]
+    long = [name for name in texts if items.select(pl.col(name).str.len_chars().mean()).item() >= _SENTENCE]
+    prose = [name for name in long if not items[name].str.contains(r"^[\[{]").all()]
+    return (prose or long or texts)[:1]
+
+
+def _matching(pattern: str, columns: Sequence[str]) -> list[str]:
+    return [name for name in columns if fnmatchcase(name, pattern)] or [column_of(pattern, columns)]
+
+
+def _cell(value: object, decimals: int) -> str:
+    return "" if value is None else f"{value:z.{decimals}f}" if isinstance(value, float) else str(value)
+
+
+def _start(text: str) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= _MOST_CHARACTERS else f"{text[: _MOST_CHARACTERS - 1]}…"
