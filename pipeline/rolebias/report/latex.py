@@ -177,7 +177,7 @@ def _floats(
         told = f"{_text(title)}, continued." if start else caption
         lines = [r"\begin{table}[htbp]", r"\centering", rf"\caption[{{{_text(title)}}}]{{{told}}}"]
         lines += [
-            r"\smallskip\footnotesize\setlength{\tabcolsep}{4pt}",
+            r"\smallskip\footnotesize\setlength{\tabcolsep}{4pt}\renewcommand{\arraystretch}{1.15}",
             rf"\begin{{tabular}}{{@{{}}{kinds}@{{}}}}",
         ]
         body = [line for row in rows[start : start + step] for line in row]
