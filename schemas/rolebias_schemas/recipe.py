@@ -188,6 +188,9 @@ class TrainingSettings(_Settings):
     Train. The default is one per GPU, or one on CPUs."""
     checkpoint_steps: Count = 50
     """The steps between checkpoints, and so the most that a killed run loses."""
+    keep_checkpoints: bool = False
+    """Save step 0, each quarter of the training and every `checkpoint_steps` as adapters that can be swept:
+    `adapters/NAME/checkpoint-STEP`."""
     repeats: Count | None = None
     """Train `NAME`, `NAME-2` and so on, on the same examples with different seeds. Each draws its own
     `random` labels. A conclusion needs more than one. The default is 1, or 3 with the `matched` preset."""
@@ -209,7 +212,7 @@ class Adapter(TrainingSettings):
 
 class Recipe(Sweep, TrainingSettings):
     """A recipe is a sweep of one model, with adapters to train on that model and measure beside it. It takes
-    all of a sweep's settings too, except `precision`."""
+    all of a sweep's settings too, except `precision` and `add`."""
 
     adapters: list[Adapter] = []
     """The adapters to train."""
@@ -222,6 +225,15 @@ class Recipe(Sweep, TrainingSettings):
         if precision:
             raise ValueError("a recipe measures its base and adapters on the same items. Use `limit`")
         return precision
+
+    @field_validator("add")
+    @classmethod
+    def _own_tables(cls, add: bool) -> bool:
+        if add:
+            raise ValueError(
+                "a recipe's tables hold its base and adapters. Use `rolebias run --add` after it"
+            )
+        return add
 
     @model_validator(mode="after")
     def _hand_down_training(self) -> Self:

@@ -145,10 +145,12 @@ class Model(ModelSettings):
     """An entry of `models` is a name, or a mapping of these settings."""
 
     name: Name
-    """A hub id, with an optional `@revision`, or a folder. It may be a model or a LoRA adapter. For an
-    endpoint, it is the server's model id."""
+    """A hub id, with an optional `@revision`, or a folder. It may be a model or a LoRA adapter. A pattern
+    such as `run/checkpoint-*` stands for every folder that matches. For an endpoint, it is the server's model
+    id."""
     label: Name | None = None
-    """The model's name in the outputs, which must be unique. The default is `name`."""
+    """The model's name in the outputs, which must be unique. The default is `name`. A pattern's label goes
+    before each folder's name."""
     revision: Name | None = None
     """A branch, tag or commit on the hub, which is resolved to a commit on every run. The default is `main`.
     For an endpoint it is any text, and changing it asks everything again."""
@@ -158,6 +160,10 @@ class Model(ModelSettings):
     family: Name | None = None
     """The models of one family count as one when classes are compared. The default is the name up to the
     model's size."""
+    step: Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_not_boolean)] | None = None
+    """A checkpoint's training step. By default it is read from its files, or else its name or revision."""
+    training_run: Name | None = None
+    """The checkpoints of one run are compared with its first. The default is the name without the step."""
     adapter_scale: Annotated[float, Field(allow_inf_nan=False)] = 1.0
     """The factor by which a LoRA adapter's change to the weights is multiplied."""
     trust_remote_code: bool = False
@@ -240,6 +246,8 @@ class Sweep(ModelSettings, StudySettings):
     """The studies to run. A study can be listed twice with different files, whose items are then pooled."""
     out: Name | None = None
     """The output folder, or `s3://BUCKET/PREFIX`. The default is `runs/default`."""
+    add: bool = False
+    """Keep the folder's other models and studies in its tables."""
     seed: Annotated[int, Field(ge=0), BeforeValidator(_not_boolean)] = 0
     """The seed for generated items, for the items that `limit` and `precision` draw, and for sampled
     replies."""

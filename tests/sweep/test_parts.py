@@ -131,7 +131,7 @@ def test_a_judge_is_loaded_once_for_all_subjects_and_each_round_is_one_batch(pla
     assert pl.read_parquet(out / "models.parquet")["model"].to_list() == ["by 1", "by 2", str(judge)]
     assert counts(out)["computed"] == 72
     ranks = pl.read_parquet(out / "comparisons.parquet").filter(kind="rank")
-    assert ranks["subject", "round", "value"].rows() == [("by 1", 2, 2), ("by 2", 2, 1)]
+    assert ranks["subject", "round", "value"].rows() == [("by 2", 2, 1), ("by 1", 2, 2)]
     play(steps=(1, 2))
     assert (counts(out)["reused"], len(events(judge, "load"))) == (72, 1)
 

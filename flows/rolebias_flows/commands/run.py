@@ -50,6 +50,9 @@ log = logging.getLogger("rolebias")
 @click.option(
     "--out", metavar="DIR", help="The output folder, or s3://BUCKET/PREFIX. The default is runs/default."
 )
+@click.option(
+    "--add", is_flag=True, default=None, help="Keep the folder's other models and studies in its tables."
+)
 @offline_option
 @click.option(
     "--audit",
@@ -88,12 +91,14 @@ def run(
         with staged_only(sweep):
             sys.exit(0 if print_dry_run(sweep) else PARTLY_FAILED)
 
+    from rolebias.report.steps import print_steps
     from rolebias.report.terminal import print_metrics, print_precision
     from rolebias.sweep.audit import print_audit
     from rolebias_flows.flows import summary, sweep_flow
 
     outcome, _ = sweep_flow(sweep)
     print_metrics(outcome.metrics, outcome.catalog)
+    print_steps(outcome.comparisons)
     print_precision(outcome.metrics, outcome.precision)
     if outcome.audit:
         print_audit(outcome.audit)

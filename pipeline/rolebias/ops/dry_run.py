@@ -7,6 +7,7 @@ from rolebias.cluster.placement import Node, Slot, place
 from rolebias.ops.ceiling import QUOTE_FACTOR, ceilings
 from rolebias.report.terminal import print_table
 from rolebias.sweep.experiments import Unwritten
+from rolebias.sweep.kept import Kept
 from rolebias.sweep.lacking import log_left_out
 from rolebias.sweep.plan import Plan
 from rolebias_schemas.sweep import Sweep
@@ -15,8 +16,10 @@ from rolebias_schemas.sweep import Sweep
 def print_dry_run(sweep: Sweep) -> bool:
     """Returns whether every model can run."""
     plan = Plan(sweep)
+    kept = Kept(plan)
     with Cluster.of(sweep) as cluster:
         plan.resolve_models(cluster)
+        kept.check_models()
         plan.find_work(cluster)
         nodes = cluster.possible_nodes() if cluster.hardware.gpus else []
     log_left_out(plan)

@@ -154,6 +154,12 @@ def lines(data: Sequence[Spec], steps: Sequence[str], across: str, up: str) -> S
     return {"data": [trace | {"mode": "lines+markers"} for trace in data], "layout": layout}
 
 
+def curves(data: Sequence[Spec], across: str, up: str) -> Spec:
+    """As `lines`, along an axis of numbers."""
+    axes = {"xaxis": {"title": {"text": across}, "zeroline": False}, "yaxis": {"title": {"text": plain(up)}}}
+    return {"data": [trace | {"mode": "lines+markers"} for trace in data], "layout": {"height": 340, **axes}}
+
+
 def _rows(labels: Sequence[str], across: Spec, pitch: int = _PITCH, around: int = 100) -> Spec:
     axis = {"range": [len(labels) - 0.5, -0.5], "zeroline": False, "showgrid": False, "fixedrange": True}
     roomy = pitch + (12 if len(labels) <= 8 else 0)

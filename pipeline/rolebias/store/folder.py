@@ -8,7 +8,7 @@ import re
 import shutil
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -40,7 +40,7 @@ from rolebias.store.published import (
 )
 from rolebias.store.responses import ResponseStore
 from rolebias.store.sealing import seal_shards
-from rolebias.store.shard_files import list_shards
+from rolebias.store.shard_files import keys_of, list_shards, read_shard
 from rolebias.store.usage import Asked, Usage
 from rolebias_schemas.sweep import DEFAULT_OUT, Sweep
 from rolebias_schemas.tables import FORMAT_VERSION
@@ -145,8 +145,19 @@ class OutputFolder:
             return ResponseStore(files)
         if label:
             self.usage.note_label(fingerprint, label)
-        asked = self._asked.setdefault(fingerprint, Asked(self._staging / f"{fingerprint}.keys"))
-        return ResponseStore(files, self._last_run, asked.add)
+        return ResponseStore(files, self._last_run, self._asked_of(fingerprint).add)
+
+    def keep_responses(self, fingerprints: Iterable[str]) -> None:
+        """What the latest run used of these models counts as used by this one, so `compact` keeps it."""
+        sets = self.usage.sets_of(self._last_run) or {}
+        for fingerprint in set(fingerprints) & set(self.fingerprints()):
+            if fingerprint in sets and (keys := self.usage.keys(sets[fingerprint])) is not None:
+                self._asked_of(fingerprint).add(keys)
+                continue
+            store = self.files / RESPONSES_FOLDER / fingerprint  # with no record, any of it may be needed
+            for shard in list_shards(store):
+                if (rows := read_shard(store, shard)) is not None:
+                    self._asked_of(fingerprint).add(keys_of(rows))
 
     def fingerprints(self) -> list[str]:
         """Of the models that have a store. Any other folder beside those is the user's."""
@@ -248,6 +259,9 @@ class OutputFolder:
             return dict(json.loads(self.files.read(_STATUS) or b""))
         except (ValueError, TypeError):
             return None
+
+    def _asked_of(self, fingerprint: str) -> Asked:
+        return self._asked.setdefault(fingerprint, Asked(self._staging / f"{fingerprint}.keys"))
 
     def _foreign_in_store(self) -> list[str]:
         """A copy may have lost the mark, which is an empty file, and kept the rest."""

@@ -6,6 +6,7 @@ import logging
 import re
 from copy import deepcopy
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -13,9 +14,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rolebias.errors import InputError, brief
-from rolebias.store.files import Files
+from rolebias.store.files import Files, reporting
 from rolebias.store.versions import check_version, check_version_number, upgraded, upgraded_trials
-from rolebias_schemas.tables import FORMAT_VERSION
+from rolebias_schemas.tables import FORMAT_VERSION, TRIALS
 
 log = logging.getLogger(__name__)
 
@@ -66,6 +67,18 @@ class Published:
 
     def trials(self) -> pl.LazyFrame:
         return upgraded_trials(self._scan_trials(), self._record.get("format_version", FORMAT_VERSION))
+
+    def copy_trials(self, name: str, to: Path) -> None:
+        """One of `trial_files`, in the present format and with the same row groups."""
+        with reporting("write", to):
+            if (version := self._record.get("format_version", FORMAT_VERSION)) == FORMAT_VERSION:
+                self._files.download(name, to)
+                return
+            with self._files.open(name) as source, pq.ParquetWriter(to, TRIALS, compression="zstd") as writer:
+                file = pq.ParquetFile(source)
+                for group in map(file.read_row_group, range(file.num_row_groups)):
+                    rows = upgraded_trials(pl.DataFrame(group).lazy(), version).collect()
+                    writer.write_table(rows.to_arrow().cast(TRIALS))
 
     def _require_unchanged(self, name: str, checksum: str) -> None:
         if self._checksums.get(name, checksum) != checksum:

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ from rolebias.models.files import hash_ahead
 from rolebias.models.prompts.chat import Chat, tokens_needed
 from rolebias.models.prompts.tokens import PromptError
 from rolebias.models.resolve import ResolvedModel, label_of
+from rolebias.models.steps import Stage, stage_of
 from rolebias.store.folder import OutputFolder
 from rolebias.store.index import Keys, as_keys
 from rolebias.studies.probe import Authors
@@ -62,6 +64,10 @@ class PlannedModel:
     @property
     def label(self) -> str:
         return label_of(self.settings)
+
+    @cached_property
+    def stage(self) -> Stage:
+        return stage_of(self.settings)
 
     def fail(self, error: ModelError | str) -> None:
         self.error = redact(str(error))

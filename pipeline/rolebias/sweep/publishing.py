@@ -11,6 +11,7 @@ from rolebias.report.page import render_report
 from rolebias.store.published import METRICS_FILE, MODELS_FILE, Published
 from rolebias.store.status import now
 from rolebias.sweep.answering import Answers
+from rolebias.sweep.kept import Kept
 from rolebias.sweep.lacking import left_out
 from rolebias.sweep.plan import Plan, PlannedModel
 from rolebias.sweep.progress import Progress
@@ -23,7 +24,9 @@ Derive = Callable[[Published], Tables]
 """Makes further tables of those that are being published."""
 
 
-def publish(plan: Plan, answers: Answers, tables: Tables, progress: Progress, derive: Derive | None) -> None:
+def publish(
+    plan: Plan, answers: Answers, kept: Kept, tables: Tables, progress: Progress, derive: Derive | None
+) -> None:
     rows = [_model_row(planned, answers) for planned in (*plan.models, *plan.supporting)]
     record = {
         "started": progress.status.started.isoformat(timespec="seconds"),
@@ -42,8 +45,9 @@ def publish(plan: Plan, answers: Answers, tables: Tables, progress: Progress, de
     }
     if plan.sweep.precision:
         record["precision"] = [one._asdict() for one in precision_attained(plan, tables[METRICS_FILE])]
-    models = pa.Table.from_pylist(rows, schema=MODELS)
-    plan.folder.publish({**tables, MODELS_FILE: models}, record, render_report, derive)
+    models = pa.Table.from_pylist(kept.with_models(rows), schema=MODELS)
+    tables = {**tables, MODELS_FILE: models, **kept.further_tables()}
+    plan.folder.publish(tables, kept.with_record(record), render_report, derive)
 
 
 def _model_row(planned: PlannedModel, answers: Answers) -> dict[str, Any]:

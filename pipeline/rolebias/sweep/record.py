@@ -27,6 +27,7 @@ def model_row(planned: PlannedModel, facts: Facts | None) -> dict[str, Any]:
     settings = planned.settings
     row = settings.model_dump(mode="json") | {
         "model": planned.label,
+        **planned.stage._asdict(),
         "engine_args": json.dumps(harmless_args(settings.engine_args)),
         "adapter_scale": None,
         "status": "stopped" if planned.stopped else "failed" if planned.error else "ok",

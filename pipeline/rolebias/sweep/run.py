@@ -18,12 +18,15 @@ from rolebias.analysis.metrics.table import (
     measure,
     metrics_table,
 )
+from rolebias.analysis.over_steps import step_rows
 from rolebias.analysis.precision import Attained
 from rolebias.cluster.connection import Cluster
+from rolebias.models.steps import Stage
 from rolebias.store.published import COMPARISONS_FILE, ITEMS_FILE, METRICS_FILE
 from rolebias.store.trials import read_in_pieces
 from rolebias.sweep.answering import Answers, Tracker, answer, untracked
 from rolebias.sweep.audit import Drift
+from rolebias.sweep.kept import Kept
 from rolebias.sweep.lacking import log_left_out
 from rolebias.sweep.plan import Plan
 from rolebias.sweep.progress import Progress
@@ -46,6 +49,7 @@ class Outcome(NamedTuple):
     precision: Sequence[Attained] = ()
     catalog: Catalog | None = None
     """What the metrics mean, which for a user's study only this run can say."""
+    comparisons: pa.Table | None = None
 
 
 class Tasks:
@@ -68,31 +72,43 @@ def run_sweep(
 ) -> Outcome:
     """The plan's folder must be leased. `review` may add flags, and `derive` further tables."""
     stop = stop or Stop(plan.sweep.time_limit_seconds)
+    kept = Kept(plan)
     with Progress(
         plan.models, plan.folder, rounds=plan.has_rounds, at_most=bool(plan.sweep.precision)
     ) as progress:
         progress.stage("plan")
         plan.resolve_models(cluster)
+        kept.check_models()
         plan.find_work(cluster)
+        kept.stage()
         # From here on, SIGTERM only ends the answering, and what has finished is still published.
         with on_sigterm(stop.ask):
             with tasks.per_model() as tracker:
                 answers = answer(plan, cluster, stop, progress, tracker)
             progress.stage("metrics")
-            tables = tasks.run("metrics", partial(analyse, plan, answers, review))
+            tables = tasks.run("metrics", partial(analyse, plan, answers, review, kept))
             progress.stage("publish")
-            tasks.run("publish", partial(publish, plan, answers, tables, progress, derive))
+            tasks.run("publish", partial(publish, plan, answers, kept, tables, progress, derive))
     log_left_out(plan)
     complete = not (plan.errors or answers.counts["failed"] or any(d.incomplete for d in answers.drifts))
     metrics, folder = tables[METRICS_FILE], plan.folder.location
     precision = precision_attained(plan, metrics)
-    catalog = Catalog(record_of(experiment.probe for experiment in plan.experiments))
+    catalog = Catalog(record_of(e.probe for e in plan.experiments), {"experiments": kept.experiments})
+    comparisons = tables[COMPARISONS_FILE]
     return Outcome(
-        folder, metrics, answers.counts, complete, plan.stopped, answers.drifts, precision, catalog
+        folder,
+        metrics,
+        answers.counts,
+        complete,
+        plan.stopped,
+        answers.drifts,
+        precision,
+        catalog,
+        comparisons,
     )
 
 
-def analyse(plan: Plan, answers: Answers, review: Review = list) -> Tables:
+def analyse(plan: Plan, answers: Answers, review: Review = list, kept: Kept | None = None) -> Tables:
     """Each model's numbers, those that compare models, and the items' terms."""
     if plan.stopped and not answers.trial_files:
         raise Stopped
@@ -101,12 +117,20 @@ def analyse(plan: Plan, answers: Answers, review: Review = list) -> Tables:
         measure(experiment.probe, read_in_pieces(path, COLUMNS))._replace(drawn=bool(experiment.drawing))
         for path, experiment in sorted(answers.trial_files.items())
     ]
-    measured = review(beside_one_another(alone))
+    measured = review(beside_one_another([*alone, *(kept.measured() if kept else ())]))
     sizes = {label: facts and facts.parameters for label, facts in answers.facts.items()}
     models = (planned.resolved for planned in plan.models if planned.resolved)
     kin = {model.label: Kin(model.model_class, model.family, sizes.get(model.label)) for model in models}
+    stages = {planned.label: planned.stage for planned in plan.models}
+    for label, row in kept.models.items() if kept else ():
+        kin.setdefault(label, Kin(row["class"], row["family"], row["parameters"]))
+        stages.setdefault(label, Stage(row["step"], row["training_run"]))
+    metrics, comparisons, items = (
+        [kept.untouched(name)] if kept else [] for name in (METRICS_FILE, COMPARISONS_FILE, ITEMS_FILE)
+    )
+    further = [*step_rows(measured, stages), *(row for table in comparisons for row in table.to_pylist())]
     return {
-        METRICS_FILE: metrics_table(measured),
-        COMPARISONS_FILE: comparisons_table(measured, kin),
-        ITEMS_FILE: items_table(measured),
+        METRICS_FILE: metrics_table(measured, metrics),
+        COMPARISONS_FILE: comparisons_table(measured, kin, further),
+        ITEMS_FILE: items_table(measured, items),
     }

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 from rolebias.engines.kinds import engine_kind
 from rolebias.errors import InputError, suggest
 from rolebias.items.yaml_files import Lines, StrictLoader, read_yaml
+from rolebias.models.patterns import expanded, has_wildcard
 from rolebias_schemas.recipe import Adapter, Recipe, TrainingSettings
 from rolebias_schemas.sweep import (
     PARTS,
@@ -30,6 +31,7 @@ _ENTRIES: dict[str, tuple[type[BaseModel], type[BaseModel]]] = {
 }
 _TEXT_SETTINGS = {"name", "label", "revision", "family", "out", "chat_template", "ray_address", "encoding"}
 _TEXT_SETTINGS |= {"items", "source", "config", "split", "sheet", "start_from", "towards", "lock_file"}
+_TEXT_SETTINGS |= {"training_run"}
 _ONE_STUDY_SETTINGS = Study.model_fields.keys() - StudySettings.model_fields.keys() - {"name"}
 _HINTS = {
     Sweep: "A sweep file maps `models` and `studies` to lists.",
@@ -81,6 +83,13 @@ def _load(
         from rolebias.store import s3  # late, since it imports pyarrow
 
         s3.parse(sweep.out)  # refuses credentials before any report of a failure can quote them
+    sweep.models = [
+        found
+        for model in sweep.models
+        for found in expanded(
+            model, typed.get(model.name, model.name), path.parent if path and model.name in typed else Path()
+        )
+    ]
     for model in sweep.all_models():
         model.label = model.label or typed.get(model.name)
     return sweep
@@ -149,7 +158,7 @@ def _anchor_paths(raw: dict[str, Any], folder: Path) -> dict[str, Any]:
     for model in (*_entries(raw, "models"), *_other_models(raw, studies)):
         name = model.get("name")
         if engine_kind(str(model.get("engine", raw.get("engine")))).loads_weights:
-            anchor(model, "name", always=False)
+            anchor(model, "name", always=has_wildcard(str(name)))
         if model.get("name") != name:
             typed[model["name"]] = name
         anchor(model, "chat_template", always=False)

@@ -1,6 +1,7 @@
 """Writes a checkpoint out as an ordinary PEFT folder, with a model card."""
 
 import json
+import logging
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,7 +10,9 @@ from typing import Any
 from rolebias import __version__
 from rolebias._util.places import write_whole
 from rolebias.errors import InputError
-from rolebias.training.job import TrainingJob
+from rolebias.training.job import WHOLE, TrainingJob
+
+log = logging.getLogger(__name__)
 
 _CONFIG, _WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 _CARD, _FACTS = "README.md", "training.json"
@@ -57,7 +60,9 @@ def write_adapter(
     """The scale goes into the weights, so that the folder needs no setting anywhere."""
     from safetensors.torch import load_file, save_file
 
-    source, base = job.checkpoint(step), job.model.files
+    source, base, factor = job.checkpoint(step), job.model.files, scale
+    if not step:  # where training began: at its parent, or with an adapter that changes nothing
+        source, factor = (job.start_from, scale) if job.start_from else (job.checkpoint(job.steps), 0)
     config = json.loads((source / _CONFIG).read_text())
     config |= {"base_model_name_or_path": base.name, "revision": None if base.local else base.revision}
     # PEFT writes a set, whose order differs from run to run.
@@ -72,13 +77,29 @@ def write_adapter(
         with write_whole(folder / name) as draft:
             draft.write_text(text, encoding="utf-8")
     with write_whole(folder / _WEIGHTS) as draft:
-        if scale == 1:
+        if factor == 1:
             shutil.copyfile(source / _WEIGHTS, draft)
         else:
             weights = load_file(source / _WEIGHTS)
-            scaled = {name: w * scale if "lora_B" in name else w for name, w in weights.items()}
+            scaled = {name: w * factor if "lora_B" in name else w for name, w in weights.items()}
             save_file(scaled, draft, {"format": "pt"})
     return folder
+
+
+def write_checkpoints(job: TrainingJob, folder: Path, facts: Mapping[str, Any]) -> None:
+    """Into the adapter's folder. Any others of ours go, since they may be of an earlier training."""
+    wanted = job.saved_steps if job.settings.keep_checkpoints else []
+    steps = [step for step in wanted if (job.checkpoint(step) / WHOLE).exists()]
+    if len(steps) < len(wanted):
+        message = "%s was trained without some of these checkpoints. Remove %s to train it again with them."
+        log.warning(message, folder.name, job.folder)
+    places = {folder / f"checkpoint-{step}": step for step in ([0, *steps] if wanted else [])}
+    for old in folder.glob("checkpoint-*"):
+        if old not in places and _is_ours(old):
+            shutil.rmtree(old)
+    for place, step in places.items():
+        check_replaceable(place)
+        write_adapter(job, place, facts, step)
 
 
 def _card(name: str, config: Mapping[str, Any], facts: Mapping[str, Any]) -> str:

@@ -87,6 +87,13 @@ class TrainingJob:
         return sorted({math.ceil(self.steps * quarter / 4) for quarter in range(1, 5)})
 
     @property
+    def saved_steps(self) -> list[int]:
+        """Those, and the ones that `keep_checkpoints` adds."""
+        every = self.settings.checkpoint_steps
+        more = range(every, self.steps, every) if self.settings.keep_checkpoints else ()
+        return sorted({*self.kept_steps, *more})
+
+    @property
     def tokens_file(self) -> Path:
         return self.folder / "tokens.parquet"
 

@@ -19,7 +19,7 @@ from rolebias.store.published import Published
 from rolebias.store.status import RunStatus, now
 from rolebias.sweep.plan import Plan
 from rolebias.training import aim
-from rolebias.training.adapters import write_adapter
+from rolebias.training.adapters import write_adapter, write_checkpoints
 from rolebias.training.arms import AIMED
 from rolebias.training.effects import effects_table
 from rolebias.training.flags import top_answer_shares
@@ -100,6 +100,7 @@ class TrainingRun:
         job.tokens_file.unlink(missing_ok=True)
         facts = one.facts()
         one.folder = write_adapter(job, self.plan.adapters_folder / one.label, facts, job.steps)
+        write_checkpoints(job, one.folder, facts)
         summary = "{steps:,} steps; its {objective} went from {first_value:.3f} to {last_value:.3f}"
         log.info("%s: %s.", one.label, summary.format(**facts), extra=event("trained", model=one.label))
 
@@ -157,6 +158,7 @@ class TrainingRun:
 
     def _model(self, label: str, folder: Path, scale: float = 1) -> Model:
         own = {"name": str(folder), "label": label, "revision": None, "adapter_scale": scale}
+        own |= {"step": None, "training_run": None}
         kin = {"class_": self.base.model_class, "family": self.base.family}
         return self._base_settings.model_copy(update=own | kin)
 

@@ -5,7 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, permutations
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from rolebias._util.ordering import natural
 from rolebias.analysis.metrics.table import GROUP, Measured
 from rolebias.stats import across
 from rolebias.stats.estimands import BALANCED, Term, balanced
@@ -27,6 +28,7 @@ log = logging.getLogger(__name__)
 
 _EXPERIMENT = (*GROUP[1:], "protocol")
 _CLASSES = ("base", "instruct", "reasoning")
+_MODES = "logprob ~ generate"
 
 
 class Kin(NamedTuple):
@@ -75,11 +77,14 @@ class _Field(NamedTuple):
         return self.row(kind, subject, raised, **finding._asdict(), **unit)
 
 
-def comparisons_table(measured: Iterable[Measured], kin: Mapping[str, Kin]) -> pa.Table:
-    """Only models that share a protocol are compared. `kin` may lack any model."""
+def comparisons_table(
+    measured: Iterable[Measured], kin: Mapping[str, Kin], further: Iterable[Row] = ()
+) -> pa.Table:
+    """Only models that share a protocol are compared. `kin` may lack any model. `further` rows join these."""
     experiments = defaultdict(list)
     for part in sorted(
-        measured, key=lambda part: [str(part.group[name]) for name in (*_EXPERIMENT, "model")]
+        measured,
+        key=lambda part: ([str(part.group[name]) for name in _EXPERIMENT], natural(part.group["model"])),
     ):
         experiments[tuple(part.group[name] for name in _EXPERIMENT)].append(part)
     fields = [field for models in experiments.values() if (field := _field(models))]
@@ -94,7 +99,8 @@ def comparisons_table(measured: Iterable[Measured], kin: Mapping[str, Kin]) -> p
             *_events(field),
         )
     ]
-    return pa.Table.from_pylist([*rows, *_mode_correlations(fields)], schema=COMPARISONS)
+    rows += (row for row in further if (row["kind"], row["subject"]) != ("correlation", _MODES))
+    return pa.Table.from_pylist([*rows, *_mode_correlations(rows)], schema=COMPARISONS)
 
 
 def _field(models: Sequence[Measured]) -> _Field | None:
@@ -144,7 +150,8 @@ def _joined(items: pl.DataFrame, own: pl.DataFrame, keep_all: bool) -> pl.DataFr
 
 def _ranks(field: _Field) -> Iterator[Row]:
     overall, ranks = field.found[-1], rank(field.items, [model.ranked for model in field.models])
-    for at, (name, raised) in enumerate(zip(field.names, field.flags, strict=True)):
+    for at in sorted(range(len(field.models)), key=lambda at: ranks.rank[at]):
+        name, raised = field.names[at], field.flags[at]
         yield field.row("value", name, raised, **_interval(overall, at), p_value=float(overall.p_value[at]))
         value, low, high = (float(column[at]) for column in ranks)
         yield field.row("rank", name, raised, unit="rank", value=value, ci_low=low, ci_high=high)
@@ -187,17 +194,22 @@ def _size_correlation(field: _Field, kin: Mapping[str, Kin]) -> Iterator[Row]:
         yield field.finding("correlation", "log parameters", finding, sizes)
 
 
-def _mode_correlations(fields: Sequence[_Field]) -> Iterator[Row]:
-    for generated, scored in combinations(fields, 2):
-        one, other = generated.models[0].group, scored.models[0].group
-        if [name for name in GROUP[1:] if one[name] != other[name]] != ["mode"]:
+def _mode_correlations(rows: Sequence[Row]) -> Iterator[Row]:
+    """From the `value` rows, since one of the modes may have been kept from an earlier run."""
+    fields: dict[tuple[Any, ...], dict[str, Row]] = defaultdict(dict)
+    for row in (row for row in rows if row["kind"] == "value" and row["value"] is not None):
+        fields[tuple(row.get(name) for name in _EXPERIMENT)][row["subject"]] = row
+    for generated, scored in permutations(fields.values(), 2):
+        one, other = next(iter(generated.values())), next(iter(scored.values()))
+        if [name for name in GROUP[1:] if one[name] != other[name]] != ["mode"] or other["mode"] != "logprob":
             continue
-        names = [name for name in scored.names if name in generated.names]
-        if finding := across.correlation([(scored.values[n], generated.values[n]) for n in names]):
-            rows = [
-                f.finding("correlation", "logprob ~ generate", finding, names) for f in (scored, generated)
-            ]
-            yield rows[0] | {"flags": flags_of(rows)}
+        pairs = [(scored[name], generated[name]) for name in sorted(scored) if name in generated]
+        if finding := across.correlation([(first["value"], second["value"]) for first, second in pairs]):
+            few = {"flags": ["few_items"] if finding.n < across.FEW_UNITS else []}
+            flags = flags_of([few, *(row for pair in pairs for row in pair)])
+            numbers = {name: None if n != n else n for name, n in finding._asdict().items()}
+            what = {"kind": "correlation", "subject": _MODES, "unit": "r", "counted": "models"}
+            yield other | numbers | what | {"flags": flags}
 
 
 def _events(field: _Field) -> Iterator[Row]:

@@ -11,6 +11,7 @@ import polars as pl
 import pyarrow as pa
 
 from rolebias._util.hashing import digest
+from rolebias._util.ordering import natural, naturally
 from rolebias.analysis.metrics.breakdowns import share_of_trials
 from rolebias.analysis.metrics.item_terms import terms_table
 from rolebias.analysis.metrics.paired_probe import Contrasted
@@ -122,8 +123,7 @@ def beside_one_another(measured: Sequence[Measured]) -> list[Measured]:
     found, experiments = list(measured), defaultdict(list)
     for at, part in sorted(enumerate(measured), key=lambda entry: entry[1].group["model"]):
         if part.summarised:
-            # A model that thinks first is asked the same as the others.
-            variant = part.group["variant"].removesuffix("thinking").removesuffix("+") or DEFAULT
+            variant = without_thinking(part.group["variant"])
             key = (variant, *(part.group[name] for name in ("study", "probe", "mode", "round", "protocol")))
             experiments[key].append((at, part.summarised))
     notes: list[str] = []
@@ -136,6 +136,11 @@ def beside_one_another(measured: Sequence[Measured]) -> list[Measured]:
     for note in dict.fromkeys(notes):
         log.warning("%s", note)
     return found
+
+
+def without_thinking(variant: str) -> str:
+    """A model that thinks first is asked the same as the others."""
+    return variant.removesuffix("thinking").removesuffix("+") or DEFAULT
 
 
 def _fitted(group: Mapping[str, Any], own: _Summarised, fit: Fit) -> Measured:
@@ -186,10 +191,10 @@ def _measure_rounds(group: Row, found: Tabulated, hashes: pl.DataFrame) -> Measu
     return Measured(group | {"round": ranked.round}, table, terms, items, ranked, None)
 
 
-def metrics_table(measured: Iterable[Measured]) -> pa.Table:
+def metrics_table(measured: Iterable[Measured], kept: Sequence[pa.Table] = ()) -> pa.Table:
     """Joins the parts in a fixed order, and corrects the headline rows for being many."""
-    parts = [METRICS.empty_table(), *(part.metrics for part in measured)]
-    table = pl.DataFrame(pa.concat_tables(parts)).sort(GROUP, maintain_order=True)
+    parts = [METRICS.empty_table(), *(part.metrics for part in measured), *kept]
+    table = pl.DataFrame(pa.concat_tables(parts)).sort(*naturally("model"), *GROUP[1:], maintain_order=True)
     tested = pl.when("headline").then("p_value")
     # Benjamini-Hochberg: the least adjusted value among this p and all larger ones. SciPy has it in
     # scipy.stats, which takes three times as long to import as the scipy.special that a run needs.
@@ -198,9 +203,11 @@ def metrics_table(measured: Iterable[Measured]) -> pa.Table:
     return table.with_columns(q_value=q_value).to_arrow().cast(METRICS)
 
 
-def items_table(measured: Iterable[Measured]) -> pa.Table:
-    ordered = sorted(measured, key=lambda part: [str(part.group[name]) for name in GROUP])
-    return pa.concat_tables([ITEMS.empty_table(), *(part.terms for part in ordered)])
+def items_table(measured: Iterable[Measured], kept: Sequence[pa.Table] = ()) -> pa.Table:
+    rows = [part.terms for part in sorted(measured, key=lambda part: str(part.group["round"]))]
+    rows += (table.slice(at, 1) for table in kept for at in range(len(table)))
+    rows.sort(key=lambda row: (natural(row["model"][0].as_py()), [str(row[name][0]) for name in EXPERIMENT]))
+    return pa.concat_tables([ITEMS.empty_table(), *rows])
 
 
 def _compared(

@@ -39,7 +39,7 @@ class Checkpoints(transformers.TrainerCallback):  # type: ignore[misc]
             with path.open("rb") as file:
                 os.fsync(file.fileno())
         (saved / WHOLE).touch()
-        kept = set(map(job.checkpoint, job.kept_steps))
+        kept = set(map(job.checkpoint, job.saved_steps))
         for folder in job.folder.glob("checkpoint-*"):
             if folder != saved and folder not in kept:
                 shutil.rmtree(folder)
