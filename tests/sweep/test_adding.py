@@ -26,7 +26,7 @@ def sweep(cli, tmp_path):
 
 
 QUIZ = ("-s", "deference", "--items", "quiz.jsonl")
-OTHER = ("-s", "user_assistant", "--limit", 1)
+OTHER = ("-s", "user_assistant", "--limit", 3)
 
 
 def test_adding_a_model_gives_the_tables_of_one_sweep_of_both(sweep, cli, tmp_path):
@@ -47,8 +47,10 @@ def test_adding_a_model_gives_the_tables_of_one_sweep_of_both(sweep, cli, tmp_pa
     both = open_results("out")
     assert_frame_equal(both.metrics.filter(study="deference").drop("q_value"), whole.metrics.drop("q_value"))
     assert_frame_equal(both.comparisons, whole.comparisons)
-    tested = both.metrics.filter("headline").sort("p_value")
-    assert tested["q_value"][0] == pytest.approx(min(p * 3 / n for n, p in enumerate(tested["p_value"], 1)))
+    tested = both.metrics.filter("headline").drop_nulls("p_value").sort("p_value")
+    assert tested["q_value"][0] == pytest.approx(
+        min(p * len(tested) / n for n, p in enumerate(tested["p_value"], 1))
+    )
     assert len(both.record["experiments"]) == 2
 
     cli("compact", "out", "--keep", 1)

@@ -28,6 +28,7 @@ from rolebias.report.pairs import PromptPair, most_affected
 from rolebias.report.plots import wrapped
 from rolebias.report.precision import precision_sheet
 from rolebias.report.rivals import model_differences
+from rolebias.report.steps import lines_of, published_lines, step_chart, step_findings
 from rolebias.report.training import training_of
 from rolebias.report.wording import counted
 from rolebias.stats.estimands import family_of
@@ -59,10 +60,13 @@ def render_report(run: Published, history: Sequence[Published]) -> str:
     experiments = sort_results(metrics, record)
     over_runs, tests = History(history, record.get("finished", "")), metrics["q_value"].count()
     probes: dict[str, _Probe] = {}
+    lines = published_lines(run)
     for results in experiments:
-        name, drawn = results.key.name, [*charts(results), *filter(None, [over_runs.chart(results)])]
+        name, steps = results.key.name, lines_of(lines, results.key)
+        drawn = [*charts(results), *filter(None, [step_chart(steps), over_runs.chart(results)])]
+        found = [*step_findings(steps), *findings(results, tests)]
         probe = probes.setdefault(name, _Probe(results.question, results.description.paper, []))
-        probe.sections.append(_Section(results, tally(results), findings(results, tests), drawn))
+        probe.sections.append(_Section(results, tally(results), found, drawn))
     captioned = [(s.results.title, chart) for p in probes.values() for s in p.sections for chart in s.charts]
     captioned += [("", chart) for chart in training.charts] if training else []
     models = run.table(MODELS_FILE).to_pylist() if run.has(MODELS_FILE) else []
