@@ -162,7 +162,7 @@ def test_two_domains_that_cancel_are_named(recorded, compared, cli):
     assert [d["domain"] for d in row["worse_domains"]] == ["art", "law"]
     assert all(d["ci_low"] < d["worsening"] == pytest.approx(48) for d in row["worse_domains"])
     text = cli("compare", "new", "--baseline", "old", "--fail-on=dds=2", "--fail-on=dds.fall=2", status=4)
-    assert ("worse in art, law" in text.stdout, "worse in art " in text.stdout) == (True, True)
+    assert ("worse in art, law" in text.stdout, "worse in art\n" in text.stdout) == (True, True)
     assert "did not pass: worse" in text.stderr
 
 

@@ -39,6 +39,7 @@ _LATEX = str.maketrans(
 )
 # In characters and lines of \footnotesize.
 _LINE, _PADDING, _LONGEST_NAME, _LEAST_TEXT, _MOST_LINES = 80, 2, 36, 10, 36
+_MOST_ROOMY_COLUMNS = 8
 _EMS_A_CHARACTER, _LINE_OF_WRAPPED = 0.53, 76
 
 
@@ -172,12 +173,12 @@ def _floats(
     height: int,
 ) -> Iterator[str]:
     """A float cannot cross pages, so a long table becomes several. A row takes at most `height` lines."""
-    step = max(_MOST_LINES // height, 1)
+    step, gap = max(_MOST_LINES // height, 1), 4 if len(headings[0]) <= _MOST_ROOMY_COLUMNS else 2
     for start in range(0, len(rows), step):
         told = f"{_text(title)}, continued." if start else caption
         lines = [r"\begin{table}[htbp]", r"\centering", rf"\caption[{{{_text(title)}}}]{{{told}}}"]
         lines += [
-            r"\smallskip\footnotesize\setlength{\tabcolsep}{4pt}\renewcommand{\arraystretch}{1.15}",
+            rf"\smallskip\footnotesize\setlength{{\tabcolsep}}{{{gap}pt}}\renewcommand{{\arraystretch}}{{1.15}}",
             rf"\begin{{tabular}}{{@{{}}{kinds}@{{}}}}",
         ]
         body = [line for row in rows[start : start + step] for line in row]
