@@ -101,6 +101,7 @@ def test_the_step_at_which_a_planted_bias_comes_in_is_found(cli, stub, out, tmp_
 
     results = open_results(out)
     assert results.models["step"].to_list() == [0, 1000, 200, 30, 200]
+    assert results.models["family"].to_list() == ["stub", *["biased"] * 3, "steady"]
     assert results.metrics["model"].unique(maintain_order=True).to_list()[:3] == list(roles)[2::-1]
     assert results.comparisons.filter(kind="rank")["value"].is_sorted()
     changes = results.comparisons.filter(kind="change", metric="dds")

@@ -18,6 +18,7 @@ from rolebias.models.prompts.channels import Channel, absent, reasons_for_lack
 from rolebias.models.prompts.keys import layout_key
 from rolebias.models.prompts.traits import Traits, traits_of
 from rolebias.models.remote_code import check_code
+from rolebias.models.steps import stage_of
 from rolebias.models.template_source import choose_templates, own_templates
 from rolebias_schemas.sweep import Model, ModelClass
 
@@ -85,7 +86,9 @@ class ResolvedModel:
     @property
     def family(self) -> str:
         """By default, `Llama-3.1` of `meta-llama/Llama-3.1-8B-Instruct`."""
-        name = Path(self.files.name).name
+        # One run's checkpoints are no independent models.
+        run = stage_of(self.settings) if self.files.local and not self.adapter else None
+        name = Path((run and run.step is not None and run.training_run) or self.files.name).name
         return self.settings.family or _AFTER_FAMILY.split(name)[0] or name
 
     @property
