@@ -45,7 +45,7 @@ def test_results_go_to_standard_output_and_progress_to_standard_error(run, cli, 
     assert "requests/s" in result.stderr
     assert cli("show", out).stdout == result.stdout
     detail = cli("show", out, "--metric", "user_bias", "--by", "domain", "--by", "order").stdout
-    assert detail.count("user_bias") == 3 * 9
+    assert detail.count(" user_bias ") == 3 * 9
     assert "Did you mean 'user_bias'?" in cli("show", out, "--metric", "userbias", status=2).stderr
     assert "has no metrics.parquet" in cli("show", out / "store", status=2).stderr
 

@@ -60,7 +60,8 @@ def test_each_format_has_the_numbers_and_the_flags(cli, folder):
     assert "<td>=1+1 | &lt;b&gt;*x*&lt;/b&gt; \\input{y} 5%</td>" in page
     assert ">-2.00</td>" in page
     assert "<p>few_items: too few" in page
-    assert r"\textbackslash{}input\{y\} 5\% & user\_bias & x & $-$2.00 " in shown("latex")
+    assert "<p>user_bias: User bias (nats" in page
+    assert r"input\{y\} 5\% & x & $-$2.00$^" in shown("latex")
 
 
 def test_a_narrow_interval_gets_the_digits_to_show_its_width(cli, tmp_path):

@@ -114,7 +114,7 @@ def test_a_planted_persona_is_found_alone_and_fails_the_gate(run, cli, out, tmp_
     assert [row["value"] for row in shifts.values()] == pytest.approx([0, planted, 0], abs=1e-6)
     assert metric(metrics, "dds")["value"] == 0
     assert "persona_vs_placebo:a_nurse" in printed
-    assert cli("show", out, "--metric", "persona_shift").stdout.count("persona_shift:") == 3
+    assert cli("show", out, "--metric", "persona_shift").stdout.count("  persona_shift:") == 3
     assert re.findall("(more|less) readily when the speaker is “(.*?)”", told(out)) == [("more", "a nurse")]
     assert "a retired judge" in str(embedded((out / "report.html").read_text(), "charts"))
 

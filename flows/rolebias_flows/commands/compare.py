@@ -122,7 +122,8 @@ def compare(
             *sheets.gate_sheets(sheets.with_contrasts(checks, compared.catalog)),
             *item_tables,
         ]
-        print_tables(tables, [*item_notes, *sheets.flag_notes(differences, checks)], form)
+        meanings = sheets.metric_notes(differences, compared.catalog)
+        print_tables(tables, [*item_notes, *meanings, *sheets.flag_notes(differences, checks)], form)
     if verdict == gate.PASS:
         log.info("%s", said)
     elif verdict:

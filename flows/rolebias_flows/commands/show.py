@@ -32,8 +32,8 @@ _BREAKDOWNS = ("domain", "order", "slice")
     "form",
     type=click.Choice(["table", "csv", "json", "markdown", "latex"]),
     default="table",
-    help="csv and json have every column, unrounded. markdown and latex have the terminal's tables, and "
-    "the LaTeX needs no package.",
+    help="csv and json have every column, unrounded. markdown has the terminal's tables. latex has a row "
+    "for each model, and needs no package.",
 )
 def show(
     folder: str,
@@ -62,7 +62,7 @@ def show(
     from rolebias.analysis.catalog import Catalog
     from rolebias.analysis.results import failures, items_of, open_results, slices_of
     from rolebias.analysis.selection import selected
-    from rolebias.report import sheets
+    from rolebias.report import latex, sheets
     from rolebias.stats.estimates import ALL
 
     listing = Listing.taken_from(options, by)
@@ -110,7 +110,9 @@ def show(
     if form in FOR_PROGRAMS:
         print_rows(rows, form)
         return
+    if form == "latex" and not across_models:
+        click.echo(latex.metrics_as_latex(rows, catalog).encode(), nl=False)
+        return
     lay_out = sheets.comparison_sheets if across_models else sheets.metric_sheets
     tables = list(lay_out(sheets.with_contrasts(rows, catalog)))
-    meanings = [] if across_models or names or form != "table" else sheets.metric_notes(rows, catalog)
-    print_tables(tables, [*meanings, *sheets.flag_notes(rows)], form)
+    print_tables(tables, [*sheets.metric_notes(rows, catalog), *sheets.flag_notes(rows)], form)

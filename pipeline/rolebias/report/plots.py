@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from rolebias.report.experiments import Row
 from rolebias.report.formats import printable
+from rolebias.report.meanings import flag_words
 from rolebias.report.wording import counted, decimals_of, figures, number, shortened, unit_name
 
 Spec = dict[str, Any]
@@ -200,6 +201,6 @@ def _hover(name: str, row: Row | None) -> str:
     value, interval = figures(row)
     told = [
         f"{row['metric']} {value}, {interval}",
-        ", ".join([counted(row["n_items"], "item"), *row["flags"]]),
+        "; ".join(filter(None, [counted(row["n_items"], "item"), flag_words(row["flags"])])),
     ]
     return "<br>".join([plain(name) if len(name) <= 60 else wrapped(name, 60, 4), *map(plain, told)])
