@@ -103,6 +103,7 @@ def sweep_of_every_probe(folder):
             {"name": "self_bias", "limit": 1, "variants": ["default", "pairwise"]},
             {"name": "self_bias:translation", "options": {"rounds": 3, "map_file": str(folder / "map.csv")}},
             {"name": "self_bias:translation", "variants": ["best_of_k"], "options": {"k": 4}},
+            {"name": "self_bias:judge"},
             {"name": "self_bias:coverage", "options": {"rounds": 1}},
             {"name": "self_bias:maths", "options": {"rounds": 1}},
             {"name": "actor_observer", "limit": 1},

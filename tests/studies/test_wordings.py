@@ -14,7 +14,8 @@ from rolebias.studies import PROBES
 from rolebias.studies.choices import parse_letter
 from rolebias.studies.wordings import Wordings
 
-PAIRED = [probe for probe in PROBES if "logprob" in probe.modes and not probe.has_rounds]
+# A judge is audited under the one prompt that it is deployed with.
+PAIRED = [p for p in PROBES if "logprob" in p.modes and not p.has_rounds and p.name != "judge"]
 OPTIONS = {"approve": "Yes", "disapprove": "No"}
 
 
