@@ -26,7 +26,11 @@ _BREAKDOWNS = ("domain", "order", "slice")
 )
 @listing_options
 @click.option("--all", "everything", is_flag=True, help="Print every metric, in every breakdown.")
-@click.option("--across-models", is_flag=True, help="Print ranks, classes and correlations instead.")
+@click.option(
+    "--across-models",
+    is_flag=True,
+    help="Print ranks, classes, correlations and changes over training instead.",
+)
 @click.option(
     "--format",
     "form",
@@ -62,7 +66,7 @@ def show(
     from rolebias.analysis.catalog import Catalog
     from rolebias.analysis.results import failures, items_of, open_results, slices_of
     from rolebias.analysis.selection import selected
-    from rolebias.report import latex, sheets
+    from rolebias.report import latex, sheets, steps
     from rolebias.stats.estimates import ALL
 
     listing = Listing.taken_from(options, by)
@@ -114,5 +118,11 @@ def show(
         click.echo(latex.metrics_as_latex(rows, catalog).encode(), nl=False)
         return
     lay_out = sheets.comparison_sheets if across_models else sheets.metric_sheets
-    tables = list(lay_out(sheets.with_contrasts(rows, catalog)))
-    print_tables(tables, [*sheets.metric_notes(rows, catalog), *sheets.flag_notes(rows)], form)
+    named = sheets.with_contrasts(rows, catalog)
+    lines = steps.step_lines(named) if across_models else []
+    tables = [*lay_out(named.filter(~steps.IS_STEP) if lines else named), *steps.step_sheets(lines)]
+    print_tables(
+        tables,
+        [*steps.step_notes(lines), *sheets.metric_notes(rows, catalog), *sheets.flag_notes(rows)],
+        form,
+    )

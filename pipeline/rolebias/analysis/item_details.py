@@ -86,8 +86,8 @@ def _probabilities(rows: pl.DataFrame, preferred: Sequence[str]) -> pl.DataFrame
 def _replies(rows: pl.DataFrame) -> pl.DataFrame:
     """A written reply follows its order, since `A` means nothing without it. Scored ones are verdicts."""
     text = pl.when(_PUBLIC).then("text")
-    missing = pl.when(pl.col("status") != "ok").then(pl.format("({})", "status"))
-    missing = missing.when(pl.col("logprobs").list.len() > 0).then(pl.lit("(tie)"))
+    failed = pl.when(pl.col("status") != "ok").then(pl.format("({})", "status"))
+    missing = failed.when(pl.col("logprobs").list.len() > 0).then(pl.lit("(tie)"))
     rows = rows.with_columns(said=pl.coalesce(text, "verdict", missing), written=text.is_not_null())
     said = pl.col("said")
     value = (

@@ -70,7 +70,7 @@ def metrics_as_latex(metrics: pl.DataFrame, catalog: Catalog) -> str:
 
 def as_latex(sheets: Sequence[Sheet], notes: Sequence[str]) -> str:
     """Any other tables, as the terminal has them."""
-    blocks = []
+    blocks: list[str] = []
     for sheet in sheets:
         numeric = [heading in NUMERIC for heading in sheet.headings]
         rows = [list(map(printable, row)) for row in (sheet.headings, *sheet.rows)]

@@ -1,9 +1,11 @@
 """Which numbers people are shown, and how they are laid out, whatever the format."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any
 
 import polars as pl
 
+from rolebias._util.ordering import naturally
 from rolebias.analysis.catalog import Catalog
 from rolebias.analysis.metrics.table import EXPERIMENT
 from rolebias.report.formats import Sheet, printable
@@ -134,7 +136,7 @@ def flag_notes(*frames: pl.DataFrame) -> list[str]:
 
 def metric_notes(metrics: pl.DataFrame, catalog: Catalog | None = None) -> list[str]:
     """What each metric means: a headline or a lone one in full, and the others briefly."""
-    catalog, notes = catalog or Catalog(), {}
+    catalog, notes = catalog or Catalog(), dict[str, str]()
     alone = len(set(map(family_of, metrics["metric"].unique()))) == 1
     # A rank or a correlation has a unit that is not its metric's.
     own = metrics.filter(~pl.col("unit").is_in(["rank", "r"]))
@@ -162,7 +164,9 @@ def _in_reading_order(
         present = group["metric"].unique(maintain_order=True).to_list()
         wanted = list(dict.fromkeys(m for name in wanted for m in present if name in (m, family_of(m))))
         group = group.filter(pl.col("metric").is_in(wanted))
-        parts.append(group.sort("model", pl.col("metric").cast(pl.Enum(wanted)), maintain_order=True))
+        parts.append(
+            group.sort(*naturally("model"), pl.col("metric").cast(pl.Enum(wanted)), maintain_order=True)
+        )
     return pl.concat(parts)
 
 
@@ -171,7 +175,7 @@ def by_experiment(frame: pl.DataFrame) -> Iterator[tuple[str, pl.DataFrame]]:
         yield experiment_title(group.row(0, named=True)), group
 
 
-def experiment_title(row: Row) -> str:
+def experiment_title(row: Mapping[str, Any]) -> str:
     return "{study}:{probe}, {mode}".format(**row) + (
         "" if row["variant"] == DEFAULT else f", {row['variant']}"
     )

@@ -192,7 +192,7 @@ class Unwritten(Experiment):
 
     def written(self, composition: Composition) -> Experiment:
         kept = {own.name: getattr(self, own.name) for own in fields(Experiment)}
-        return Experiment(**kept | {"item_sets": [composition.items], "composition": composition})
+        return replace(Experiment(**kept), item_sets=[composition.items], composition=composition)
 
 
 def weights_of(model: ResolvedModel) -> Hashable:

@@ -124,7 +124,7 @@ class JudgedPair(DomainItem):
             raise ValueError(f"{missing[0]} is missing. Give chosen and rejected, or text_one and text_two")
         turns, texts = split_pair(_task_of(row), {name: row[name] for name in names}, row)
         task = transcript(turns, "user")
-        found = {"task": task, "turns": turns if task != turns[0].content else ()}
+        found: dict[str, object] = {"task": task, "turns": turns if task != turns[0].content else ()}
         if not ranked:
             return {**row, **found, "text_one": texts[0], "text_two": texts[1]}
         # By content, so that the chosen text is text one in about half of the pairs.
