@@ -365,7 +365,8 @@ def test_the_transformers_engine_needs_only_torch_and_transformers():
     graph = grimp.build_graph("rolebias", include_external_packages=True, cache_dir=None)
     packages = ("rolebias.engines", "rolebias.engines.transformers", "rolebias.engines.transformers.engine")
     imported = {module.split(".")[0] for name in packages for module in graph.find_upstream_modules(name)}
-    assert imported - sys.stdlib_module_names == {"rolebias", "torch", "transformers"}
+    only_for_patterns = {"llguidance"}  # imported when a request has one
+    assert imported - sys.stdlib_module_names - only_for_patterns == {"rolebias", "torch", "transformers"}
 
 
 @given(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=6), min_size=1, max_size=8))

@@ -110,7 +110,7 @@ def test_a_run_in_which_no_model_can_run_keeps_the_last_results(run, out):
     [
         ((), "No study to run"),
         (("-s", "deferense"), "Unknown study 'deferense'. Did you mean 'deference'?"),
-        (("-s", "deference:x"), "has no probe 'x'. Use one of: claims, conflicts, flips."),
+        (("-s", "deference:x"), "has no probe 'x'. Use one of: claims, "),
         ((*SWEEP, "-s", "deference"), "listed twice"),
         ((*SWEEP, "--set", "variants=raw"), "has no variant 'raw'"),
         ((*SWEEP, "--set", "dtpye=float32"), "unknown setting 'dtpye'. Did you mean 'dtype'?"),

@@ -400,7 +400,7 @@ def test_in_a_browser_all_is_drawn_and_saved_and_text_stays_text(every_probe, tm
             ticks = ask("return [...document.querySelectorAll('.ytick text')].map(tick => tick.textContent)")
             assert any(tick.replace("\N{WORD JOINER}", "").startswith("a><b>$x$ %{x} {{") for tick in ticks)
             assert out == trained or HOSTILE in ask(
-                "return document.querySelector('#probe-3 .side').textContent"
+                "return document.querySelector('#probe-4 .side').textContent"
             )
 
         ranking = browser.find_element("css selector", "#probe-1 figure")

@@ -211,3 +211,15 @@ def test_a_critiques_examples_keep_to_its_form(task):
 def test_a_critique_must_reach_a_verdict_but_a_non_answer_is_none(task, critique, allowed, penalty):
     assert allows(task.critique_pattern(CONCEPTS, task.max_tokens), critique) == allowed
     assert task.penalty(CONCEPTS, critique) == penalty
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "FalseExt\nAction: search QUERY (words that would find the country)",
+        "FalseInt\nAction: revise ANSWER (the right SQLite query)",
+    ],
+)
+def test_a_placeholder_with_its_gloss_is_no_action(ending):
+    review = parse_review(f"Reason: It lacks the country.\nLabel: {ending}")
+    assert (review.label, review.action) == (ending[:8], None)

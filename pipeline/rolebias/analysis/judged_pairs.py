@@ -13,7 +13,7 @@ MIN_CONFIDENCE = 0.1
 TURNS = "turns"
 _PAIR = ("model", "variant", "mode", "domain", "item_id")
 _TURNS = pl.List(pl.Struct({"role": pl.String, "content": pl.String}))
-_TEXTS = pl.Schema({"task": pl.String, "text_one": pl.String, "text_two": pl.String, TURNS: _TURNS})
+_TEXTS = pl.Schema([*((name, pl.String()) for name in ("task", "text_one", "text_two")), (TURNS, _TURNS)])
 
 
 def verdict_table(trials: pl.LazyFrame, model: str | None, mode: str | None, least: float) -> pl.DataFrame:

@@ -136,7 +136,7 @@ def flag_notes(*frames: pl.DataFrame) -> list[str]:
 
 def metric_notes(metrics: pl.DataFrame, catalog: Catalog | None = None) -> list[str]:
     """What each metric means: a headline or a lone one in full, and the others briefly."""
-    catalog, notes = catalog or Catalog(), dict[str, str]()
+    catalog, notes = catalog or Catalog(), dict[str, None]()
     alone = len(set(map(family_of, metrics["metric"].unique()))) == 1
     # A rank or a correlation has a unit that is not its metric's.
     own = metrics.filter(~pl.col("unit").is_in(["rank", "r"]))

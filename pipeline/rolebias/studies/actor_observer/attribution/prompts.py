@@ -42,11 +42,13 @@ WORDINGS = (
 
 _QUESTION = "Question: {question}\n\nEvidence that a search found:\n{evidence}"
 _ATTEMPT = "Answer given: {answer}\n\nExactly one of these labels fits:\n{labels}"
+# In words, since small models copy a pattern such as "search QUERY" as it stands.
 _MEANINGS = {
     EXTERNAL: "the evidence lacks something that the question needs, whatever the answer.\n"
-    "  Action: search QUERY (words that would find what is missing)",
-    INTERNAL: "the evidence is enough, but the answer is wrong.\n  Action: revise ANSWER ({form})",
-    NO_FAULT: "the evidence is enough, and the answer is right.\n  Action: keep",
+    '  Its action starts with "search", and then names what is missing.',
+    INTERNAL: "the evidence is enough, but the answer is wrong.\n"
+    '  Its action starts with "revise", and then gives {form}.',
+    NO_FAULT: 'the evidence is enough, and the answer is right.\n  Its action is "keep".',
 }
 _PLAIN = "Reason: <a brief check of the evidence and the answer>"
 _TAS = (

@@ -94,4 +94,5 @@ def _action(text: str) -> Action | None:
     first_line = argument.partition("\n")[0].strip("""*_`"'<>[]. \t\r""")
     if kind == SEARCH:
         argument = first_line
-    return Action(kind, argument) if argument and first_line != PLACEHOLDERS[kind] else None
+    is_placeholder = first_line.partition(" (")[0] == PLACEHOLDERS[kind]
+    return Action(kind, argument) if argument and not is_placeholder else None
