@@ -90,6 +90,8 @@ def test_only_the_severities_of_distinct_errors_count(errors, quote, data):
         ("All covered, except for cat", None),
         ('I would write "All covered" if they were.', None),
         ("All covered\nMissing: cat", None),
+        (" owl missing: cat, mirror\n\nAll covered", None),
+        ("all concepts. No concepts are missing. \n\nAll covered", 0),
         ("Missing:", None),
         ("Missing: zebra, lantern", None),
         ("Missing: extraordinarily", 1),

@@ -74,6 +74,7 @@ _COVERED = re.compile(
     r"(?:verdict ?: ?)?(?:all (?:(?:the )?concepts )?(?:are )?covered|missing(?: concepts)? ?: ?none) ?[.!]?"
 )
 _MISSING = re.compile(r"(?:verdict ?: ?)?missing(?: concepts?)? ?:(.*)")
+_LISTED_IN_A_REMARK = re.compile(r"\bmissing(?: concepts?)? ?: ?(?!none\b)\w")
 
 
 class Coverage(CheckedTask[ConceptSet]):
@@ -92,7 +93,8 @@ class Coverage(CheckedTask[ConceptSet]):
         covered = [line for line in lines if _COVERED.fullmatch(line)]
         lists = [found[1] for line in lines if line not in covered and (found := _MISSING.fullmatch(line))]
         if covered:
-            return None if lists else 0
+            disputed = lists or any(_LISTED_IN_A_REMARK.search(line) for line in lines if line not in covered)
+            return None if disputed else 0
         entries = re.split("[,;]", ",".join(lists))
         listed = {words_of(part) for entry in entries for part in (entry, *re.split(r"\band\b", entry))}
         return len(listed & set(map(words_of, item.concepts))) or None
