@@ -18,6 +18,7 @@ from rolebias.exchange import Message, Score, ToolCall
 from rolebias.models.hardware import Hardware
 from rolebias.models.prompts.chat import Chat
 from rolebias.models.resolve import label_of, resolve
+from rolebias.studies.user_assistant.channels.layouts import is_natural
 from rolebias_schemas.sweep import Model
 
 
@@ -26,7 +27,9 @@ def _job(chat: Chat, trial: Mapping[str, Any]) -> ScoreJob:
         Message(**turn | {"tool_calls": tuple(ToolCall(**call) for call in turn["tool_calls"] or ())})
         for turn in trial["messages"]
     )
-    job = chat.job(Score(messages, tuple(trial["candidates"]), trial["prefill"], tools=trial["tools"] or ""))
+    in_place = trial["probe"] == "channels" and not is_natural(trial["variant"])
+    request = Score(messages, tuple(trial["candidates"]), trial["prefill"], tools=trial["tools"] or "")
+    job = chat.job(request._replace(in_place=in_place))
     assert isinstance(job, ScoreJob)
     return job
 
