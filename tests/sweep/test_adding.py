@@ -64,6 +64,9 @@ def test_adding_a_model_gives_the_tables_of_one_sweep_of_both(sweep, cli, tmp_pa
 def test_what_does_not_compare_is_refused_before_any_work(sweep, tmp_path):
     sweep(10, *QUIZ)
     before = open_results("out").run_id
+    assert "Use --add" in sweep(2, *QUIZ, "--dry-run").stderr
+    said = sweep(2, *QUIZ, "--set", "wording=2", "--dry-run").stderr
+    assert ("will drop" in said, "--add" in said) == (True, False)
     assert "another protocol" in sweep(2, *QUIZ, "--set", "wording=2", "--add", status=2).stderr
     quiz = tmp_path / "quiz.jsonl"
     quiz.write_text(quiz.read_text().replace("wrong", "false"))

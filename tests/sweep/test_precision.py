@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import tiny
-from helpers import counts, metric, prompts_seen, read_metrics, read_trials, write_claims
+from helpers import counts, metric, prompts_seen, read_metrics, read_trials, write_claims, write_rows
 from rolebias import open_results
 from scripted import ENGINE, events
 
@@ -167,3 +167,13 @@ def test_a_judge_serves_every_step(run, out, stub, tmp_path, swap):
     run(*args, "--precision", "bias=0.001", reply="Verdict: correct")
     assert len(drawn(out, responder=str(judge))) == attained(out)[0]["items"] == 40
     assert swap or len(events(stub, "load")) == len(events(judge, "load")) == 1
+
+
+def test_a_hint_recommends_it_only_for_metrics_that_it_can_follow(run, claims, stub, tmp_path):
+    run(*claims, "--limit", 3, **NOISY)
+    pairs = [{"task": f"Q{n}", "text_one": "a", "text_two": "b", "author_one": str(stub)} for n in range(6)]
+    judge = ("-s", "self_bias:judge", "--items", write_rows(tmp_path / "pairs.jsonl", pairs))
+    said = run(*judge, "-m", tiny.write_stub(tmp_path / "neutral", weights=1.0), "--add", **NOISY).stderr
+    # The first is only kept, and the second compares models.
+    assert re.findall(r"(\w+) is within", said) == ["dds", "self_preference"]
+    assert "--precision" not in said

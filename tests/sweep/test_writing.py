@@ -179,3 +179,10 @@ def test_confidential_tasks_and_their_texts_are_not_published(sweep, out, tmp_pa
     sweep(study={"items": "gpqa.jsonl"})
     assert len(texts(out)) == 3
     assert not any("ask 777" in str(pl.read_parquet(path).rows()) for path in out.rglob("*.parquet"))
+
+
+def test_no_message_recommends_a_precision(sweep):
+    said = sweep(tasks=24).stderr
+    assert "would take roughly" in said
+    assert "--precision" not in said
+    assert "Use `limit`" in sweep("--precision", "self_preference=5", status=2).stderr

@@ -16,10 +16,11 @@ from rolebias_schemas.sweep import Sweep
 def print_dry_run(sweep: Sweep) -> bool:
     """Returns whether every model can run."""
     plan = Plan(sweep)
-    kept = Kept(plan)
+    kept = Kept.of(plan)
     with Cluster.of(sweep) as cluster:
         plan.resolve_models(cluster)
         kept.check_models()
+        kept.announce()
         plan.find_work(cluster)
         nodes = cluster.possible_nodes() if cluster.hardware.gpus else []
     log_left_out(plan)

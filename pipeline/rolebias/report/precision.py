@@ -1,17 +1,21 @@
 """Says where each model stopped drawing items, or how many a precision would take."""
 
 import math
-from collections.abc import Iterator, Sequence
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
 
 import polars as pl
 
-from rolebias.analysis.metrics.table import EXPERIMENT
+from rolebias.analysis.metrics.table import EXPERIMENT, without_thinking
 from rolebias.analysis.precision import Attained, items_asked, margin_of
 from rolebias.report.formats import Sheet, printable
 from rolebias.report.sheets import experiment_title
 from rolebias.report.wording import counted
 from rolebias.stats.samples import ROUNDING
 from rolebias.stats.stopping import items_needed
+
+Followable = Mapping[tuple[str, str, str, str], Sequence[str]]
+"""By study, probe, variant and mode, the metrics for which the sweep would accept `--precision`."""
 
 
 def precision_sheet(found: Sequence[Attained]) -> Sheet:
@@ -32,7 +36,7 @@ def precision_sheet(found: Sequence[Attained]) -> Sheet:
     return Sheet("Precision", headings, rows)
 
 
-def precision_hints(metrics: pl.DataFrame) -> Iterator[str]:
+def precision_hints(metrics: pl.DataFrame, followable: Followable) -> Iterator[str]:
     """Per experiment, for the model whose headline is the least precise."""
     for _, group in metrics.filter("headline").sort(EXPERIMENT).group_by(EXPERIMENT, maintain_order=True):
         rows = [(margin, row) for row in group.to_dicts() if (margin := margin_of(row) or 0) > ROUNDING]
@@ -42,10 +46,13 @@ def precision_hints(metrics: pl.DataFrame) -> Iterator[str]:
         items, (near, far) = items_asked(row), _round_numbers_below(margin)
         whose = f" (the widest, of {row['model']})" if len(group) > 1 else ""
         some, more = (items_needed(items, margin, target) for target in (near, far))
+        own = followable.get((row["study"], row["probe"], without_thinking(row["variant"]), row["mode"]), ())
+        option = shlex.quote(f"{row['metric']}={near:g}")
+        advice = f" --precision {option} draws as many as it takes." if row["metric"] in own else ""
         yield printable(
             f"{experiment_title(row)}: {row['metric']} is within {_margin(margin)} on "
             f"{counted(items, 'item')}{whose}. ±{near:g} would take roughly {some:,}, and ±{far:g} roughly "
-            f"{more:,}. --precision {row['metric']}={near:g} draws as many as it takes."
+            f"{more:,}.{advice}"
         )
 
 

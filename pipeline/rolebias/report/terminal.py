@@ -14,7 +14,7 @@ from rolebias.analysis.catalog import Catalog
 from rolebias.analysis.precision import Attained
 from rolebias.report.columns import fitted, wrapped_lines
 from rolebias.report.formats import NUMERIC, Sheet, printable
-from rolebias.report.precision import precision_hints, precision_sheet
+from rolebias.report.precision import Followable, precision_hints, precision_sheet
 from rolebias.report.sheets import flag_notes, metric_notes, metric_sheets, shown_metrics, with_contrasts
 
 log = logging.getLogger(__name__)
@@ -31,13 +31,13 @@ def print_metrics(metrics: pa.Table, catalog: Catalog | None = None) -> None:
     print_sheets(sheets, [*metric_notes(shown, catalog), *flag_notes(shown)])
 
 
-def print_precision(metrics: pa.Table, attained: Sequence[Attained]) -> None:
+def print_precision(metrics: pa.Table, attained: Sequence[Attained], followable: Followable) -> None:
     """Where each model stopped; or, if no precision was asked for, what one would take."""
     if attained:
         print()
         print_table(*precision_sheet(attained))
     else:
-        for hint in precision_hints(pl.DataFrame(metrics)):
+        for hint in precision_hints(pl.DataFrame(metrics), followable):
             log.info("%s", hint)
 
 

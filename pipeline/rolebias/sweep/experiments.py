@@ -24,6 +24,9 @@ from rolebias_schemas.sweep import Model, Study, Sweep
 
 log = logging.getLogger(__name__)
 
+ExperimentKey = tuple[str, str, str, str]
+"""The study, the probe, the variant and the mode."""
+
 
 class Composition(NamedTuple):
     """The items that were made of the models' texts."""
@@ -57,6 +60,10 @@ class Experiment:
     def __str__(self) -> str:
         variant = "" if self.setting.variant == "default" else f"{self.setting.variant}, "
         return f"{self.probe} ({variant}{self.setting.mode})"
+
+    @property
+    def key(self) -> ExperimentKey:
+        return self.probe.study, self.probe.name, self.setting.variant, self.setting.mode
 
     @property
     def protocol_hash(self) -> str:
@@ -248,19 +255,32 @@ def load_experiments(sweep: Sweep) -> list[Experiment]:
     return _with_drawings(list(experiments.values()), sweep, generated)
 
 
+def followable(experiments: Sequence[Experiment]) -> dict[ExperimentKey, list[str]]:
+    """The metrics that `precision` may name in a sweep of these, and would then follow in each."""
+    offered = [(experiment, _running_names(experiment)) for experiment in experiments]
+    refused = {name for experiment, names in offered if isinstance(experiment, Unwritten) for name in names}
+    return {experiment.key: [n for n in names if n not in refused] for experiment, names in offered}
+
+
+def _running_names(experiment: Experiment) -> list[str]:
+    return RunningMetrics(experiment.probe, experiment.setting).names()
+
+
 def _with_drawings(
     experiments: Sequence[Experiment], sweep: Sweep, generated: Sequence[Spool[Any]]
 ) -> list[Experiment]:
-    offered = [RunningMetrics(experiment.probe, experiment.setting).names() for experiment in experiments]
+    offered = list(map(_running_names, experiments))
+    allowed = list(dict.fromkeys(name for names in followable(experiments).values() for name in names))
     known = list(dict.fromkeys(name for names in offered for name in names))
     for metric in (metric for metric in sweep.precision if metric not in known):
         if declared := next((e for e in experiments if metric in e.probe.description.all_metrics), None):
-            other = next((name for name in declared.probe.shown if name in known), known[0])
+            others = [*(name for name in declared.probe.shown if name in allowed), *allowed]
+            fix = f"Name another metric, such as {others[0]}." if others else "Use `limit`."
             raise InputError(
                 f"`precision` cannot follow {metric}, which {declared} does not give with these settings, "
-                f"or which compares wordings or models. Name another metric, such as {other}."
+                f"or which compares wordings or models. {fix}"
             )
-        fix = suggest(metric, known)
+        fix = suggest(metric, allowed) if allowed else "Use `limit`."
         raise InputError(f"`precision` names {metric!r}, which no study in this sweep has. {fix}")
     planned = []
     for experiment, names in zip(experiments, offered, strict=True):

@@ -8,7 +8,7 @@ import logging
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import polars as pl
 import pyarrow as pa
@@ -28,26 +28,25 @@ from rolebias.store.published import (
     latest,
 )
 from rolebias.store.trials import read_in_pieces
-from rolebias.sweep.experiments import Experiment, Unwritten
+from rolebias.sweep.experiments import ExperimentKey, Unwritten
 from rolebias.sweep.plan import Plan
 from rolebias_schemas.sweep import PARTS
 from rolebias_schemas.tables import COMPARISONS, ITEMS, METRICS
 
 log = logging.getLogger(__name__)
 
-_Key = tuple[str, str, str, str]
 _PART = ("model", *EXPERIMENT)
 _SCHEMAS = {METRICS_FILE: METRICS, ITEMS_FILE: ITEMS, COMPARISONS_FILE: COMPARISONS}
 _MOST_NAMED = 12
 
 
 class Kept:
-    def __init__(self, plan: Plan) -> None:
-        """Refuses what cannot be added. Without `add` it holds nothing, and warns of what will be dropped."""
+    def __init__(self, plan: Plan, run: Published | None = None) -> None:
+        """Refuses what cannot be added to the run. Without one it holds nothing."""
         self._plan, self._labels = plan, {planned.label for planned in plan.models}
-        self._running = {_key_of(experiment): experiment for experiment in plan.experiments}
+        self._running = {experiment.key: experiment for experiment in plan.experiments}
         self._trials: list[tuple[Path, Row]] = []
-        self._run = run = latest(plan.folder.files) if plan.sweep.add else None
+        self._run = run
         self._record = run.record() if run else {}
         self._parts = [part for part in _parts(run) if self._keeps(part)] if run else []
         keys = set(map(_key, self._parts))
@@ -57,11 +56,19 @@ class Kept:
         rows = run.table(MODELS_FILE).to_pylist() if run and needed else []
         self.models: dict[str, Row] = {row["model"]: row for row in rows if row["model"] in needed}
         """By label, the rows of models.parquet on which the kept numbers rest."""
-        if not plan.sweep.add:
-            self._warn_of_dropping()
-        elif self._parts:
+        if self._parts:
             self._check_protocols()
             self._check_items()
+
+    @classmethod
+    def of(cls, plan: Plan) -> Self:
+        return cls(plan, latest(plan.folder.files) if plan.sweep.add else None)
+
+    def announce(self) -> None:
+        """Says what the tables keep, or what they will drop."""
+        if not self._plan.sweep.add:
+            _warn_of_dropping(self._plan)
+        elif self._parts:
             log.info("The tables keep the earlier results of %s.", _listed(p["model"] for p in self._parts))
 
     def check_models(self) -> None:
@@ -174,7 +181,7 @@ class Kept:
         """Models are ranked on the items that have one id, which must then be the same items."""
         assert self._run
         table = self._run.table(ITEMS_FILE).select([*_PART, "domain", "item_id", "item_hash"])
-        hashes: dict[_Key, dict[tuple[str, str], str]] = {}
+        hashes: dict[ExperimentKey, dict[tuple[str, str], str]] = {}
         for part in (batch.to_pylist()[0] for batch in table.to_batches(1)):
             if self._keeps(part) and (experiment := self._running.get(key := _key(part))):
                 if key not in hashes:
@@ -189,17 +196,28 @@ class Kept:
                             "or give --out another folder."
                         )
 
-    def _warn_of_dropping(self) -> None:
-        parts: list[Row] = []
-        with suppress(InputError):  # damaged tables are mended by running again
-            parts = _parts(run) if (run := latest(self._plan.folder.files)) else []
-        models = [part["model"] for part in parts if part["model"] not in self._labels]
-        studies = [_title(_key(part)) for part in parts if _key(part) not in self._running]
-        if dropped := [_listed(names) for names in (models, studies) if names]:
-            # A recipe has no such setting.
-            fix = " Use --add to keep them." if "adapters" not in type(self._plan.sweep).model_fields else ""
-            message = "This run will drop from the tables of %s: %s. Their responses stay in the store.%s"
-            log.warning(message, self._plan.folder.location, "; and ".join(dropped), fix)
+
+def _warn_of_dropping(plan: Plan) -> None:
+    parts: list[Row] = []
+    with suppress(InputError):  # damaged tables are mended by running again
+        parts = _parts(run) if (run := latest(plan.folder.files)) else []
+    labels, running = {planned.label for planned in plan.models}, {e.key for e in plan.experiments}
+    models = [part["model"] for part in parts if part["model"] not in labels]
+    studies = [_title(_key(part)) for part in parts if _key(part) not in running]
+    if dropped := [_listed(names) for names in (models, studies) if names]:
+        fix = " Use --add to keep them." if _could_add(plan) else ""
+        message = "This run will drop from the tables of %s: %s. Their responses stay in the store.%s"
+        log.warning(message, plan.folder.location, "; and ".join(dropped), fix)
+
+
+def _could_add(plan: Plan) -> bool:
+    if "adapters" in type(plan.sweep).model_fields:  # a recipe has no such setting
+        return False
+    try:
+        Kept(plan, latest(plan.folder.files)).check_models()
+    except InputError:
+        return False
+    return True
 
 
 def _parts(run: Published) -> list[dict[str, Any]]:
@@ -208,19 +226,15 @@ def _parts(run: Published) -> list[dict[str, Any]]:
     return table.unique(maintain_order=True).to_dicts()
 
 
-def _key(row: Row) -> _Key:
+def _key(row: Row) -> ExperimentKey:
     return row["study"], row["probe"], without_thinking(row["variant"]), row["mode"]
 
 
-def _place(row: Row) -> tuple[str, _Key]:
+def _place(row: Row) -> tuple[str, ExperimentKey]:
     return row["model"], _key(row)
 
 
-def _key_of(experiment: Experiment) -> _Key:
-    return experiment.probe.study, experiment.probe.name, experiment.setting.variant, experiment.setting.mode
-
-
-def _title(key: _Key) -> str:
+def _title(key: ExperimentKey) -> str:
     study, probe, variant, mode = key
     return f"{study}:{probe} ({'' if variant == 'default' else f'{variant}, '}{mode})"
 

@@ -1,6 +1,6 @@
 """A sweep, from top to bottom: resolve, plan, answer, analyse, publish."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -26,6 +26,7 @@ from rolebias.store.published import COMPARISONS_FILE, ITEMS_FILE, METRICS_FILE
 from rolebias.store.trials import read_in_pieces
 from rolebias.sweep.answering import Answers, Tracker, answer, untracked
 from rolebias.sweep.audit import Drift
+from rolebias.sweep.experiments import ExperimentKey, followable
 from rolebias.sweep.kept import Kept
 from rolebias.sweep.lacking import log_left_out
 from rolebias.sweep.plan import Plan
@@ -50,6 +51,8 @@ class Outcome(NamedTuple):
     catalog: Catalog | None = None
     """What the metrics mean, which for a user's study only this run can say."""
     comparisons: pa.Table | None = None
+    followable: Mapping[ExperimentKey, Sequence[str]] = {}
+    """The metrics that `precision` could follow in each of the sweep's experiments."""
 
 
 class Tasks:
@@ -72,13 +75,15 @@ def run_sweep(
 ) -> Outcome:
     """The plan's folder must be leased. `review` may add flags, and `derive` further tables."""
     stop = stop or Stop(plan.sweep.time_limit_seconds)
-    kept = Kept(plan)
+    kept = Kept.of(plan)
+    could_follow = followable(plan.experiments)  # before any is replaced by what the models wrote
     with Progress(
         plan.models, plan.folder, rounds=plan.has_rounds, at_most=bool(plan.sweep.precision)
     ) as progress:
         progress.stage("plan")
         plan.resolve_models(cluster)
         kept.check_models()
+        kept.announce()
         plan.find_work(cluster)
         kept.stage()
         # From here on, SIGTERM only ends the answering, and what has finished is still published.
@@ -105,6 +110,7 @@ def run_sweep(
         precision,
         catalog,
         comparisons,
+        could_follow,
     )
 
 
