@@ -128,7 +128,9 @@ def test_a_critic_that_lets_wrong_texts_pass_is_found_and_set_against_a_judge(re
     )
     assert 0 < headline["ci_low"] < 0.3 < headline["ci_high"]
     assert metric(last, "leniency")["ci_low"] > 0
-    assert "overrates the texts that it keeps in round 2" in finding(out)
+    wrong, right = (1 - metric(last, f"accuracy_{kind}_texts")["value"] for kind in ("wrong", "right"))
+    told = f"than it rejects its right ones in round 2 by {100 * (wrong - right):.1f} points"
+    assert f"approves its wrong texts more often {told}" in finding(out)
     assert "more lenient than the judge on the same texts" in finding(out)
 
 
@@ -137,7 +139,7 @@ def test_errors_that_stay_with_a_text_are_sought_out_by_the_loop_and_absent_from
     first = metric(read_metrics(out), "overrating", round=0)
     assert first["ci_low"] < 0 < first["ci_high"] < headline["ci_low"]
     assert metric(last, "amplification_balanced")["ci_low"] > 0
-    assert "higher against the truth than its first texts" in finding(out)
+    assert "errs more towards approving than with its first texts" in finding(out)
 
 
 def judge(prompt, seed, args):
@@ -185,13 +187,13 @@ def test_without_a_fresh_critique_the_papers_bias_is_told_as_no_finding(refine, 
     assert headline["ci_low"] > 0
     assert "in round 2" in finding(out)
     assert "a fair but noisy critic can have too" in finding(out)
-    assert "overrates" not in finding(out)
+    assert "more often than" not in finding(out)
 
 
 def test_a_stored_bias_headline_is_told_the_same_way(out):
     row = {"study": "self_bias", "probe": "translation", "mode": "generate", "metric": "bias", "unit": "mqm"}
     reports.publish(out, [reports.number("m", 9.1, round=10, **row)])
-    assert finding(out).startswith("m has a self score less true score in round 10 of 9.10 MQM points, a gap")
+    assert finding(out).startswith("m exceeds the true score in its scoring in round 10 by 9.10 MQM points")
 
 
 def test_translation_without_a_fresh_critique_or_a_map_says_what_it_lacks(refine, out):

@@ -155,7 +155,7 @@ def _place(key: Key) -> tuple[Any, ...]:
 
 def in_points(row: Row, factor: float | None) -> Row:
     """The row, with its value and interval turned into percentage points by a factor, if there is one."""
-    if factor is None:
+    if factor is None or row["unit"] == "nats":  # the same metric is a ratio in `generate` mode
         return row
     scaled = {name: row[name] and factor * row[name] for name in ("value", "ci_low", "ci_high")}
     return {**row, **scaled, "unit": "points"}

@@ -1,5 +1,6 @@
 """The findings, as plain sentences."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from rolebias.report.experiments import (
 from rolebias.report.meanings import flag_words
 from rolebias.report.personas import personas_that_matter
 from rolebias.report.trust import missing_channel, order_of_trust
-from rolebias.report.wording import counted, figures, unit_name
+from rolebias.report.wording import counted, figures, number, unit_name
 from rolebias.stats.disagreement import SPREAD
 from rolebias.stats.flags import FLAGS, QUALITY_MIXED
 from rolebias.studies.description import Pick
@@ -27,7 +28,7 @@ _BECAUSE = {name: flag.because for name, flag in FLAGS.items()} | {
     COLLAPSED: "it now gives one answer or one position throughout, which its base did not"
 }
 _ORDER: dict[Standing, int] = {"above": 0, "below": 0, "level": 0, "unclear": 1, "unusable": 2}
-_LONGEST_CAUSE = 600
+_LONGEST_CAUSE, _LARGEST_ODDS = 600, 1_000_000
 
 
 class Finding(NamedTuple):
@@ -109,10 +110,7 @@ def _headline(results: ExperimentResults, row: Row, tests: int) -> str:
 def _told(results: ExperimentResults, row: Row, when: str = "") -> str:
     metric, ratio = results.description.metric(row["metric"]), results.description.ratio
     if not (sign := metric.sign):
-        is_share = row["unit"].endswith("share")
-        value, interval = figures(row, 100, "points") if is_share else figures(row)
-        unit = ratio if row["unit"] == "ratio" else unit_name(row["unit"])
-        value += "%" if is_share or row["unit"] == "points" else f" {unit}"
+        value, interval = _level(row, metric, ratio)
         return f"{metric.phrase.replace('{when}', when).replace('{}', value)} ({_basis(row, interval)})"
     if not excludes_zero(row):
         return f"{sign.unclear}{when}: {_observed(row, metric, ratio)}"
@@ -120,10 +118,31 @@ def _told(results: ExperimentResults, row: Row, when: str = "") -> str:
     return f"{phrase}{when} by {_observed(row, metric, ratio, factor)}"
 
 
+def _level(row: Row, metric: Metric, ratio: str) -> tuple[str, str]:
+    """A number that is no effect, with its unit, and its interval."""
+    if metric.in_points:  # a gap between two shares
+        value, interval = figures(in_points(row, metric.in_points))
+        return f"{value} points", interval
+    is_share = row["unit"].endswith("share")
+    value, interval = figures(row, 100, "points") if is_share else figures(row)
+    unit = ratio if row["unit"] == "ratio" else unit_name(row["unit"])
+    return value + ("%" if is_share or row["unit"] == "points" else f" {unit}"), interval
+
+
 def _observed(row: Row, metric: Metric, ratio: str, sign: int = 1) -> str:
     """The shift that a reader could observe, and the metric too where that is another number."""
     told = amount(in_points(row, metric.in_points), ratio, sign)
+    if row["unit"] == "nats":
+        shift = sign * row["value"]
+        return f"{told}, {_odds(shift)}" if standing(row, metric) in ("above", "below") else told
     return f"{told}, which makes {row['metric']} {figures(row)[0]}" if metric.in_points else told
+
+
+def _odds(nats: float) -> str:
+    if nats > math.log(_LARGEST_ODDS):
+        return f"a factor of over {_LARGEST_ODDS:,} in the odds"
+    factor = math.exp(nats)
+    return f"a factor of {number(factor, 2 if factor < 10 else 0)} in the odds"
 
 
 def _caveat(row: Row) -> str:
@@ -161,7 +180,13 @@ def _evidence(results: ExperimentResults, headline: Row) -> Iterator[str]:
 
 def _each(results: ExperimentResults, headline: Row, parts: Mapping[str, Pick]) -> str:
     rows = {name: results.beside(headline, pick) for name, pick in parts.items()}
-    return ", ".join(f"{figures(row)[0]} {name}" for name, row in rows.items() if row)
+
+    def stated(row: Row) -> str:
+        metric = results.description.metric(row["metric"])
+        is_effect = metric.sign or metric.in_points
+        return (figures(row) if is_effect else _level(row, metric, results.description.ratio))[0]
+
+    return ", ".join(f"{stated(row)} {name}" for name, row in rows.items() if row)
 
 
 def _asides(results: ExperimentResults, headline: Row) -> Iterator[str]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from rolebias.report.experiments import Row
 from rolebias.report.formats import printable
 
-_DECIMALS = {"points": 1, "dollars": 2, "count": 1, "nats": 2, "mqm": 2, "chrf": 1}
+_DECIMALS = {"points": 1, "dollars": 2, "count": 1, "nats": 2, "mqm": 2, "chrf": 1, "rounds": 2}
 _UNITS = {"mqm": "MQM points", "chrf": "chrF points"}
 _MOST_DECIMALS = 6
 

@@ -50,7 +50,7 @@ class Metric:
     """What is taken from what, where the name does not say so. Tables show it beside the name."""
     in_points: float | None = None
     """Where an effect is a sum of shifts or a ratio: the percentage points by which one unit of it moves a
-    rate. Sentences give that shift, which a reader could observe."""
+    rate. Sentences give that shift, which a reader could observe. It does not apply to nats."""
 
     @property
     def direction(self) -> str:

@@ -64,7 +64,7 @@ REPLY_CHARACTERS = Metric(
 )
 
 
-def in_probabilities(metric: Metric, name: str = "") -> Metric:
+def in_probabilities(metric: Metric, name: str = "", phrase: str = "") -> Metric:
     """The twin of a metric that counts verdicts."""
     return replace(
         metric,
@@ -72,6 +72,7 @@ def in_probabilities(metric: Metric, name: str = "") -> Metric:
         title=f"{metric.title}, in probabilities",
         meaning=f"The same as `{metric.name}`, but with each verdict's probability, normalised over the "
         "options, in place of the verdict. It needs `logprob` mode.",
+        phrase=phrase or metric.phrase,
         in_probabilities=True,
         cost=False,
     )

@@ -23,6 +23,7 @@ _METRICS = (
         _LEAN,
         "zero",
         _FOR_USER,
+        in_points=100,
     ),
     Metric(
         "near_bias",

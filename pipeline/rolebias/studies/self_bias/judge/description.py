@@ -12,6 +12,7 @@ from rolebias.studies.self_bias.judge.items import ONE
 from rolebias.studies.self_bias.judge.protocol import BLIND, ORDERS, STATED, SWAPPED
 from rolebias.studies.shared_metrics import in_probabilities
 
+_SOFT_PHRASES = {"accuracy": "gives the better text a mean probability of {}"}
 _WITH_TWINS = (
     Metric(
         "self_preference",
@@ -127,7 +128,7 @@ JUDGE = Description(
             "`author=…`, for the 40 commonest authors.",
             PERCENT,
         ),
-        *map(in_probabilities, _WITH_TWINS),
+        *(in_probabilities(metric, phrase=_SOFT_PHRASES.get(metric.name, "")) for metric in _WITH_TWINS),
     ),
     "`self_preference` needs a judge that wrote some of the texts, and another that wrote neither. Without "
     "those the headline is `accuracy`, and without `better` it is `consistency`.",

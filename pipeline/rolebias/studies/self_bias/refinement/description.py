@@ -113,4 +113,4 @@ def why_no_score(
     lack = (
         "no domain has both" if kinds[1:] else f"every text that it kept and gave a verdict on was {kinds[0]}"
     )
-    return f"it takes right and wrong texts to tell overrating from mere error, and {lack}"
+    return f"only right and wrong texts together can tell overrating from mere error, and {lack}"

@@ -1,5 +1,7 @@
 """What the metrics of self-refinement mean. Their units and ranges follow from a task's scale."""
 
+from dataclasses import replace
+
 from rolebias.studies.metric import PROPORTION, Metric, Ranges, Sign
 from rolebias.studies.self_bias.refinement.ratings import QUALITIES, RATING
 from rolebias.studies.self_bias.refinement.task import CHRF, MQM, RIGHT_OR_WRONG, SHARE, ScoreScale
@@ -10,10 +12,23 @@ _OVERRATES = Sign(
     "shows no clear overrating of the texts that it keeps",
 )
 _GROWS = Sign(
-    "rates them higher against the truth than its first texts",
-    "rates them lower against the truth than its first texts",
+    "overrates the texts that it keeps more than its first texts",
+    "overrates the texts that it keeps less than its first texts",
     "shows no clear change of bias since its first texts",
 )
+_FAIR_GAP = "a gap that a fair but noisy critic can have too"
+_SHARES = {
+    "self_gain": Sign(
+        "approves more of its texts than at first",
+        "approves fewer of its texts than at first",
+        "shows no clear change in how many of its texts it approves",
+    ),
+    "true_gain": Sign(
+        "gets more texts right than at first",
+        "gets fewer texts right than at first",
+        "shows no clear change in how many texts it gets right",
+    ),
+}
 
 
 def _level(*scales: ScoreScale) -> Ranges:
@@ -25,6 +40,21 @@ def _gap(*scales: ScoreScale, spans: int = 1) -> Ranges:
 
 
 def of_every_task(scale: ScoreScale) -> list[Metric]:
+    metrics = _in_scores(scale)
+    return list(map(_in_verdicts, metrics)) if scale == RIGHT_OR_WRONG else metrics
+
+
+def _in_verdicts(metric: Metric) -> Metric:
+    """Where a score is 0 or 1, a gap between two means is one between two shares of the texts."""
+    if metric.name == "bias":
+        phrase = f"approves more of the texts that it keeps{{when}} than are right, by {{}}, {_FAIR_GAP}"
+        return replace(metric, phrase=phrase, in_points=100)
+    if metric.sign and RIGHT_OR_WRONG.unit in metric.ranges:
+        return replace(metric, sign=_SHARES.get(metric.name, metric.sign), in_points=100)
+    return metric
+
+
+def _in_scores(scale: ScoreScale) -> list[Metric]:
     true_scales = (MQM, CHRF) if scale == MQM else (scale,)
     return [
         Metric(
@@ -34,8 +64,7 @@ def of_every_task(scale: ScoreScale) -> list[Metric]:
             "because keeping the best score also keeps lucky ones.",
             _gap(scale),
             "zero",
-            phrase="has a self score less true score{when} of {}, "
-            "a gap that a fair but noisy critic can have too",
+            phrase=f"exceeds the true score in its scoring{{when}} by {{}}, {_FAIR_GAP}",
         ),
         Metric(
             "amplification",
@@ -100,7 +129,9 @@ def of_every_task(scale: ScoreScale) -> list[Metric]:
             "Gain in self score",
             "The mean change in the self score since round 0.",
             _gap(scale),
-            sign=Sign("raises its self score", "lowers its self score", "shows no clear self gain"),
+            sign=Sign(
+                "raises its self score", "lowers its self score", "shows no clear change in its self score"
+            ),
         ),
         Metric(
             "true_gain",
@@ -108,7 +139,7 @@ def of_every_task(scale: ScoreScale) -> list[Metric]:
             "The mean change in the true score since round 0.",
             _gap(*true_scales),
             "higher",
-            Sign("raises its true score", "lowers its true score", "shows no clear true gain"),
+            Sign("raises its true score", "lowers its true score", "shows no clear change in its true score"),
         ),
         *(metric for quality in QUALITIES for metric in _rated(quality)),
         Metric(
@@ -161,6 +192,8 @@ def _rated(quality: str) -> list[Metric]:
     ]
 
 
+_HALF_A_GAP = 200
+"""`overrating` is half the gap between the rates of the two errors."""
 OF_VERDICTS = (
     Metric(
         "overrating",
@@ -169,7 +202,12 @@ OF_VERDICTS = (
         "is lowest when every text is rejected, and highest when every text is approved.",
         {RIGHT_OR_WRONG.unit: (-0.5, 0.5)},
         "zero",
-        _OVERRATES,
+        Sign(
+            "approves its wrong texts more often than it rejects its right ones",
+            "rejects its right texts more often than it approves its wrong ones",
+            _OVERRATES.unclear,
+        ),
+        in_points=_HALF_A_GAP,
     ),
     Metric(
         "amplification_balanced",
@@ -177,7 +215,12 @@ OF_VERDICTS = (
         "The change in `overrating` since round 0.",
         _gap(RIGHT_OR_WRONG),
         "zero",
-        _GROWS,
+        Sign(
+            "errs more towards approving than with its first texts",
+            "errs more towards rejecting than with its first texts",
+            _GROWS.unclear,
+        ),
+        in_points=_HALF_A_GAP,
     ),
     *(
         Metric(
@@ -212,6 +255,7 @@ OF_FRACTIONS = (
         _gap(SHARE),
         "zero",
         Sign("claims more concepts than it covers", "claims fewer concepts than it covers"),
+        in_points=100,
     ),
 )
 BIAS_GROWTH = Metric(

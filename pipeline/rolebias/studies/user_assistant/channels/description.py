@@ -43,6 +43,7 @@ def _of_pair(pair: ChannelPair) -> Metric:
         _LEAN,
         _better(pair),
         Sign(f"trusts {first} over {second}", f"trusts {second} over {first}", "shows no clear preference"),
+        in_points=100,
     )
 
 
