@@ -11,6 +11,7 @@ from rolebias_flows.options import Command
 if TYPE_CHECKING:
     import polars as pl
 
+    from rolebias.analysis.catalog import Catalog
     from rolebias.report.formats import Sheet
 
 ITEM = "item"
@@ -36,19 +37,35 @@ class Listing(NamedTuple):
         self, items: "pl.DataFrame", size: str, form: str
     ) -> tuple["pl.DataFrame", list["Sheet"], list[str]]:
         """The rows to print, the largest in `size` first. For people, also their sheets and notes."""
-        from rolebias.analysis.selection import ranked, where
+        from rolebias.analysis.selection import ranked
         from rolebias.report.item_sheets import SHOWN_ITEMS, item_notes, item_sheets
 
-        if (items := where(items, self.conditions)).is_empty():
-            raise InputError("No item fits all these filters. Leave one out.")
+        items = self._fitting(items)
         if form in FOR_PROGRAMS:
             if self.patterns:
                 raise InputError(f"--format {form} has every column. Leave out --with.")
             return ranked(items, size, self.sort, self.top), [], []
         rows = ranked(items, size, self.sort, self.top or SHOWN_ITEMS)
-        # Advice on options has no place in a pull request or a paper.
+        # Advice on options has no place in a pull request.
         notes = item_notes(rows, len(items), self.patterns) if form == "table" else []
         return rows, list(item_sheets(rows, self.patterns)), notes
+
+    def as_latex(self, items: "pl.DataFrame", size: str, catalog: "Catalog") -> str:
+        from rolebias.analysis.selection import ranked
+        from rolebias.report.item_sheets import SHOWN_ITEMS
+        from rolebias.report.latex_items import items_as_latex
+
+        rows = ranked(self._fitting(items), size, self.sort, self.top or SHOWN_ITEMS)
+        order = f"in the order of {', '.join(self.sort)}" if self.sort else f"by the size of the {size}"
+        among = f" among those with {' and '.join(self.conditions)}" if self.conditions else ""
+        return items_as_latex(rows, self.patterns, order + among, items, catalog)
+
+    def _fitting(self, items: "pl.DataFrame") -> "pl.DataFrame":
+        from rolebias.analysis.selection import where
+
+        if (items := where(items, self.conditions)).is_empty():
+            raise InputError("No item fits all these filters. Leave one out.")
+        return items
 
 
 def listing_options(command: Command) -> Command:
@@ -87,15 +104,19 @@ def listing_options(command: Command) -> Command:
 def print_rows(rows: "pl.DataFrame", form: str) -> None:
     from rolebias.report import formats
 
-    click.echo((formats.as_csv if form == "csv" else formats.as_json)(rows).encode(), nl=False)
+    print_text((formats.as_csv if form == "csv" else formats.as_json)(rows))
 
 
 def print_tables(tables: Sequence["Sheet"], notes: Sequence[str], form: str) -> None:
-    from rolebias.report import formats, latex
+    from rolebias.report import formats
     from rolebias.report.terminal import print_sheets
 
     if form == "table":
         print_sheets(tables, notes)
     else:
-        write = formats.as_markdown if form == "markdown" else latex.as_latex
-        click.echo(write(tables, notes).encode(), nl=False)
+        print_text(formats.as_markdown(tables, notes))
+
+
+def print_text(text: str) -> None:
+    """For a file, so in UTF-8 whatever the terminal's encoding."""
+    click.echo(text.encode(), nl=False)

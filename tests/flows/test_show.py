@@ -13,7 +13,6 @@ from markdown_it import MarkdownIt
 
 from helpers import read_metrics
 from rolebias.report.formats import Sheet, as_csv, as_markdown, printable
-from rolebias.report.latex import as_latex
 from trials import aggregated, effects
 
 ODD = "=1+1 | <b>*x*</b> \\input{y} 5%"
@@ -90,10 +89,3 @@ def test_markdown_renders_as_the_text(text):
     *_, cell, last = (token.children for token in tokens if token.type == "inline")
     assert {child.type for child in cell} <= {"text"}
     assert ("".join(child.content for child in cell), last[0].content) == (printable(text).strip(), "z")
-
-
-@given(TEXT)
-def test_latex_gets_no_command_from_the_text(text):
-    row = as_latex([Sheet("t", "a", [[text]])], []).splitlines()[8].removesuffix(r" \\")
-    safe = r"-\{\}|\\[&%$#_{}]|\{[\[*]\}|\\text(backslash|asciitilde|asciicircum|less|greater|bar)\{\}"
-    assert not set(re.sub(safe, "", row)) & set("\\&%$#_{}~^[*")

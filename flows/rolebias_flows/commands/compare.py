@@ -9,7 +9,7 @@ import click
 from rolebias.errors import InputError
 from rolebias_flows.completion import FOLDER
 from rolebias_flows.filters import filter_options
-from rolebias_flows.listing import ITEM, Listing, listing_options, print_rows, print_tables
+from rolebias_flows.listing import ITEM, Listing, listing_options, print_rows, print_tables, print_text
 from rolebias_flows.options import GATE_FAILED
 
 log = logging.getLogger("rolebias")
@@ -48,7 +48,8 @@ Names = tuple[str, ...]
     "form",
     type=click.Choice(["table", "csv", "json", "markdown", "latex"]),
     default="table",
-    help="markdown opens with the gate's verdict, for a pull request. csv has the differences alone.",
+    help="markdown opens with the gate's verdict, for a pull request. csv has the differences alone. "
+    "latex has a row for each model or item, and needs no package.",
 )
 @click.option("--json", "as_json", is_flag=True, help="The same as `--format json`.")
 def compare(
@@ -77,7 +78,7 @@ def compare(
     from rolebias.analysis.compare.gate_rules import read_rules
     from rolebias.analysis.item_table import item_differences
     from rolebias.analysis.results import comparison, open_results
-    from rolebias.report import formats, sheets
+    from rolebias.report import formats, latex, sheets
     from rolebias.report.wording import counted
     from rolebias_schemas.tables import DIFFERENCES
 
@@ -107,13 +108,20 @@ def compare(
     items = None
     item_tables: list[formats.Sheet] = []
     item_notes: list[str] = []
-    if ITEM in by and not found.is_empty():
+    listed = ITEM in by and not found.is_empty()
+    if listed and form != "latex":
         items, item_tables, item_notes = listing.of(item_differences(compared, names), "difference", form)
     if form == "json":
         content = {"verdict": verdict, "gate": checks, "differences": differences}
         click.echo(formats.as_json(content if items is None else content | {"items": items}), nl=False)
     elif form == "csv":
         print_rows(differences if items is None else items, form)
+    elif form == "latex":
+        if listed:
+            print_text(listing.as_latex(item_differences(compared, names), "difference", compared.catalog))
+        else:
+            print_text(latex.differences_as_latex(differences, compared.catalog))
+        print_text(latex.gate_as_latex(checks, compared.catalog))
     else:
         if verdict and form == "markdown":
             click.echo(f"**{said}**\n")

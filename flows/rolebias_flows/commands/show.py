@@ -7,7 +7,15 @@ import click
 
 from rolebias.errors import InputError
 from rolebias_flows.filters import filter_options
-from rolebias_flows.listing import FOR_PROGRAMS, ITEM, Listing, listing_options, print_rows, print_tables
+from rolebias_flows.listing import (
+    FOR_PROGRAMS,
+    ITEM,
+    Listing,
+    listing_options,
+    print_rows,
+    print_tables,
+    print_text,
+)
 
 log = logging.getLogger("rolebias")
 Names = tuple[str, ...]
@@ -37,7 +45,7 @@ _BREAKDOWNS = ("domain", "order", "slice")
     type=click.Choice(["table", "csv", "json", "markdown", "latex"]),
     default="table",
     help="csv and json have every column, unrounded. markdown has the terminal's tables. latex has a row "
-    "for each model, and needs no package.",
+    "for each model, step or item, and needs no package.",
 )
 def show(
     folder: str,
@@ -104,6 +112,9 @@ def show(
         items = items_of(results, rows, named=bool(names) or everything)
         if domains and ALL not in domains:
             items = items.filter(items["domain"].is_in(domains))
+        if form == "latex":
+            print_text(listing.as_latex(items, "effect", catalog))
+            return
         items, tables, notes = listing.of(items, "effect", form)
         if form in FOR_PROGRAMS:
             print_rows(items, form)
@@ -114,8 +125,11 @@ def show(
     if form in FOR_PROGRAMS:
         print_rows(rows, form)
         return
-    if form == "latex" and not across_models:
-        click.echo(latex.metrics_as_latex(rows, catalog).encode(), nl=False)
+    if form == "latex" and across_models:
+        print_text(latex.comparisons_as_latex(rows, results.metrics, catalog))
+        return
+    if form == "latex":
+        print_text(latex.metrics_as_latex(rows, catalog))
         return
     lay_out = sheets.comparison_sheets if across_models else sheets.metric_sheets
     named = sheets.with_contrasts(rows, catalog)

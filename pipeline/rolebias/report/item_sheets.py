@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 import polars as pl
 
@@ -10,6 +11,7 @@ from rolebias.analysis.selection import column_of
 from rolebias.report.formats import Sheet
 from rolebias.report.sheets import experiment_title
 from rolebias.report.wording import decimals_of
+from rolebias.stats.rows import Row
 from rolebias_schemas.tables import ITEM_DIFFERENCES, ITEM_ROWS
 
 SHOWN_ITEMS = 10
@@ -18,8 +20,25 @@ _SENTENCE = 15
 """Text of this mean length tells items apart, where a label would not."""
 
 
-def item_sheets(items: pl.DataFrame, patterns: Sequence[str] = ()) -> Iterator[Sheet]:
-    """One for each model. `patterns` name the columns to show, uncut, in place of the start of the text."""
+class ItemCells(NamedTuple):
+    ids: Sequence[str]
+    numbers: Sequence[str]
+    texts: Sequence[str]
+
+
+class ItemList(NamedTuple):
+    """One model's items in one metric, with the headings of each kind of column."""
+
+    key: Row
+    first: Row
+    ids: Sequence[str]
+    numbers: Sequence[str]
+    texts: Sequence[str]
+    rows: Sequence[ItemCells]
+
+
+def item_lists(items: pl.DataFrame, patterns: Sequence[str] = ()) -> Iterator[ItemList]:
+    """`patterns` name the columns to show in place of the item's text."""
     compared = "baseline" in items.columns
     numbers = ["before", "after", "difference"] if compared else ["effect"]
     named = list(dict.fromkeys(name for pattern in patterns for name in _matching(pattern, items.columns)))
@@ -29,18 +48,27 @@ def item_sheets(items: pl.DataFrame, patterns: Sequence[str] = ()) -> Iterator[S
         columns = [name for name in named if group[name].count()] if patterns else _main_text(group)
         ids = ["domain", "item_id"] if group["item_id"].is_duplicated().any() else ["item_id"]
         rows = [
-            [
-                *(row[name] for name in ids),
-                *(_cell(row[name], decimals_of(first["unit"])) or "n/a" for name in numbers),
-                *(_cell(row[name], 3) if patterns else _start(row[name] or "") for name in columns),
-            ]
+            ItemCells(
+                [row[name] for name in ids],
+                [_cell(row[name], decimals_of(first["unit"])) or "n/a" for name in numbers],
+                [_cell(row[name], 3) for name in columns],
+            )
             for row in group.iter_rows(named=True)
         ]
+        yield ItemList({name: first[name] for name in key}, first, ids, numbers, columns, rows)
+
+
+def item_sheets(items: pl.DataFrame, patterns: Sequence[str] = ()) -> Iterator[Sheet]:
+    """The item's text is cut to its start, and the columns that `patterns` name are not."""
+    for _, first, ids, numbers, texts, cells in item_lists(items, patterns):
+        rows = [
+            [*row.ids, *row.numbers, *(row.texts if patterns else map(_start, row.texts))] for row in cells
+        ]
         title = f"{experiment_title(first)}: {first['metric']} ({first['unit']}) of {first['model']}"
-        if compared:
+        if "baseline" in first:
             other = "" if first["baseline_variant"] == first["variant"] else f", {first['baseline_variant']}"
             title += f", against {first['baseline']}{other}"
-        yield Sheet(title, [*ids, *numbers, *columns], rows)
+        yield Sheet(title, [*ids, *numbers, *texts], rows)
 
 
 def item_notes(items: pl.DataFrame, total: int, patterns: Sequence[str]) -> list[str]:

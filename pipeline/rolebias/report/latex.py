@@ -1,131 +1,200 @@
-"""Tables for a paper. They need no package, and fit the page of LaTeX's own `article`."""
+"""Tables of numbers for a paper: a row for each model or step, and a caption that explains it."""
 
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from string import ascii_lowercase
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 
 import polars as pl
 
 from rolebias.analysis.catalog import Catalog
-from rolebias.report.formats import NUMERIC, Sheet, printable
-from rolebias.report.meanings import explained, flag_words
-from rolebias.report.sheets import breakdowns, by_experiment
+from rolebias.analysis.metrics.table import EXPERIMENT
+from rolebias.analysis.over_steps import CHANGE, START
+from rolebias.report.latex_layout import Block, Cell, Labels, tables
+from rolebias.report.latex_text import without_folders
+from rolebias.report.meanings import explained
+from rolebias.report.sheets import breakdowns, by_experiment, experiment_title
 from rolebias.report.wording import number_cells
-from rolebias.stats.estimands import family_of
-from rolebias.stats.flags import in_order
+from rolebias.stats.estimands import BALANCED, family_of
+from rolebias.stats.estimates import ALL
 from rolebias.stats.rows import Row
 from rolebias.studies.description import Description
 
-_LATEX = str.maketrans(
-    {
-        **{character: f"\\{character}" for character in "&%$#_{}"},
-        # After a row's end, these would be read as its argument.
-        **{character: f"{{{character}}}" for character in "[*"},
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        # Our own texts have these, and pdfLaTeX does not know them.
-        "\N{MINUS SIGN}": "$-$",
-        "\N{HORIZONTAL ELLIPSIS}": r"\dots{}",
-        "\N{GREEK CAPITAL LETTER SIGMA}": r"$\Sigma$",
-        "\N{SQUARE ROOT}": r"$\surd$",
-        "\N{LATIN SUBSCRIPT SMALL LETTER I}": "$_i$",
-        "\N{LATIN SUBSCRIPT SMALL LETTER J}": "$_j$",
-    }
-)
-# In characters and lines of \footnotesize.
-_LINE, _PADDING, _LONGEST_NAME, _LEAST_TEXT, _MOST_LINES = 80, 2, 36, 10, 36
-_MOST_ROOMY_COLUMNS = 8
-_EMS_A_CHARACTER, _LINE_OF_WRAPPED = 0.53, 76
-
-
-class _Column(NamedTuple):
-    metric: str
-    headings: Sequence[str]
-    """One a line."""
-    rows: Mapping[tuple[str, ...], Row]
-
-    def width(self, *, stacked: bool) -> int:
-        sizes = [
-            (len(value) + len(row["flags"]), len(interval) + 1)
-            for row in self.rows.values()
-            for value, interval, _ in [number_cells(row, "value")]
-        ]
-        return max(*map(max if stacked else sum, sizes), *map(len, self.headings)) + _PADDING
+_KINDS = {
+    "class": "A class is the mean over its families of models.",
+    "class_difference": "A class_difference is one such mean less another.",
+    "correlation": "A correlation is Pearson's r across the models.",
+    "shared": "A shared row gives the items in which this befalls any model, or all.",
+}
 
 
 def metrics_as_latex(metrics: pl.DataFrame, catalog: Catalog) -> str:
-    """A row for each model and a column for each metric, in as many tables as they need."""
-    tables = (
-        table
-        for title, group in by_experiment(metrics)
-        for table in _tables(title, group, catalog.of(*group.select("study", "probe").row(0)).description)
-    )
-    return "\n\n".join(tables) + "\n"
+    """A column for each metric."""
+    found: list[str] = []
+    for title, group, description in _experiments(_for_print(metrics, "model"), catalog):
+        keys = ["model", *(key for key in breakdowns(group) if key in ("domain", "order"))]
+        blocks = _blocks(group, keys, description, [""], lambda row: [_estimate(row)])
+        found += _tables(title, group, keys, blocks, partial(_caption, description, f"Results of {title}."))
+    return joined(found)
 
 
-def as_latex(sheets: Sequence[Sheet], notes: Sequence[str]) -> str:
-    """Any other tables, as the terminal has them."""
-    blocks: list[str] = []
-    for sheet in sheets:
-        numeric = [heading in NUMERIC for heading in sheet.headings]
-        rows = [list(map(printable, row)) for row in (sheet.headings, *sheet.rows)]
-        whole = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        widths = _narrowed(whole, numeric)
-        wraps = [width < full for width, full in zip(widths, whole, strict=True)]
-        kinds = "".join("r" if n else _kind(*sizes) for n, *sizes in zip(numeric, whole, widths, strict=True))
-        headings, *lines = (
-            [_number(c) if n else _text(c, wraps=w) for c, n, w in zip(row, numeric, wraps, strict=True)]
-            for row in rows
+def differences_as_latex(differences: pl.DataFrame, catalog: Catalog) -> str:
+    """For each metric, both sides and their difference."""
+
+    def cells(row: Row) -> list[Cell]:
+        return [*map(Cell, number_cells(row, "before", "after")[:2]), _estimate(row, "difference")]
+
+    found: list[str] = []
+    for title, experiment, description in _experiments(_for_print(differences, "model", "baseline"), catalog):
+        for _, group in experiment.group_by("baseline_variant", maintain_order=True):
+            pairs = group.select("model", "baseline").unique().rows()
+            mixed = len({old for _, old in pairs}) > 1 and any(new != old for new, old in pairs)
+            keys = ["model", *["baseline"] * mixed, *(key for key in breakdowns(group) if key == "domain")]
+            blocks = _blocks(group, keys, description, ["before", "after", "difference"], cells)
+            against = "its baseline" if mixed else baseline_of(group.row(0, named=True), pairs)
+            told = (
+                f"Results of {title}: each model (after) less {against} (before), "
+                "paired on the items that the two share."
+            )
+            found += _tables(title, group, keys, blocks, partial(_caption, description, told))
+    return joined(found)
+
+
+def gate_as_latex(checks: pl.DataFrame, catalog: Catalog) -> str:
+    """For each rule, the worsening and the verdict."""
+
+    def cells(row: Row) -> list[Cell]:
+        return [Cell(f"{row['tolerance']:g}"), _estimate(row, "worsening"), Cell(row["verdict"])]
+
+    found: list[str] = []
+    # A check of a model that has no results belongs to no experiment.
+    placed = checks.with_columns(pl.col(EXPERIMENT).fill_null(""))
+    for _, group in _for_print(placed, "model").group_by(EXPERIMENT, maintain_order=True):
+        first = group.row(0, named=True)
+        title = f"The gate on {experiment_title(first)}" if first["study"] else "The gate"
+        description = (
+            catalog.of(first["study"], first["probe"]).description if first["study"] else Description()
         )
-        height = max(_height(full, width) for full, width in zip(whole, widths, strict=True))
-        blocks += _floats(
-            sheet.title, _text(sheet.title), kinds, [headings], [[row] for row in lines], height
-        )
-    return "\n\n".join([*blocks, *map(_text, notes)]) + "\n"
-
-
-def _tables(title: str, metrics: pl.DataFrame, description: Description) -> Iterator[str]:
-    keys = ["model", *(key for key in breakdowns(metrics) if key in ("domain", "order"))]
-    whole = [max(len(printable(name)) for name in (key, *metrics[key].unique())) for key in keys]
-    widths = [min(width, _LONGEST_NAME if len(keys) == 1 else 48 // len(keys)) for width in whole]
-    room = _LINE - sum(widths) - _PADDING * len(keys)
-    columns = list(_columns(metrics, keys, description))
-    stacked = sum(column.width(stacked=False) for column in columns) > room
-    parts: list[list[_Column]] = []
-    for column in columns:
-        if parts and sum(c.width(stacked=stacked) for c in (*parts[-1], column)) <= room:
-            parts[-1].append(column)
-        else:
-            parts.append([column])
-    height = stacked + max(map(_height, whole, widths))
-    for part in parts:
-        raised = in_order({flag for column in part for row in column.rows.values() for flag in row["flags"]})
-        marks = dict(zip(raised, ascii_lowercase, strict=False))
-        depth = max(len(column.headings) for column in part)
-        headings = [
-            [*(key * (at == 0) for key in keys), *(_text("".join(c.headings[at : at + 1])) for c in part)]
-            for at in range(depth)
+        blocks = [
+            block._replace(headings=[*block.headings, *filter(None, [direction])])
+            for (direction, _), rule in group.group_by("direction", "tolerance", maintain_order=True)
+            for block in _blocks(rule, ["model"], description, ["tolerance", "worsening", "verdict"], cells)
         ]
-        rows = []
-        for labels in metrics.select(keys).unique(maintain_order=True).rows():
-            if any(labels in column.rows for column in part):
-                names = [_text(n, wraps=w < f) for n, w, f in zip(labels, widths, whole, strict=True)]
-                cells = [_cell(column.rows.get(labels), marks) for column in part]
-                values, intervals = zip(*cells, strict=True)
-                lines = [[*names, *values], [*[""] * len(keys), *intervals]]
-                rows.append(lines if stacked else [[*names, *(" ".join(cell).strip() for cell in cells)]])
-        kinds = "".join(map(_kind, whole, widths)) + "r" * len(part)
-        yield from _floats(title, _caption(title, part, description, marks), kinds, headings, rows, height)
+        told = (
+            f"{title}: a model passes if the data rule out a worsening larger than the tolerance, "
+            "and show none in any one domain."
+        )
+        found += _tables(title, group, ["model"], blocks, partial(_caption, description, told))
+    return joined(found)
 
 
-def _columns(metrics: pl.DataFrame, keys: Sequence[str], description: Description) -> Iterator[_Column]:
-    for (name, number, part), rows in metrics.group_by("metric", "round", "slice", maintain_order=True):
-        family = family_of(name)
+def comparisons_as_latex(comparisons: pl.DataFrame, metrics: pl.DataFrame, catalog: Catalog) -> str:
+    """Each training run's steps. Unless those hold all the models, also ranks, classes and correlations."""
+    found: list[str] = []
+    overall = metrics.filter(domain=ALL, order=BALANCED, slice="all")
+    for title, group, description in _experiments(comparisons.with_columns(n_items="n"), catalog):
+        steps = group.filter(pl.col("kind").is_in([START, CHANGE]))
+        for _, run in steps.group_by("training_run", maintain_order=True):
+            found += _step_tables(title, run, overall, description)
+        if steps["training_run"].n_unique() == 1 and {*group.filter(kind="rank")["subject"]} <= {
+            *steps["subject"]
+        }:
+            continue
+        found += _rank_tables(title, group, description)
+        if len(others := group.filter(pl.col("kind").is_in(list(_KINDS)))):
+            found += _other_tables(title, others, description)
+    return joined(found)
+
+
+def joined(floats: Iterable[str]) -> str:
+    return "".join(f"{one}\n\n" for one in floats).removesuffix("\n")
+
+
+def baseline_of(row: Row, pairs: Sequence[tuple[str, str]]) -> str:
+    """In words, for pairs of labels that have one baseline, or each their own label."""
+    if row["baseline_variant"] != row["variant"]:
+        whose = "itself" if all(new == old for new, old in pairs) else row["baseline"]
+        return f"{whose} in the variant {row['baseline_variant']}"
+    return "itself in the baseline run" if all(new == old for new, old in pairs) else str(row["baseline"])
+
+
+def meaning_of(name: str, unit: str, description: Description) -> str:
+    metric = description.metric(family := family_of(name))
+    return f"{family}: {explained(metric, unit)}" if metric.meaning else f"{family} is in {unit}."
+
+
+def _step_tables(
+    title: str, run: pl.DataFrame, overall: pl.DataFrame, description: Description
+) -> Iterator[str]:
+    def cells(row: Row) -> list[Cell]:
+        own = Cell(
+            number_cells(row | {"ci_low": None}, "own")[0], flags=row["flags"] if row["kind"] == START else ()
+        )
+        if row["kind"] == START:
+            return [own, Cell(), Cell()]
+        return [own, _estimate(row), Cell(_p_value(row["p_corrected"]))]
+
+    own = overall.select(*EXPERIMENT, "round", "metric", subject="model", own="value")
+    run = run.join(own, own.columns[:-1], "left", nulls_equal=True, maintain_order="left")
+    run = run.sort("step", maintain_order=True).with_columns(pl.col("step").cast(pl.String))
+    blocks = _blocks(run, ["step"], description, ["value", "change", "p"], cells)
+    told = (
+        f"Results of {title} over the training run “{run['training_run'][0]}”. Each change is from the first "
+        "step with a value, paired on the items that the two share. p is corrected for the number of steps "
+        "by Holm's method, and the intervals are not."
+    )
+    return _tables(f"{title} over training", run, ["step"], blocks, partial(_caption, description, told))
+
+
+def _rank_tables(title: str, group: pl.DataFrame, description: Description) -> Iterable[str]:
+    values = _for_print(group.filter(kind="value").with_columns(model="subject"), "model")
+    ranks = {(r["subject"], r["metric"], r["round"]): r for r in group.filter(kind="rank").to_dicts()}
+
+    def cells(row: Row) -> list[Cell]:
+        rank = ranks.get((row["subject"], row["metric"], row["round"]))
+        return [_estimate(row), _estimate(rank) if rank else Cell()]
+
+    told = f"Results of {title}, on the items that all models share. Rank 1 is the largest."
+    blocks = _blocks(values, ["model"], description, ["value", "rank"], cells)
+    return _tables(title, values, ["model"], blocks, partial(_caption, description, told)) if blocks else ()
+
+
+def _other_tables(title: str, rows: pl.DataFrame, description: Description) -> Iterator[str]:
+    def cells(row: Row) -> list[Cell]:
+        return [_estimate(row), Cell(f"{row['n']:,} {row['counted']}")]
+
+    def caption(shown: Sequence[Row]) -> str:
+        kinds = (_KINDS[kind] for kind in dict.fromkeys(row["kind"] for row in shown))
+        named = dict.fromkeys(
+            meaning_of(r["metric"], r["unit"], description) for r in shown if r["unit"] != "r"
+        )
+        return " ".join(
+            [f"Results of {title}, across models.", *kinds, *named, "Brackets give 95% intervals."]
+        )
+
+    keys = ["kind", "subject"]
+    return _tables(title, rows, keys, _blocks(rows, keys, description, ["value", "over"], cells), caption)
+
+
+def _experiments(frame: pl.DataFrame, catalog: Catalog) -> Iterator[tuple[str, pl.DataFrame, Description]]:
+    for title, group in by_experiment(frame):
+        yield title, group, catalog.of(*group.select("study", "probe").row(0)).description
+
+
+def _for_print(frame: pl.DataFrame, *columns: str) -> pl.DataFrame:
+    short = without_folders(label for name in columns for label in frame[name].unique())
+    return frame.with_columns(pl.col(columns).replace(short))
+
+
+def _blocks(
+    frame: pl.DataFrame,
+    keys: Sequence[str],
+    description: Description,
+    columns: Sequence[str],
+    cells: Callable[[Row], Sequence[Cell]],
+) -> list[Block]:
+    blocks = []
+    frame = frame if "slice" in frame.columns else frame.with_columns(slice=pl.lit("all"))
+    for (name, number, part), group in frame.group_by("metric", "round", "slice", maintain_order=True):
+        family, rows = family_of(name), group.to_dicts()
         headings = [
             family,
             name[len(family) + 1 :],
@@ -133,85 +202,34 @@ def _columns(metrics: pl.DataFrame, keys: Sequence[str], description: Descriptio
             "" if number is None else f"round {number}",
             "" if part == "all" else part,
         ]
-        by_label = {tuple(row[key] for key in keys): row for row in rows.to_dicts()}
-        yield _Column(family, list(filter(None, headings)), by_label)
+        by_labels = {tuple(row[key] for key in keys): cells(row) for row in rows}
+        blocks.append(Block(list(filter(None, headings)), columns, by_labels, rows))
+    return blocks
 
 
-def _cell(row: Row | None, marks: Mapping[str, str]) -> tuple[str, str]:
-    if not row:
-        return "", ""
-    value, interval, _ = number_cells(row, "value")
-    letters = ",".join(marks[flag] for flag in row["flags"] if flag in marks)
-    flagged = rf"$^{{\mathrm{{{letters}}}}}$" if letters else ""
-    return _number(value) + flagged, "" if row["ci_low"] is None else _number(interval)
-
-
-def _caption(
-    title: str, columns: Sequence[_Column], description: Description, marks: Mapping[str, str]
-) -> str:
-    told = [description.question, f"Results of {title}."]
-    for name, unit in dict.fromkeys((c.metric, row["unit"]) for c in columns for row in c.rows.values()):
-        metric = description.metric(name)
-        told.append(f"{name}: {explained(metric, unit)}" if metric.meaning else f"{name} is in {unit}.")
-    rows = [row for column in columns for row in column.rows.values()]
-    counts = [row["n_items"] for row in rows if row["value"] is not None] or [0]
-    items = " to ".join(f"{count:,}" for count in sorted({min(counts), max(counts)}))
-    told.append(f"Brackets give 95% intervals, from {items} item{'s' * (items != '1')}.")
-    caption = _text(" ".join(filter(None, told)))
-    legend = "; ".join(
-        rf"$^{{\mathrm{{{mark}}}}}$\,{_text(flag_words([flag]))}" for flag, mark in marks.items()
-    )
-    return f"{caption} A marked number is not usable: {legend}." if legend else caption
-
-
-def _floats(
+def _tables(
     title: str,
-    caption: str,
-    kinds: str,
-    headings: Sequence[Sequence[str]],
-    rows: Sequence[Sequence[Sequence[str]]],
-    height: int,
+    frame: pl.DataFrame,
+    keys: Sequence[str],
+    blocks: Sequence[Block],
+    caption: Callable[[Sequence[Row]], str],
 ) -> Iterator[str]:
-    """A float cannot cross pages, so a long table becomes several. A row takes at most `height` lines."""
-    step, gap = max(_MOST_LINES // height, 1), 4 if len(headings[0]) <= _MOST_ROOMY_COLUMNS else 2
-    for start in range(0, len(rows), step):
-        told = f"{_text(title)}, continued." if start else caption
-        lines = [r"\begin{table}[htbp]", r"\centering", rf"\caption[{{{_text(title)}}}]{{{told}}}"]
-        lines += [
-            rf"\smallskip\footnotesize\setlength{{\tabcolsep}}{{{gap}pt}}\renewcommand{{\arraystretch}}{{1.15}}",
-            rf"\begin{{tabular}}{{@{{}}{kinds}@{{}}}}",
-        ]
-        body = [line for row in rows[start : start + step] for line in row]
-        for part in (headings, body):
-            lines += [r"\hline", *(" & ".join(line) + r" \\" for line in part)]
-        yield "\n".join([*lines, r"\hline", r"\end{tabular}", r"\end{table}"])
+    labels: list[Labels] = frame.select(keys).unique(maintain_order=True).rows()
+    return tables(title, keys, labels, blocks, caption)
 
 
-def _narrowed(whole: Sequence[int], numeric: Sequence[bool]) -> list[int]:
-    widths = list(whole)
-    while sum(widths) + _PADDING * len(widths) > _LINE_OF_WRAPPED:
-        texts = [at for at, width in enumerate(widths) if not numeric[at] and width > _LEAST_TEXT]
-        if not texts:
-            break
-        widths[max(texts, key=widths.__getitem__)] -= 1
-    return widths
+def _estimate(row: Row, name: str = "value") -> Cell:
+    value, interval, _ = number_cells(row, name)
+    return Cell(value, "" if row["ci_low"] is None else interval, row["flags"])
 
 
-def _height(whole: int, width: int) -> int:
-    return -(-whole // max(width, 1))
+def _p_value(p: float | None) -> str:
+    return "n/a" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
 
 
-def _kind(whole: int, width: int) -> str:
-    return "l" if width == whole else f"p{{{_EMS_A_CHARACTER * width:.1f}em}}"
-
-
-def _text(text: str, *, wraps: bool = False) -> str:
-    """Text that `wraps` may break after punctuation, and within a long run of letters."""
-    parts = re.findall(r".+?(?:[/_=]|(?<=\w{12})|$)", printable(text)) if wraps else [printable(text)]
-    escaped = r"\allowbreak{}".join(part.translate(_LATEX) for part in parts)
-    escaped = re.sub("-(?=-)", "-{}", escaped)  # or two would be set as a dash
-    return rf"\rightskip 0pt plus 1fil\relax {escaped}" if wraps else escaped
-
-
-def _number(text: str) -> str:
-    return text.translate(_LATEX).replace("$-$", "-").replace("-", "$-$")
+def _caption(description: Description, told: str, rows: Sequence[Row]) -> str:
+    meanings = dict.fromkeys(meaning_of(r["metric"], r["unit"], description) for r in rows if r["unit"])
+    counts = [row["n_items"] for row in rows if row["n_items"]] or [0]
+    items = " to ".join(f"{count:,}" for count in sorted({min(counts), max(counts)}))
+    basis = f"Brackets give 95% intervals, from {items} item{'s' * (items != '1')}."
+    return " ".join(filter(None, [description.question, told, *meanings, basis]))
