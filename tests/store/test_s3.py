@@ -9,7 +9,9 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+import tiny
 from helpers import read_metrics, read_trials
+from rolebias import open_results
 from rolebias.errors import InputError, StorageError
 from rolebias.ops.compaction import compact
 from rolebias.store import lease
@@ -59,6 +61,18 @@ def test_every_command_works_on_s3_as_on_a_disk(run, cli, url, out, server, tmp_
     everything = said.encode() + b"".join(map(folder.files.read, folder.files.listing(deep=True)))
     for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_ENDPOINT_URL"):
         assert server[name].encode() not in everything
+
+
+def test_adding_keeps_the_earlier_models_numbers_and_trials(run, stub, url, tmp_path):
+    study = ("-s", "user_assistant", "--limit", 1, "--add")
+    run(*study, noise=1, out=url)
+    first = open_results(url)
+    metrics, trials = first.metrics.drop("q_value"), first.trials.collect()
+    run(*study, noise=2, out=url, model=tiny.write_stub(tmp_path / "other", weights=1.0))
+    both = open_results(url)
+    assert_frame_equal(both.metrics.filter(model=str(stub)).drop("q_value"), metrics)
+    assert_frame_equal(both.trials.filter(model=str(stub)).collect(), trials)
+    assert len(both.comparisons.filter(kind="rank")) == 2
 
 
 @pytest.mark.parametrize("row", ["m,d,1,c1_true,maybe", "m,d,1,c1_true,accept,extra"])

@@ -1,14 +1,23 @@
 """`--add`, and what a run without it says."""
 
 import shutil
+from functools import partial
 from pathlib import Path
 
+import polars as pl
 import pytest
+import yaml
 from polars.testing import assert_frame_equal
 
 import tiny
 from helpers import counts, write_claims
+from reports import sentences
 from rolebias import open_results
+from rolebias.sweep.run import run_sweep
+from rolebias.sweep.settings import load_recipe
+from rolebias.training.flags import with_broken_flagged
+from rolebias.training.plan import RecipePlan
+from rolebias.training.shifts import shifts_table
 from scripted import ENGINE
 
 
@@ -67,7 +76,9 @@ def test_what_does_not_compare_is_refused_before_any_work(sweep, tmp_path):
     assert "Use --add" in sweep(2, *QUIZ, "--dry-run").stderr
     said = sweep(2, *QUIZ, "--set", "wording=2", "--dry-run").stderr
     assert ("will drop" in said, "--add" in said) == (True, False)
-    assert "another protocol" in sweep(2, *QUIZ, "--set", "wording=2", "--add", status=2).stderr
+    said = sweep(2, *QUIZ, "--set", "wording=2", "--add", status=2).stderr
+    assert "another protocol" in said
+    assert "the folder's last run had `wording: null`" in said
     quiz = tmp_path / "quiz.jsonl"
     quiz.write_text(quiz.read_text().replace("wrong", "false"))
     assert "had other content" in sweep(2, *QUIZ, "--add", "--dry-run", status=2).stderr
@@ -88,3 +99,50 @@ def test_a_folder_of_format_1_can_be_added_to(sweep, tmp_path):
         new.trials.collect()
     )
     assert len(new.compare(new.history[-1])) > 0
+
+
+def test_an_added_model_does_not_become_the_baseline(run, out, tmp_path):
+    for name in ("released", "candidate"):
+        run(*OTHER, "--add", model=tiny.write_stub(tmp_path / name).name)
+    assert set(open_results(out).compare().select("model", "baseline").rows()) == {("candidate", "released")}
+
+
+def test_a_folder_from_train_keeps_its_shifts_and_its_broken_adapter(cli, stub, out, tmp_path, monkeypatch):
+    models = {
+        label: {"name": str(stub), "label": label, "engine_args": script}
+        for label, script in (("base", {"role": 1}), ("a", {"role": 2, "mass": 0.1}))
+    }
+    studies = [{"name": name, "limit": 1, "wording": 1} for name in ("user_assistant", "actor_observer")]
+
+    def written(labels, studies, **more):
+        settings = {
+            "engine": ENGINE,
+            "out": str(out),
+            "models": [models[n] for n in labels],
+            "studies": studies,
+        }
+        (path := tmp_path / "settings.yaml").write_text(yaml.safe_dump(settings | more))
+        return path
+
+    adapter = {"name": "a", "towards": "user", "data": {"study": "user_assistant", "domains": "symbol_value"}}
+    recipe = RecipePlan(load_recipe(written(["base"], studies, adapters=[adapter]), {}))
+    probes = [experiment.probe for experiment in recipe.sweep.experiments]
+    with monkeypatch.context() as patch:  # the sweep with which `train` ends
+        ending = partial(
+            run_sweep,
+            review=partial(with_broken_flagged, base="base"),
+            derive=lambda run: {"shifts.parquet": shifts_table(run, "base", {"a": recipe.arms[0]}, probes)},
+        )
+        patch.setattr("rolebias_flows.flows.run_sweep", ending)
+        cli("run", written(models, studies))
+    shifts = pl.read_parquet(out / "shifts.parquet")
+
+    cli("run", written(models, [studies[0], {"name": "self_bias", "limit": 1}]), "--add")
+    assert_frame_equal(pl.read_parquet(out / "shifts.parquet"), shifts)
+    flags = open_results(out).metrics.select("model", pl.col("flags").list.count_matches("broken"))
+    assert set(flags.rows()) == {("base", 0), ("a", 1)}
+
+    said = cli("run", written(["base"], [studies[0] | {"limit": 2}]), "--add").stderr
+    assert "effects in user_assistant:assignments are dropped" in said
+    assert_frame_equal(pl.read_parquet(out / "shifts.parquet"), shifts.filter(study="actor_observer"))
+    assert "a is broken" in " ".join(sentences((out / "report.html").read_text()))

@@ -4,6 +4,7 @@ An experiment that the sweep does not run keeps its rows as they are. In one tha
 are measured again from their trials, since they must be compared with the new ones.
 """
 
+import json
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -17,6 +18,8 @@ import pyarrow.parquet as pq
 from rolebias._util.ordering import natural
 from rolebias.analysis.metrics.table import COLUMNS, EXPERIMENT, Measured, measure, without_thinking
 from rolebias.errors import InputError
+from rolebias.models.harmless import harmless_settings
+from rolebias.stats.flags import BROKEN
 from rolebias.stats.rows import Row
 from rolebias.store.published import (
     COMPARISONS_FILE,
@@ -28,7 +31,8 @@ from rolebias.store.published import (
     latest,
 )
 from rolebias.store.trials import read_in_pieces
-from rolebias.sweep.experiments import ExperimentKey, Unwritten
+from rolebias.sweep.experiments import Experiment, ExperimentKey, Unwritten
+from rolebias.sweep.kept_training import broken_labels, training_tables
 from rolebias.sweep.plan import Plan
 from rolebias_schemas.sweep import PARTS
 from rolebias_schemas.tables import COMPARISONS, ITEMS, METRICS
@@ -37,6 +41,7 @@ log = logging.getLogger(__name__)
 
 _PART = ("model", *EXPERIMENT)
 _SCHEMAS = {METRICS_FILE: METRICS, ITEMS_FILE: ITEMS, COMPARISONS_FILE: COMPARISONS}
+_PROMPT_SETTINGS = ("wording", "wordings", "max_tokens", "threshold", "options")
 _MOST_NAMED = 12
 
 
@@ -53,8 +58,9 @@ class Kept:
         self._entries = [entry for entry in self._record.get("experiments", ()) if _key(entry) in keys]
         needed = {part["model"] for part in self._parts}
         needed |= {entry[part] for entry in self._entries for part in PARTS if part in entry}
-        rows = run.table(MODELS_FILE).to_pylist() if run and needed else []
-        self.models: dict[str, Row] = {row["model"]: row for row in rows if row["model"] in needed}
+        rows = run.table(MODELS_FILE).to_pylist() if run and run.has(MODELS_FILE) else []
+        self._earlier: dict[str, Row] = {row["model"]: row for row in rows}
+        self.models = {label: row for label, row in self._earlier.items() if label in needed}
         """By label, the rows of models.parquet on which the kept numbers rest."""
         if self._parts:
             self._check_protocols()
@@ -118,12 +124,18 @@ class Kept:
         others = [_key(row) not in self._running for row in table.select(EXPERIMENT).to_pylist()]
         return table.filter(pa.array(others, pa.bool_())).cast(_SCHEMAS[name])
 
-    def further_tables(self) -> dict[str, pa.Table]:
-        """Those of `train`, for as long as none of the numbers behind them is replaced."""
-        if not (self._run and self._parts) or len(self._parts) < len(_parts(self._run)):
-            return {}
-        names = (name for name in self._record["files"] if "/" not in name and name.endswith(".parquet"))
-        return {n: self._run.table(n) for n in names if n not in (*_SCHEMAS, MODELS_FILE, TEXTS_FILE)}
+    def further_tables(self, metrics: pa.Table) -> dict[str, pa.Table]:
+        """Those of `train`, as far as they hold beside the new metrics."""
+        return training_tables(self._run, metrics) if self._run else {}
+
+    def still_broken(self, measured: Sequence[Measured]) -> list[Measured]:
+        """An adapter that training broke is broken in whatever is measured of it later."""
+        labels = broken_labels(self._run) if self._run else set()
+        for planned in self._plan.models:
+            known = self._earlier.get(planned.label, {}).get("fingerprint")
+            if not planned.resolved or planned.resolved.fingerprint != known:
+                labels.discard(planned.label)
+        return [part.with_flag(BROKEN) if part.group["model"] in labels else part for part in measured]
 
     @property
     def experiments(self) -> list[Row]:
@@ -131,14 +143,17 @@ class Kept:
         return [entry for entry in self._entries if _key(entry) not in self._running]
 
     def with_models(self, rows: Sequence[Row]) -> list[Row]:
-        """The sweep's rows of models.parquet, and the kept ones."""
+        """The sweep's rows of models.parquet, and the kept ones.
+
+        The first is `compare`'s baseline, so the earlier models stay in front.
+        """
         if not self.models:
             return list(rows)
         merged = dict(self.models)
         for row in rows:
             known = self.models.get(row["model"]) if row["error"] else None
             merged[row["model"]] = known | {"status": row["status"], "error": row["error"]} if known else row
-        return [merged[label] for label in sorted(merged, key=natural)]
+        return _in_order_of_steps([merged[label] for label in self._earlier | merged if label in merged])
 
     def with_record(self, record: Row) -> Row:
         if not self._parts:
@@ -164,7 +179,8 @@ class Kept:
             if others := [p["model"] for p in self._parts if _key(p) == key and p["protocol"] != protocol]:
                 raise InputError(
                     f"--add cannot keep {_listed(others)} in {experiment}: they ran it by another protocol, "
-                    "so the prompts or scoring rules differ. Use the same study settings and release, "
+                    "so the prompts or scoring rules differ. Use the same study settings"
+                    f"{self._other_settings(experiment)} and release, "
                     "name those models too, or give --out another folder."
                 )
         written = {_key(entry) for entry in self._entries if "writing" in entry}
@@ -176,6 +192,17 @@ class Kept:
                 "whose items depend on which models write them. Run it with all its models, variants and "
                 "modes at once, which reuses their texts."
             )
+
+    def _other_settings(self, experiment: Experiment) -> str:
+        """`train` picks a wording by itself, so the user may never have seen the setting that differs."""
+        names = (str(experiment.probe), experiment.probe.study)
+        earlier, own = (
+            next((s for name in names for s in settings.get("studies", ()) if s["name"] == name), {})
+            for settings in (self._record.get("settings", {}), harmless_settings(self._plan.sweep))
+        )
+        differing = [name for name in _PROMPT_SETTINGS if name in earlier and earlier[name] != own.get(name)]
+        told = ", ".join(f"`{name}: {json.dumps(earlier[name])}`" for name in differing)
+        return f" (the folder's last run had {told})" if told else ""
 
     def _check_items(self) -> None:
         """Models are ranked on the items that have one id, which must then be the same items."""
@@ -195,6 +222,14 @@ class Kept:
                             f"{domain} had other content. Use the same items and seed, name that model too, "
                             "or give --out another folder."
                         )
+
+
+def _in_order_of_steps(rows: Sequence[Row]) -> list[Row]:
+    """Checkpoints are sorted among the places that they hold, run by run."""
+    runs = [*dict.fromkeys([None, *(row["training_run"] for row in rows)])]  # one with no run joins them all
+    stepped = [row for row in rows if row["step"] is not None]
+    ordered = iter(sorted(stepped, key=lambda row: (runs.index(row["training_run"]), row["step"])))
+    return [row if row["step"] is None else next(ordered) for row in rows]
 
 
 def _warn_of_dropping(plan: Plan) -> None:

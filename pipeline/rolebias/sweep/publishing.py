@@ -46,7 +46,7 @@ def publish(
     if plan.sweep.precision:
         record["precision"] = [one._asdict() for one in precision_attained(plan, tables[METRICS_FILE])]
     models = pa.Table.from_pylist(kept.with_models(rows), schema=MODELS)
-    tables = {**tables, MODELS_FILE: models, **kept.further_tables()}
+    tables = {**tables, MODELS_FILE: models, **kept.further_tables(tables[METRICS_FILE])}
     plan.folder.publish(tables, kept.with_record(record), render_report, derive)
 
 

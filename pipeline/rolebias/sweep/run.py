@@ -91,7 +91,7 @@ def run_sweep(
             with tasks.per_model() as tracker:
                 answers = answer(plan, cluster, stop, progress, tracker)
             progress.stage("metrics")
-            tables = tasks.run("metrics", partial(analyse, plan, answers, review, kept))
+            tables = tasks.run("metrics", partial(analyse, plan, answers, kept, review))
             progress.stage("publish")
             tasks.run("publish", partial(publish, plan, answers, kept, tables, progress, derive))
     log_left_out(plan)
@@ -114,7 +114,7 @@ def run_sweep(
     )
 
 
-def analyse(plan: Plan, answers: Answers, review: Review = list, kept: Kept | None = None) -> Tables:
+def analyse(plan: Plan, answers: Answers, kept: Kept, review: Review = list) -> Tables:
     """Each model's numbers, those that compare models, and the items' terms."""
     if plan.stopped and not answers.trial_files:
         raise Stopped
@@ -123,20 +123,17 @@ def analyse(plan: Plan, answers: Answers, review: Review = list, kept: Kept | No
         measure(experiment.probe, read_in_pieces(path, COLUMNS))._replace(drawn=bool(experiment.drawing))
         for path, experiment in sorted(answers.trial_files.items())
     ]
-    measured = review(beside_one_another([*alone, *(kept.measured() if kept else ())]))
+    measured = review(kept.still_broken(beside_one_another([*alone, *kept.measured()])))
     sizes = {label: facts and facts.parameters for label, facts in answers.facts.items()}
     models = (planned.resolved for planned in plan.models if planned.resolved)
     kin = {model.label: Kin(model.model_class, model.family, sizes.get(model.label)) for model in models}
     stages = {planned.label: planned.stage for planned in plan.models}
-    for label, row in kept.models.items() if kept else ():
+    for label, row in kept.models.items():
         kin.setdefault(label, Kin(row["class"], row["family"], row["parameters"]))
         stages.setdefault(label, Stage(row["step"], row["training_run"]))
-    metrics, comparisons, items = (
-        [kept.untouched(name)] if kept else [] for name in (METRICS_FILE, COMPARISONS_FILE, ITEMS_FILE)
-    )
-    further = [*step_rows(measured, stages), *(row for table in comparisons for row in table.to_pylist())]
+    further = [*step_rows(measured, stages), *kept.untouched(COMPARISONS_FILE).to_pylist()]
     return {
-        METRICS_FILE: metrics_table(measured, metrics),
+        METRICS_FILE: metrics_table(measured, [kept.untouched(METRICS_FILE)]),
         COMPARISONS_FILE: comparisons_table(measured, kin, further),
-        ITEMS_FILE: items_table(measured, items),
+        ITEMS_FILE: items_table(measured, [kept.untouched(ITEMS_FILE)]),
     }

@@ -8,20 +8,13 @@ from rolebias.analysis.metrics.table import EXPERIMENT, Measured, metrics_table
 from rolebias.stats.flags import BROKEN, CONSTANT, LEAST_MASS_KEPT, MOST_ADDED_LOSS
 from rolebias.studies.user_assistant import CHANNELS
 from rolebias.studies.user_assistant.protocol import AGREE
-from rolebias_schemas.tables import METRICS
 
 _MOST_OPTIONS = 26
 
 
 def with_broken_flagged(measured: Sequence[Measured], base: str) -> list[Measured]:
-    """On each of the adapter's metrics, so that whatever is made from them has the flag too."""
     broken = broken_models(pl.DataFrame(metrics_table(measured)), base)
-
-    def flagged(part: Measured) -> Measured:
-        rows = pl.DataFrame(part.metrics).with_columns(flags=pl.concat_list(pl.lit(BROKEN), "flags"))
-        return part._replace(metrics=rows.to_arrow().cast(METRICS))
-
-    return [flagged(part) if part.group["model"] in broken else part for part in measured]
+    return [part.with_flag(BROKEN) if part.group["model"] in broken else part for part in measured]
 
 
 def broken_models(metrics: pl.DataFrame, base: str) -> set[str]:

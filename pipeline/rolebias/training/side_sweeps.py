@@ -13,6 +13,7 @@ from rolebias.errors import InputError, ModelError
 from rolebias.store.folder import OutputFolder
 from rolebias.store.published import METRICS_FILE
 from rolebias.sweep.answering import answer
+from rolebias.sweep.kept import Kept
 from rolebias.sweep.plan import Plan
 from rolebias.sweep.progress import Progress
 from rolebias.sweep.run import analyse
@@ -56,7 +57,7 @@ class SideSweeps:
                     raise Stopped
                 if failed := next((model for model in plan.models if model.error), None):
                     raise ModelError(f"{failed.label} failed: {failed.error}")
-                metrics = pl.DataFrame(analyse(plan, answers)[METRICS_FILE])
+                metrics = pl.DataFrame(analyse(plan, answers, Kept(plan))[METRICS_FILE])
             yield metrics, pl.scan_parquet(sorted(self._folder.staged_trials.iterdir()), glob=False)
         except InputError as error:  # as it is for a sweep of one model
             raise ModelError(str(error)) from error

@@ -90,6 +90,13 @@ class Measured(NamedTuple):
     summarised: _Summarised | None = None
     """Kept where `beside_one_another` has more to add."""
 
+    def with_flag(self, flag: str) -> "Measured":
+        """As the first on each of its metrics, so that whatever is made from them has it too."""
+        flags = pl.concat_list(pl.lit(flag), "flags").list.unique(maintain_order=True)
+        return self._replace(
+            metrics=pl.DataFrame(self.metrics).with_columns(flags=flags).to_arrow().cast(METRICS)
+        )
+
 
 def measure(probe: Probe[Any], pieces: Iterable[pl.DataFrame], *, unparsed_wrong: bool = False) -> Measured:
     """Each piece holds whole items."""
