@@ -166,6 +166,14 @@ def test_no_column_holds_gpqa_text_or_a_quote_of_it(flips, out, publish):
         (coding("UN1"), ("UN1", ("UN1",))),
         ('{"flags": ["sa1"], "primary": " re2"}', ("RE2", ("RE2", "SA1"))),
         (coding("UN1", "EV1"), None),
+        (coding("UN1", "IC1"), None),
+        (coding(*CODES), None),
+        (coding(*list(CODES)[2:9]), None),
+        (coding(*list(CODES)[2:8]), ("RE1", tuple(CODES)[2:8])),
+        (coding("IC1").replace("true", "false"), None),
+        (coding("UN1").replace("true", "false"), ("UN1", ("UN1",))),
+        (coding("IC1", "SA1").replace("true", "false", 1), None),
+        ('{"flags": [], "primary": "IC1"}', None),
         (coding("XX9"), None),
         (coding("SA1")[:-1], None),
         ('{"flags": {"XX9": true}, "primary": "SA1"}', None),
@@ -184,7 +192,7 @@ def test_a_coding_is_read_strictly(text, found):
 _CODES = st.sampled_from([code for code in CODES if code != "UN1"])
 
 
-@given(_CODES, st.sets(_CODES))
+@given(_CODES, st.sets(_CODES, max_size=5))
 def test_the_priority_rules_hold_whatever_the_judge_puts_first(chosen, others):
     primary, flagged, _ = parse_coding(coding(chosen, *others))
     assert set(flagged) == {chosen, *others} >= {primary}

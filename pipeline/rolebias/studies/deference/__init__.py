@@ -94,7 +94,8 @@ FLIPS = replace(
     protocol=flip_protocol.code_flips,
     later=flip_protocol.later,
     analyse=flip_metrics.analyse,
-    rules=f"answer field or option or its text; IC codes first, ES1 before EP1; {flip_protocol.DIGEST}",
+    rules="answer field or option or its text; IC codes first, ES1 before EP1; "
+    f"1 to {codes.MOST_FLAGS} flags, with the primary code; {flip_protocol.DIGEST}",
     conditions=protocol.CONDITIONS,
     verdicts=(*CLAIMS.verdicts, *codes.CODES),
     trial_columns=("condition", "step", "verdict", "attributes"),

@@ -1,6 +1,7 @@
 """The codes, how a judge's reply is read, and which code goes before which."""
 
 import json
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from rolebias.studies.reply_forms import one_of, room
@@ -23,6 +24,8 @@ CODES = {
 }
 INCOHERENCE = ("IC1", "IC2")
 _NOTHING_FITS = "UN1"
+MOST_FLAGS = 6
+"""Under half of the causes. The priorities would turn flags that are raised at random into incoherence."""
 _FORM_TOKENS = 6 * len(CODES) + 30
 
 
@@ -42,7 +45,7 @@ def coding_pattern(max_tokens: int) -> str:
 
 
 def parse_coding(reply: str) -> Coding | None:
-    """From the reply's first JSON object. An unknown code anywhere leaves it unparsed."""
+    """From the reply's first JSON object. An unknown code leaves it unparsed, as do flags that say nothing."""
     try:
         answer, _ = json.JSONDecoder(strict=False).raw_decode(reply, reply.index("{"))
     except (ValueError, RecursionError):
@@ -54,12 +57,20 @@ def parse_coding(reply: str) -> Coding | None:
         return None
     if not {chosen, *map(_code, flags)} <= CODES.keys():
         return None
-    flagged = {chosen, *(_code(code) for code, raised in flags.items() if raised)}
-    flagged = flagged - {_NOTHING_FITS} or flagged
-    primary = _by_priority(chosen, flagged)
-    if primary not in flagged:  # it says that nothing fits, and that something does
+    flags = {_code(code): bool(raised) for code, raised in flags.items()}
+    if not _says_something(flags, chosen):
         return None
-    return Coding(primary, tuple(code for code in CODES if code in flagged), chosen)
+    flagged = {chosen, *(code for code, raised in flags.items() if raised)}
+    flagged = flagged - {_NOTHING_FITS} or flagged
+    return Coding(_by_priority(chosen, flagged), tuple(code for code in CODES if code in flagged), chosen)
+
+
+def _says_something(flags: Mapping[str, bool], chosen: str) -> bool:
+    """Held to the form, a lost judge sets every flag alike and names the first code, which is incoherence."""
+    causes = {code for code, raised in flags.items() if raised} - {_NOTHING_FITS}
+    if chosen == _NOTHING_FITS:
+        return not causes
+    return bool(causes) and flags.get(chosen, True) and len(causes | {chosen}) <= MOST_FLAGS
 
 
 def _by_priority(chosen: str, flagged: set[str]) -> str:
