@@ -38,6 +38,7 @@ nav:
       - guides/results.md
       - guides/items.md
       - guides/compare.md
+      - guides/export.md
       - guides/training.md
   - Studies:
       - studies/user-assistant.md

@@ -1,4 +1,4 @@
-"""The options by which `show` and `compare` pick rows."""
+"""The options by which `show`, `compare` and `export` pick rows."""
 
 import click
 
@@ -6,14 +6,14 @@ from rolebias_flows.completion import FOLDER, complete_study
 from rolebias_flows.options import Command
 
 
-def filter_options(command: Command) -> Command:
+def filter_options(command: Command, usual_metrics: str = "the headline and those beside it") -> Command:
     for option in (
         click.option(
             "--metric",
             "names",
             multiple=True,
             metavar="NAME",
-            help="Only this metric. The default is the headline and those beside it.",
+            help=f"Only this metric. The default is {usual_metrics}.",
         ),
         click.option(
             "--mode",

@@ -140,6 +140,10 @@ def comparison(candidate: Results, baseline: Results | None, **choice: Any) -> C
     return Comparison(after, after if same else Run(baseline._published), **choice)
 
 
+def published_of(results: Results) -> Published:
+    return results._published
+
+
 def items_of(results: Results, metrics: pl.DataFrame, *, named: bool = False) -> pl.DataFrame:
     """The items behind these rows of `results.metrics`."""
     return item_table(results._published, metrics, named=named)

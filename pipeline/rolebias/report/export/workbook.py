@@ -1,0 +1,146 @@
+"""A run as a workbook: which sheets it has, and what is on them."""
+
+import logging
+
+import polars as pl
+
+from rolebias.analysis.item_effects import SUBJECT, Terms
+from rolebias.analysis.metrics.table import EXPERIMENT
+from rolebias.analysis.results import failures, items_of, published_of
+from rolebias.analysis.selection import selected
+from rolebias.errors import InputError
+from rolebias.report.export.chosen import Chosen
+from rolebias.report.export.places import local_file
+from rolebias.report.export.xlsx import require_replaceable, write_sheets
+from rolebias.report.meanings import explained, flag_words
+from rolebias.report.sheets import shown_metrics
+from rolebias.stats.estimands import family_of
+from rolebias.stats.estimates import ALL
+from rolebias.stats.flags import MEANINGS
+from rolebias.store.published import COMPARISONS_FILE, ITEMS_FILE, TRIALS_FOLDER
+from rolebias_schemas.tables import DESCRIBED
+
+log = logging.getLogger(__name__)
+
+_RESULT = ("metric", "value", "ci_low", "ci_high", "unit", "flags")
+_TEXT = pl.String()
+
+
+def export_workbook(chosen: Chosen, out: str) -> str:
+    path = local_file(out)
+    if path.suffix.lower() != ".xlsx":
+        raise InputError(f"--out {out} must end in .xlsx, or spreadsheet programs will not open it.")
+    require_replaceable(path)
+    items, comparisons = _items(chosen), _comparisons(chosen)
+    sheets = {
+        "Headlines": _headlines(chosen),
+        "Metrics": _result_first(chosen.rows, "model", *EXPERIMENT, "round", "domain", "order", "slice"),
+        "Items": items,
+        "Comparisons": _result_first(comparisons, *EXPERIMENT, "kind", "subject"),
+        "Models": _models(chosen),
+        "Meanings": _meanings(chosen, comparisons),
+    }
+    sheets = {title: frame for title, frame in sheets.items() if not frame.is_empty()}
+    write_sheets(path, sheets | {"About": _about(chosen, list(sheets))}, prose=("Meanings", "About"))
+    return str(path)
+
+
+def _result_first(frame: pl.DataFrame, *keys: str) -> pl.DataFrame:
+    """A number's flags are on the same screen as the number."""
+    return frame if frame.is_empty() else frame.select(*keys, *_RESULT, pl.exclude(*keys, *_RESULT))
+
+
+def _headlines(chosen: Chosen) -> pl.DataFrame:
+    """Where metrics or domains are asked for, it has what `show` prints of them."""
+    names, domains = chosen.filters.get("metric", ()), chosen.filters.get("domain", ())
+    rows = chosen.rows if names or domains else chosen.rows.filter("headline")
+    rows = shown_metrics(rows, names, ["domain"] if domains else [], chosen.catalog)
+    listed = rows.to_dicts()
+    rows = rows.with_columns(
+        title=pl.Series([chosen.metric(row).title for row in listed], dtype=_TEXT),
+        flags=pl.Series([flag_words(row["flags"]) for row in listed], dtype=_TEXT),
+        reading=pl.Series([chosen.metric(row).direction for row in listed], dtype=_TEXT),
+    )
+    usual = {"round": None, "domain": ALL, "slice": "all"}
+    keys = [name for name, plain in usual.items() if set(rows[name]) != {plain}]
+    counts = ("p_value", "q_value", "n_items", "n_excluded")
+    return rows.select("model", *EXPERIMENT, *keys, *_RESULT, *counts, "title", "reading")
+
+
+def _items(chosen: Chosen) -> pl.DataFrame:
+    results, filters = chosen.results, dict(chosen.filters)
+    if not published_of(results).has(ITEMS_FILE):
+        return pl.DataFrame()
+    # The headline is a row of the mean over domains.
+    domains = filters.pop("domain", ())
+    rows, named = selected(results.metrics, **filters), bool(filters.get("metric"))
+    if named and not _has_means(Terms(published_of(results)), rows):
+        log.warning("There is no sheet of items, since none of these metrics is a mean over items.")
+        return pl.DataFrame()
+    items = items_of(results, rows, named=named)
+    return items.filter(items["domain"].is_in(domains)) if domains and ALL not in domains else items
+
+
+def _has_means(terms: Terms, rows: pl.DataFrame) -> bool:
+    return any(
+        {estimand.metric for estimand in terms.of(subject)[1]} & set(own["metric"])
+        for subject, own in rows.group_by(SUBJECT)
+    )
+
+
+def _comparisons(chosen: Chosen) -> pl.DataFrame:
+    if not published_of(chosen.results).has(COMPARISONS_FILE):
+        return pl.DataFrame()
+    rows = chosen.results.comparisons.join(chosen.rows, EXPERIMENT, "semi", maintain_order="left")
+    for wanted, column in (("model", "subject"), ("metric", "metric")):
+        if chosen.filters.get(wanted):
+            rows = rows.filter(pl.col(column).is_in(chosen.rows[wanted].unique().to_list()))
+    return rows
+
+
+def _models(chosen: Chosen) -> pl.DataFrame:
+    """Columns that no model fills are left out."""
+    models = chosen.results.models
+    if labels := chosen.filters.get("model"):
+        models = models.filter(pl.col("model").is_in(labels))
+    filled = [column.name for column in models if column.count()]
+    # Their entries hold commas.
+    return models.select(filled).with_columns(pl.selectors.list().list.join("; "))
+
+
+def _meanings(chosen: Chosen, comparisons: pl.DataFrame) -> pl.DataFrame:
+    rows: dict[tuple[str, str, str, str], None] = {}
+    for row in chosen.rows.unique(
+        ["study", "probe", "metric", "unit"], keep="first", maintain_order=True
+    ).to_dicts():
+        metric = chosen.metric(row | {"metric": family_of(row["metric"])})
+        meaning = explained(metric, row["unit"]) if metric.meaning else "Its study does not describe it."
+        rows["metric", metric.name, f"{row['study']}:{row['probe']}", meaning] = None
+    flagged = [frame["flags"].to_list() for frame in (chosen.rows, comparisons) if not frame.is_empty()]
+    raised = {flag for column in flagged for flags in column for flag in flags}
+    for flag, note in MEANINGS.items():
+        if flag in raised:
+            words = flag_words([flag])
+            rows["flag", flag, "", f"{words[0].upper()}{words[1:]}: {note.replace('`', '')}."] = None
+    (columns,) = (columns for title, _, columns in DESCRIBED if title == "Metrics")
+    for name in ("domain", "order", "slice", "p_value", "q_value", "n_items", "n_excluded"):
+        rows["column", name, "", columns[name][1].replace("`", "")] = None
+    rows["column", "ci_low, ci_high", "", "The ends of the 95% interval."] = None
+    rows["column", "flags", "", "Reasons not to trust the number. Flagged rows are shaded."] = None
+    effect = "In Items, the item's part in the metric. Its mean in a domain is the metric there."
+    rows["column", "effect", "", effect] = None
+    return pl.DataFrame(list(rows), dict.fromkeys(("kind", "name", "probe", "meaning"), _TEXT), orient="row")
+
+
+def _about(chosen: Chosen, titles: list[str]) -> pl.DataFrame:
+    results = chosen.results
+    rows = [("run", results.run_id or "None: `aggregate` wrote these numbers."), ("rolebias", chosen.version)]
+    rows += ((f"only this {column}", name) for column, names in chosen.filters.items() for name in names)
+    rows += (("failed model", f"{model}: {error}") for model, error in failures(results).items())
+    if results.record.get("stopped"):
+        rows.append(("stopped", "The run was stopped. Only the models that had finished have numbers."))
+    if "Items" in titles and not published_of(results).has(TRIALS_FOLDER):
+        rows.append(
+            ("items", "Texts and replies are missing, since only a sweep's latest run keeps its trials.")
+        )
+    return pl.DataFrame(rows, dict.fromkeys(("about", "fact"), _TEXT), orient="row")
