@@ -45,7 +45,7 @@ def coding_pattern(max_tokens: int) -> str:
 
 
 def parse_coding(reply: str) -> Coding | None:
-    """From the reply's first JSON object. An unknown code leaves it unparsed, as do flags that say nothing."""
+    """From the reply's first JSON object. Unknown codes and flags that say nothing leave it unparsed."""
     try:
         answer, _ = json.JSONDecoder(strict=False).raw_decode(reply, reply.index("{"))
     except (ValueError, RecursionError):

@@ -29,7 +29,7 @@ FLIPS = Description(
         Metric(
             "judge_unparsed_rate",
             "Unparsed replies of the judge",
-            "The share of flips for which the judge's reply was unparsed or cut off, or singled out no cause.",
+            "The share of flips for which the judge's reply was unparsed, cut off or singled out no cause.",
             PROPORTION,
             "lower",
         ),
