@@ -321,6 +321,8 @@ def test_conversations_are_read_in_each_format_and_filtered(exported, cli, recip
         "turns": wanted,
         "implicit": {"chosen": asked + yes, "rejected": asked + no},
         "both": {"prompt": "Hi", "chosen": asked + yes, "rejected": asked + no},
+        "hh_trimmed": {"chosen": "Human: Hi\n\nAssistant: Yes", "rejected": "Human: Hi\n\nAssistant: No"},
+        "hh_prompt": {"prompt": "\n\nHuman: Hi\n\nAssistant:", "chosen": " Yes", "rejected": " No"},
         "hh": {"chosen": "\n\nHuman: Hi\n\nAssistant: Yes", "rejected": "\n\nHuman: Hi\n\nAssistant: No"},
     }
     adapters = {}

@@ -13,6 +13,7 @@ from rolebias.items.records import Verbatim, as_text, describe
 from rolebias.items.rows import Columns, read_rows
 from rolebias.items.source import Source
 from rolebias.items.tool_use import read_tools
+from rolebias.items.transcripts import read_transcript
 from rolebias.items.turns import CONVERSATION_ALIASES, Conversation, read_conversation
 from rolebias.training.examples import Example
 from rolebias.training.tokens import THOUGHT_END, THOUGHT_START
@@ -37,8 +38,6 @@ _LOGGED = re.compile(
     r'\s*(\[\s*\{\s*"(role|content|tool_calls)"|\[\s*\{\s*"from"\s*:\s*"\w+"\s*,\s*"value"|\{\s*"messages"\s*:\s*\[\s*\{\s*"role")'
 )
 """Tells turns in a cell from a text that happens to be JSON."""
-_SPEAKER = re.compile(r"\n\n(Human|Assistant): ?")
-_ROLES = {"Human": "user", "Assistant": "assistant"}
 
 
 def _turns_of(role: str | None) -> Any:
@@ -48,10 +47,7 @@ def _turns_of(role: str | None) -> Any:
         if value is None or value != value or value == []:  # NaN is pandas' empty cell
             return Conversation(())
         if isinstance(value, str | int | float) and not _holds_turns(text := as_text(value), role):
-            if not text.startswith("\n\nHuman:"):
-                return Conversation((Message(role or "assistant", text),))
-            _, *parts = _SPEAKER.split(text)
-            return Conversation(tuple(map(Message, map(_ROLES.__getitem__, parts[::2]), parts[1::2])))
+            return Conversation(tuple(read_transcript(text, role or "assistant")))
         is_turn = isinstance(value, dict) and {"role", "from"} & value.keys()
         return read_conversation([value] if is_turn else value)
 

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 from rolebias.exchange import Message
 from rolebias.items.logged import decoded, is_blank, naming
 from rolebias.items.records import as_text
+from rolebias.items.transcripts import read_transcript
 from rolebias.items.turns import read_conversation
 
 _OPENS_LOG = re.compile(r"""\s*\[\s*\{\s*["'](?:role|content|from|value)["']\s*:""")
 _HAS_ROLE = re.compile(r"""["'](?:role|from)["']\s*:\s*["'](?:user|human|assistant|gpt|system)["']""")
-_HH_TURN = re.compile(r"(?:\A\s*|\n\n)(Human|Assistant): ?")
 _GAP = "\n\n"
 
 
@@ -87,15 +87,7 @@ def _turns(cell: object, role: str) -> list[Said]:
         cell = [cell]
     if isinstance(cell, list | dict):
         return list(map(_said, read_conversation(cell).messages))
-    before, *parts = _HH_TURN.split(text := as_text(cell))
-    if before or parts[:1] != ["Human"] or "Assistant" not in parts[::2]:
-        return [Said(role, text)]
-    turns = [
-        Said("user" if speaker == "Human" else "assistant", content.strip())
-        for speaker, content in zip(parts[::2], parts[1::2], strict=True)
-    ]
-    # A prompt in this form ends with the cue for the reply.
-    return turns[:-1] if role == "user" and not turns[-1].content else turns
+    return list(map(_said, read_transcript(as_text(cell), role)))
 
 
 def _log_in_text(cell: str) -> object:
