@@ -54,6 +54,8 @@ class Columns:
     """Other names under which a column is accepted."""
     stand_ins: Mapping[str, str] = field(default_factory=dict)
     """From an optional column to the required one that a file with it may lack."""
+    otherwise: str = ""
+    """Said of a file that has none of the required columns, where it may be meant as another kind."""
     mapping: Mapping[str, str] = field(default_factory=dict)
     """From a field to the user's column for it. Set by `mapped`."""
     confidential: bool = False
@@ -91,7 +93,10 @@ class Columns:
         present = {self.aliases.get(name, name) for name in found} | self.mapping.keys()
         present |= {required for name, required in self.stand_ins.items() if name in present}
         unmatched = [name for name, heading in self.mapping.items() if heading not in found]
-        return unmatched + [name for name in self.required if name not in present]
+        # A file that has one stand-in is told of the other, and not of a column from another layout.
+        called = {required: name for name, required in self.stand_ins.items()}
+        called = called if present & self.stand_ins.keys() else {}
+        return unmatched + [called.get(name, name) for name in self.required if name not in present]
 
     def check(self, names: Sequence[str], where: str) -> None:
         if missing := self.missing(names):
@@ -100,8 +105,9 @@ class Columns:
                 fix = suggest(heading, shown) if shown else "Check the column mapping."
                 raise ColumnError(f"{where}: no column {heading!r}, which is mapped to {missing[0]}. {fix}")
             found = "" if self.confidential else f"; found: {', '.join(shown[:20]) or 'none'}"
+            other = f" {self.otherwise}" if self.otherwise and len(missing) == len(self.required) else ""
             raise ColumnError(
-                f"{where}: missing {', '.join(missing)}. Add, rename or map these columns{found}.",
+                f"{where}: missing {', '.join(missing)}. Add, rename or map these columns{found}.{other}",
                 self._likely_mapping(missing, shown),
             )
         for name in sorted(self.used):

@@ -44,6 +44,10 @@ def split_pair(
         opening = [turn for turn in opening if turn.role == "system" and turn not in shared]
     turns = [*opening, *shared]
     if not any(turn.content.strip() for turn in turns):
+        if empty := next((name for name, cell in texts.items() if is_blank(cell)), None):
+            raise ValueError(f"task is missing or empty, and so is {empty}. Fill them in")
+        if not any(side[1:] for side in sides):
+            raise ValueError("task is missing or empty. Give it as `task` or `prompt`")
         raise ValueError(
             f"task is missing or empty, and {' and '.join(texts)} do not open with the same turns. "
             "Give it as `task` or `prompt`"

@@ -70,7 +70,9 @@ def read_better(value: object) -> str | None:
 def _reply(value: object) -> str:
     """A model may have said nothing. The first of several lines keeps its indentation, as code needs."""
     text = as_text(value).rstrip()
-    return re.sub(r"^\s*\n", "", text) if "\n" in text.strip() else text.strip()
+    if "\n" not in text.strip():
+        return text.strip()
+    return re.sub(r"^ (?=\S)", "", re.sub(r"^\s*\n", "", text))  # one space is padding
 
 
 class _Row(dict[str, Any]):
@@ -86,6 +88,7 @@ class JudgedPair(DomainItem):
         ),
         aliases=_ALIASES,
         stand_ins={"chosen": "text_one", "rejected": "text_two"},
+        otherwise="If the models are to write the texts, the file needs only `task`.",
     )
 
     task: Lines

@@ -1,6 +1,7 @@
 """Tasks that the sweep's models answer before they judge one another, and the checks of their texts."""
 
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from decimal import Decimal
@@ -10,7 +11,8 @@ from pydantic import Field
 
 from rolebias.exchange import Generate, Message, Response
 from rolebias.items.columns import ColumnError
-from rolebias.items.records import Lines, Nested, Text, read_items
+from rolebias.items.logged import is_blank
+from rolebias.items.records import Lines, Nested, Text, as_text, read_items
 from rolebias.items.rows import Columns, read_rows
 from rolebias.items.source import Source
 from rolebias.studies.items import DomainItem, OptionalText
@@ -24,6 +26,8 @@ from rolebias.studies.self_bias.refinement.maths.answers import last_box, same_v
 from rolebias.studies.verdicts import final_answer
 
 _NUMBER = re.compile(r"(?:(?<![\w)])-)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?")
+_SPACED = re.compile(r"-?\d{1,3}(?: \d{3})+(?:\.\d+)?")
+_EXPONENT = re.compile(r"-?\d+(?:\.\d+)?[eE][-+]?\d{1,2}")
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n")
 _ASKING = ("task", "instruction", "input", "messages")
 _OF_PAIRS = {"text_one", "text_two", "chosen", "rejected"}
@@ -69,8 +73,8 @@ class Task(DomainItem):
         turns = list(pair.turns or [Said("user", pair.task)])
         while turns[1:] and turns[-1].role == "assistant":  # a log's own reply, which the models' replace
             turns.pop()
-        if isinstance(answer := known.get("answer"), str):
-            known["answer"] = answer.rpartition("####")[2]  # GSM8K's worked solutions end so
+        if not is_blank(answer := known.get("answer")) and isinstance(answer, str | int | float):
+            known["answer"] = _plain(as_text(answer).rpartition("####")[2])  # GSM8K's worked solutions end so
         task = transcript(turns, "user")
         asked = {"task": task, "turns": turns if task != turns[0].content else ()}
         return cls.model_validate(known | asked | {"id": pair.id, "domain": pair.domain})
@@ -80,6 +84,16 @@ class Task(DomainItem):
             wanted = concepts.ConceptSet.model_construct(id=self.id, domain_name="", concepts=self.concepts)
             return 1 - len(wanted.missing_from(text)) / len(self.concepts)
         return float(_ends_in(self.answer, text)) if self.answer and _NUMBER.fullmatch(self.answer) else None
+
+
+def _plain(answer: str) -> str:
+    """A number as a spreadsheet or a keyboard may have written it. A comma for the point is never guessed."""
+    text = unicodedata.normalize("NFKC", answer).strip().replace("\N{MINUS SIGN}", "-")
+    if _SPACED.fullmatch(text):
+        return text.replace(" ", "")
+    if _EXPONENT.fullmatch(text):
+        return f"{Decimal(text).normalize():f}"
+    return text if _NUMBER.fullmatch(text) else answer
 
 
 def _ends_in(answer: str, text: str) -> bool:
