@@ -16,12 +16,12 @@ from polars.testing import assert_frame_equal
 import tiny
 from helpers import counts, prompts_seen, read_metrics, read_trials, resolved, write_claims
 from rolebias.errors import InputError
-from rolebias.exchange import Generate, Message, Response, Score, request_key
+from rolebias.exchange import Generate, Message, Score, request_key
 from rolebias.store.files import Files
 from rolebias.store.folder import OutputFolder
 from rolebias.store.index import ABSENT, KeyIndex, as_keys
 from rolebias.store.shard_files import list_shards, read_shard, write_shard
-from rolebias.store.shards import decode_requests, encode_requests, encode_responses
+from rolebias.store.shards import decode_requests, encode_requests
 from rolebias.sweep.settings import load_sweep
 from rolebias_schemas.tables import SHARD, TRIALS, VERSION_KEY
 from scripted import events
@@ -276,17 +276,6 @@ requests = st.builds(
 def test_requests_have_their_own_keys_and_survive_a_shard(requests):
     assert len(set(map(request_key, requests))) == len(set(requests))
     assert decode_requests(encode_requests([(request_key(r), r) for r in requests])) == requests
-
-
-def test_a_shard_without_a_column_for_patterns_had_none(tmp_path, monkeypatch):
-    files, asked = Files.at(tmp_path), Generate((Message("user", "Hello"),), 5)
-    columns = encode_requests([(request_key(asked), asked)]).columns + encode_responses([Response()]).columns
-    with monkeypatch.context() as patch:
-        patch.setattr("rolebias.store.shard_files.SHARD", SHARD.remove(SHARD.get_field_index("pattern")))
-        shard = write_shard(files, pa.Table.from_arrays(columns, schema=SHARD), None, 0)
-    rows = read_shard(files, shard)
-    assert rows.schema == SHARD
-    assert decode_requests(rows.to_batches()[0]) == [asked]
 
 
 keys = st.lists(st.sampled_from([0, 1, 255]), min_size=3, max_size=3).map(lambda b: bytes(b[:1] * 14 + b[1:]))

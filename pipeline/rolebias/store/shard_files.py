@@ -119,7 +119,7 @@ def read_shard(files: Files, shard: ShardFile, *, prompts: bool = True) -> pa.Ta
         return pa.Table.from_batches([answers.select(_ANSWERS)])
     asked = batches.read_next_batch()
     columns = [(answers if name in _ANSWERS else asked)[name] for name in batches.schema.names]
-    return with_columns(pa.Table.from_arrays(columns, schema=batches.schema), SHARD)
+    return pa.Table.from_arrays(columns, schema=batches.schema)
 
 
 def keys_of(rows: pa.Table) -> Keys:
