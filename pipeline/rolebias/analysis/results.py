@@ -98,8 +98,7 @@ class Results:
         studies: Names = (),
     ) -> pl.DataFrame:
         """Paired differences in every metric and domain. The pairs are those of `rolebias compare`."""
-        choice = {"baseline_model": baseline_model, "baseline_variant": baseline_variant}
-        compared = comparison(self, baseline, models=_listed(models), studies=_listed(studies), **choice)
+        compared = self._against(baseline, baseline_model, baseline_variant, models, studies)
         return flat(compared.differences().select(DIFFERENCES.names))
 
     def compare_items(
@@ -113,9 +112,19 @@ class Results:
         metrics: Names = (),
     ) -> pl.DataFrame:
         """For the same pairs, one flat row per shared item, with its effect on each side."""
-        choice = {"baseline_model": baseline_model, "baseline_variant": baseline_variant}
-        compared = comparison(self, baseline, models=_listed(models), studies=_listed(studies), **choice)
+        compared = self._against(baseline, baseline_model, baseline_variant, models, studies)
         return item_differences(compared, _listed(metrics))
+
+    def _against(
+        self,
+        baseline: "Results | None",
+        model: str | None,
+        variant: str | None,
+        models: Names,
+        studies: Names,
+    ) -> Comparison:
+        choice = {"baseline_model": model, "baseline_variant": variant}
+        return comparison(self, baseline, models=_listed(models), studies=_listed(studies), **choice)
 
 
 def open_results(location: str | os.PathLike[str]) -> Results:
