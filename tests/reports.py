@@ -2,13 +2,11 @@
 
 import base64
 import json
-import os
 import random
 import re
-import shutil
 import sqlite3
 import zlib
-from contextlib import closing, contextmanager
+from contextlib import closing
 from html import unescape
 
 import polars as pl
@@ -16,7 +14,7 @@ import pyarrow as pa
 import yaml
 
 import tiny
-from helpers import unavailable, write_claims, write_rows
+from helpers import write_claims, write_rows
 from rolebias.report.page import render_report
 from rolebias.store.folder import OutputFolder
 from rolebias_schemas.tables import METRICS, MODELS, TRIALS
@@ -195,25 +193,3 @@ def sentences(page):
 def embedded(page, name):
     packed = re.search(rf'<script type="text/plain" id="{name}">(.*?)</script>', page)[1]
     return json.loads(zlib.decompress(base64.b64decode(packed)))
-
-
-@contextmanager
-def chromium(folder):
-    """It saves downloads in the folder."""
-    from selenium import webdriver
-
-    browser, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    if not (browser and driver):
-        unavailable("chromium and chromedriver are not on PATH")
-    options = webdriver.ChromeOptions()
-    options.binary_location = browser
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-sync"
-    flags += " disable-component-update disable-dev-shm-usage window-size=1300,1000"
-    for flag in (flags + " no-sandbox" * (os.geteuid() == 0)).split():
-        options.add_argument(f"--{flag}")
-    allowed = {"profile.default_content_setting_values.automatic_downloads": 1}
-    options.add_experimental_option("prefs", {"download.default_directory": str(folder)} | allowed)
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
-    # With the driver's path given, Selenium downloads nothing.
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as opened:
-        yield opened

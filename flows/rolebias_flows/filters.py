@@ -1,4 +1,4 @@
-"""The options by which `show`, `compare` and `export` pick rows."""
+"""The options by which commands pick rows."""
 
 import click
 
@@ -7,14 +7,18 @@ from rolebias_flows.options import Command
 
 
 def filter_options(command: Command, usual_metrics: str = "the headline and those beside it") -> Command:
+    metric_option = click.option(
+        "--metric",
+        "names",
+        multiple=True,
+        metavar="NAME",
+        help=f"Only this metric. The default is {usual_metrics}.",
+    )
+    return experiment_options(metric_option(command))
+
+
+def experiment_options(command: Command) -> Command:
     for option in (
-        click.option(
-            "--metric",
-            "names",
-            multiple=True,
-            metavar="NAME",
-            help=f"Only this metric. The default is {usual_metrics}.",
-        ),
         click.option(
             "--mode",
             "modes",

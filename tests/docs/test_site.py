@@ -10,8 +10,8 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from browsers import chromium
 from helpers import ROOT, wait_until
-from reports import chromium
 
 
 @pytest.fixture

@@ -29,15 +29,23 @@ _BASELINE_ITEM = "item of baseline"
 _NO_TERMS = "is no mean over items, so no item has a part in it. Name another with --metric."
 
 
-def item_table(run: Published, metrics: pl.DataFrame, *, named: bool = False) -> pl.DataFrame:
-    """For the models and experiments in `metrics`, on their headlines, or on all its metrics if `named`."""
+def item_table(
+    run: Published, metrics: pl.DataFrame, *, named: bool = False, most: int | None = None
+) -> pl.DataFrame:
+    """For the models and experiments in `metrics`, on their headlines, or on all its metrics if `named`.
+
+    With `most`, each has only that many items: those with the largest effects.
+    """
     terms, catalog = Terms(run), Catalog(run.record())
     parts = [pl.DataFrame(ITEM_ROWS.empty_table())]
     for subject, rows in metrics.group_by(SUBJECT, maintain_order=True):
         items, estimands = terms.of(subject)
         for estimand in _chosen(estimands, rows, catalog, named=named):
             facts = _constants(ITEM_ROWS, dict(zip(SUBJECT, subject, strict=True)), estimand)
-            parts.append(items.with_columns(effects(items, estimand), **facts).select(ITEM_ROWS.names))
+            part = items.with_columns(effects(items, estimand), **facts).select(ITEM_ROWS.names)
+            if most:
+                part = part.sort(-pl.col("effect").abs(), nulls_last=True, maintain_order=True).head(most)
+            parts.append(part)
     if named and len(parts) == 1 and not metrics.is_empty():
         raise InputError(f"{metrics['metric'][0]} {_NO_TERMS}")
     table = pl.concat(parts)
@@ -155,8 +163,11 @@ def _details(run: Published, items: pl.DataFrame, catalog: Catalog) -> pl.DataFr
     trials, parts = run.trials(), []
     for experiment, part in keys.group_by(EXPERIMENT, maintain_order=True):
         study, probe, variant, _ = experiment
+        # Unlike a join, this filter keeps the other items' trials from being loaded.
+        item = pl.concat_str("model", "domain", "item_id", separator="\0")
         own = trials.filter(
             pl.col("model").is_in(part["model"].unique().implode()),
+            item.is_in(part.select(item).to_series().implode()),
             **dict(zip(EXPERIMENT, experiment, strict=True)),
         )
         for columns in (item_texts(own), *item_answers(own, catalog.of(study, probe), variant)):

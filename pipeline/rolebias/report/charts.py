@@ -1,12 +1,11 @@
 """The charts of one experiment."""
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from itertools import cycle
 
 from rolebias.report import plots
 from rolebias.report.experiments import ExperimentResults, Row, Standing, standing, standing_names
-from rolebias.report.plots import STYLES, Spec, Style
-from rolebias.report.wording import unit_name
+from rolebias.report.plots import STYLES, Chart, Plot, Series, Style
 from rolebias.studies.description import Panel, Pick
 
 _MOST_DOMAINS = 40
@@ -25,14 +24,6 @@ _STANDINGS: dict[Standing, Style] = {
 }
 
 
-class Chart(NamedTuple):
-    title: str
-    note: str
-    views: Mapping[str, Spec]
-    """The reader picks one, where there are several."""
-    wide: bool = False
-
-
 def charts(results: ExperimentResults) -> list[Chart]:
     found = [
         _ranking(results),
@@ -49,13 +40,13 @@ def _ranking(results: ExperimentResults) -> Chart | None:
             r if r["value"] is not None and standing(r, measure) == kind else None for r in results.headlines
         ]
         if any(rows):
-            series.append((name, _STANDINGS[kind], rows))
+            series.append(Series(name, _STANDINGS[kind], rows))
     if not series:
         return None
     note = f"{measure.name}, with 95% intervals."
     note += f" {measure.meaning.replace('`', '')}" if measure.meaning else ""
     note += f" Above zero, a model {measure.sign.above}." if measure.sign else ""
-    return Chart("Ranking", note, {"": plots.dots(results.labels, series, spread=False)})
+    return Chart("Ranking", note, {"": Plot("dots", results.labels, series)})
 
 
 def _panel(results: ExperimentResults, panel: Panel) -> Chart | None:
@@ -70,11 +61,11 @@ def _panel(results: ExperimentResults, panel: Panel) -> Chart | None:
     if all(picks[name] == Pick(results.headline.name) for name in columns):
         return None  # the ranking shows as much
     if panel.form == "dots":
-        series = [(name, style, rows) for (name, rows), style in zip(columns.items(), STYLES, strict=False)]
-        spec = plots.dots(results.labels, series)
+        styled = zip(columns.items(), cycle(STYLES))
+        plot = Plot("dots", results.labels, [Series(name, style, rows) for (name, rows), style in styled])
     else:
-        spec = (plots.stack if panel.form == "stack" else plots.grid)(results.labels, columns)
-    return Chart(panel.title, panel.note, {"": spec}, wide=panel.form == "grid")
+        plot = (plots.stack if panel.form == "stack" else plots.grid)(results.labels, columns)
+    return Chart(panel.title, panel.note, {"": plot}, wide=panel.form == "grid")
 
 
 def _spelt_out(results: ExperimentResults, series: Mapping[str, Pick]) -> Iterator[tuple[str, Pick]]:
@@ -87,16 +78,16 @@ def _spelt_out(results: ExperimentResults, series: Mapping[str, Pick]) -> Iterat
                 yield found.removeprefix(start), pick._replace(slice=found)
 
 
-def _by_member(results: ExperimentResults, panel: Panel) -> Iterator[tuple[str, Spec]]:
+def _by_member(results: ExperimentResults, panel: Panel) -> Iterator[tuple[str, Plot]]:
     for label, headline in zip(results.labels, results.headlines, strict=True):
         families = {name: results.members(headline, pick.metric) for name, pick in panel.series.items()}
         if members := list(dict.fromkeys(member for rows in families.values() for member in rows)):
             series = [
-                (name, style, [rows.get(member) for member in members])
+                Series(name, style, [rows.get(member) for member in members])
                 for (name, rows), style in zip(families.items(), STYLES, strict=False)
                 if rows
             ]
-            yield label, plots.dots(members, series)
+            yield label, Plot("dots", members, series)
 
 
 def _matrices(results: ExperimentResults, panel: Panel) -> Chart | None:
@@ -116,7 +107,7 @@ def _by_domain(results: ExperimentResults) -> Chart | None:
     }
     if len(columns) < 2:
         return None
-    note = f"{measure.name} in each domain. † marks a flagged number; point at it for the flag."
+    note = f"{measure.name} in each domain. † marks a number that is not usable."
     if len(columns) > _MOST_DOMAINS:
         note += f" These are the {_MOST_DOMAINS} of {len(columns):,} domains with the most items."
         sizes = {name: sum(row["n_items"] for row in rows if row) for name, rows in columns.items()}
@@ -143,27 +134,16 @@ def _by_round(results: ExperimentResults, panel: Panel) -> Chart | None:
     )
 
 
-def _lines(results: ExperimentResults, panel: Panel, ks: list[str]) -> Iterator[tuple[str, Spec]]:
+def _lines(results: ExperimentResults, panel: Panel, ks: list[str]) -> Iterator[tuple[str, Plot]]:
     for label, headline in zip(results.labels, results.headlines, strict=True):
         series = {name: _stages(results, headline, pick, ks) for name, pick in panel.series.items()}
         if not (steps := sorted({step for rows in series.values() for step in rows}, key=int)):
             continue
-        data = [
-            plots.marks(
-                name, _LINES[at % len(_LINES)], [rows.get(s) for s in steps], [name] * len(steps), "y"
-            )
-            | {"x": [place + 0.08 * (at - (len(series) - 1) / 2) for place in range(len(steps))]}
-            for at, (name, rows) in enumerate(series.items())
+        drawn = [
+            Series(name, style, [rows.get(step) for step in steps])
+            for (name, rows), style in zip(series.items(), cycle(_LINES))
         ]
-        units = {name: row["unit"] for name, rows in series.items() for row in rows.values()}
-        unit = next(iter(units.values()))
-        spec = plots.lines(data, steps, "drafts" if ks else "round", unit)
-        for trace, name in zip(spec["data"], series, strict=True):
-            if units.get(name, unit) != unit:
-                trace.update(yaxis="y2", name=plots.plain(f"{name} (right axis)"))
-                axis = {"overlaying": "y", "side": "right", "showgrid": False, "tickmode": "auto"}
-                spec["layout"]["yaxis2"] = axis | {"title": {"text": plots.plain(unit_name(units[name]))}}
-        yield label, spec
+        yield label, Plot("lines", steps, drawn, across="drafts" if ks else "round")
 
 
 def _stages(results: ExperimentResults, headline: Row, pick: Pick, ks: list[str]) -> dict[str, Row]:

@@ -3,15 +3,12 @@
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import groupby
 
 import polars as pl
 
 from rolebias.errors import InputError
-from rolebias.report import plots
-from rolebias.report.charts import Chart
 from rolebias.report.experiments import ExperimentResults, Key, Row
-from rolebias.report.plots import STYLES, Spec, Style
+from rolebias.report.plots import STYLES, Chart, Plot, Series
 from rolebias.report.wording import shortened
 from rolebias.store.published import METRICS_FILE, Published
 
@@ -50,26 +47,17 @@ class History:
         names, views = dict(zip(models, shortened(models), strict=True)), {}
         for start in range(0, len(models), len(STYLES)):
             group = models[start : start + len(STYLES)]
-            data = []
-            for at, (model, style) in enumerate(zip(group, STYLES, strict=False)):
-                offset = 0.05 * (at - (len(group) - 1) / 2)
-                data.append(self._line(names[model], style, {r: rows.get((model, r)) for r in runs}, offset))
-            steps = [self._times[run] for run in runs]
-            view = plots.lines(data, steps, "run, by its end (UTC)", results.headlines[0]["unit"])
+            series = [
+                Series(names[model], style, [rows.get((model, run)) for run in runs])
+                for model, style in zip(group, STYLES, strict=False)
+            ]
+            view = Plot("lines", [self._times[run] for run in runs], series, across="run, by its end (UTC)")
             listed = f"Ranked {start + 1} to {start + len(group)}: {', '.join(names[m] for m in group)}"
             views[listed if len(models) > len(STYLES) else ""] = view
         note = f"{results.headline.name}, with 95% intervals."
         if len({row["protocol"] for row in rows.values()}) > 1:
             note += " A line breaks where the prompts or the scoring changed: its two sides do not compare."
         return Chart("Change over runs", note, views, wide=True)
-
-    def _line(self, name: str, style: Style, by_run: dict[int, Row | None], offset: float) -> Spec:
-        points: list[tuple[float | None, str, Row | None]] = []
-        placed = [(place + offset, f"{name}, {self._times[r]}", by_run[r]) for place, r in enumerate(by_run)]
-        for _, stretch in groupby(placed, lambda point: point[2] and point[2]["protocol"]):
-            points += [*stretch, (None, "", None)]
-        places, names, rows = zip(*points, strict=True)
-        return plots.marks(name, style, rows, names, "y") | {"x": places}
 
 
 def minute(timestamp: str) -> str:

@@ -11,6 +11,7 @@ import pyarrow as pa
 from rolebias.store.published import METRICS_FILE, Published
 
 _IS_PATH = re.compile(r"(?:~|\.\.?)?/\S")
+_IS_FILE = re.compile(r"(?:~|\.\.?)?(?:/[^\s/][^\n/]*)+/[^\n/]+\.\w+")
 _PATH_IN_TEXT = r"""(^|[\s'"(\[=])(?:~|\.\.?)?/(?:[^\s/'"]+/)+"""
 """The folders of a path that no setting names, such as one in a library's message."""
 
@@ -39,13 +40,16 @@ class WithoutPaths(Published):
     def table(self, name: str) -> pa.Table:
         table = pl.DataFrame(self._run.table(name))
         if name == METRICS_FILE:
-            return table.with_columns(pl.col("model").replace(self._short)).to_arrow()
+            return self.relabelled(table).to_arrow()
         texts = (
             pl.col(pl.String).str.replace_many(self._short, leftmost=True)
             if self._short
             else pl.col(pl.String)
         )
         return table.with_columns(texts.str.replace_all(_PATH_IN_TEXT, "$1")).to_arrow()
+
+    def relabelled(self, rows: pl.DataFrame) -> pl.DataFrame:
+        return rows.with_columns(pl.col("model").replace(self._short))
 
     def trials(self) -> pl.LazyFrame:
         return self._run.trials().with_columns(pl.col("model").replace(self._short))
@@ -56,6 +60,11 @@ class WithoutPaths(Published):
         if isinstance(value, list):
             return list(map(self._replaced, value))
         return self._short.get(value, value)
+
+
+def last_part(text: str) -> str:
+    """Of a text that is nothing but a file's path, such as an item's `database`. Any other stays whole."""
+    return text.rpartition("/")[2] if _IS_FILE.fullmatch(text) else text
 
 
 def _shortened(paths: set[str], taken: Iterable[str]) -> dict[str, str]:

@@ -1,13 +1,7 @@
 """`report.html`: one file that needs no network."""
 
-import base64
-import hashlib
-import json
-import zlib
 from collections.abc import Sequence
 from functools import cache
-from importlib.metadata import distribution
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
@@ -16,27 +10,28 @@ from markupsafe import Markup
 
 from rolebias import __version__
 from rolebias.analysis.precision import Attained
-from rolebias.report.charts import Chart, charts
+from rolebias.report.embedding import ASSETS, DRAWING, packed, scripts, views_of
 from rolebias.report.experiments import ExperimentResults, Key, Row, Standing, sort_results
 from rolebias.report.findings import Finding, because, findings, tally, troubles
 from rolebias.report.formats import printable
-from rolebias.report.history import History, minute
+from rolebias.report.gallery import TRAINING, charts_by_experiment
+from rolebias.report.history import minute
+from rolebias.report.item_view import ItemView, item_views
 from rolebias.report.local_paths import WithoutPaths
 from rolebias.report.marking import side_by_side
 from rolebias.report.meanings import explained
 from rolebias.report.pairs import PromptPair, most_affected
-from rolebias.report.plots import wrapped
+from rolebias.report.plots import Chart
 from rolebias.report.precision import precision_sheet
 from rolebias.report.rivals import model_differences
-from rolebias.report.steps import lines_of, published_lines, step_chart, step_findings
-from rolebias.report.training import training_of
+from rolebias.report.steps import lines_of, published_lines, step_findings
+from rolebias.report.training import training_charts, training_of
 from rolebias.report.wording import counted
 from rolebias.stats.estimands import family_of
 from rolebias.store.published import METRICS_FILE, MODELS_FILE, TRIALS_FOLDER, Published
 from rolebias.studies.description import PaperContext
 
 _MOST_BYTES = 9_500_000
-_ASSETS = Path(__file__).with_name("assets")
 
 
 class _Section(NamedTuple):
@@ -58,17 +53,15 @@ def render_report(run: Published, history: Sequence[Published]) -> str:
     record, metrics = run.record(), pl.DataFrame(run.table(METRICS_FILE))
     training = training_of(run)
     experiments = sort_results(metrics, record)
-    over_runs, tests = History(history, record.get("finished", "")), metrics["q_value"].count()
+    tests, items = metrics["q_value"].count(), item_views(run, metrics, experiments)
+    charts = {TRAINING: training_charts(run, metrics)} | charts_by_experiment(run, history, experiments)
     probes: dict[str, _Probe] = {}
     lines = published_lines(run)
     for results in experiments:
-        name, steps = results.key.name, lines_of(lines, results.key)
-        drawn = [*charts(results), *filter(None, [step_chart(steps), over_runs.chart(results)])]
-        found = [*step_findings(steps), *findings(results, tests)]
-        probe = probes.setdefault(name, _Probe(results.question, results.description.paper, []))
-        probe.sections.append(_Section(results, tally(results), found, drawn))
-    captioned = [(s.results.title, chart) for p in probes.values() for s in p.sections for chart in s.charts]
-    captioned += [("", chart) for chart in training.charts] if training else []
+        found = [*step_findings(lines_of(lines, results.key)), *findings(results, tests)]
+        probe = probes.setdefault(results.key.name, _Probe(results.question, results.description.paper, []))
+        probe.sections.append(_Section(results, tally(results), found, charts[results.title]))
+    captioned = [(subject, chart) for subject, own in charts.items() for chart in own]
     models = run.table(MODELS_FILE).to_pylist() if run.has(MODELS_FILE) else []
     facts = {
         "version": __version__,
@@ -84,7 +77,10 @@ def render_report(run: Published, history: Sequence[Published]) -> str:
         "meanings": {results.key: _meanings(results) for results in experiments},
         "training": training,
         "chart_numbers": {id(chart): at for at, (_, chart) in enumerate(captioned)},
-        "charts": _packed([_views(subject, chart) for subject, chart in captioned]),
+        "charts": packed([views_of(subject, chart) for subject, chart in captioned]),
+        "training_charts": charts[TRAINING],
+        "item_numbers": {key: at for at, key in enumerate(items)},
+        "items": "",
     }
     pairings = {results.key: results.probe.pairings(results.key.variant) for results in experiments}
     pairs = most_affected(run.trials(), pairings) if run.has(TRIALS_FOLDER) and any(pairings.values()) else []
@@ -95,10 +91,10 @@ def render_report(run: Published, history: Sequence[Published]) -> str:
         if row["flags"]
     }
     shown = [(pair, side_by_side(pair) | warnings.get((pair.key, pair.model), {})) for pair in pairs]
-    # The pairs get the room that the rest leaves.
-    while len((page := _render(facts, experiments, shown)).encode()) > _MOST_BYTES and shown:
+    # The pairs get the room that the rest leaves, and the items what is left then.
+    while (room := _room(facts := _with_pairs(facts, experiments, shown))) < 0 and shown:
         shown = shown[: len(shown) * 2 // 3]
-    return page
+    return _template().render(facts, items=_items_within(list(items.values()), room))
 
 
 def _meanings(results: ExperimentResults) -> dict[str, str]:
@@ -116,18 +112,9 @@ def _warning(headline: Row) -> dict[str, str]:
     }
 
 
-def _views(subject: str, chart: Chart) -> list[dict[str, Any]]:
-    """An exported chart leaves the page, so it takes a title with it."""
-    title = wrapped(chart.title, 60, 1)
-    return [
-        spec | {"title": title, "subtitle": wrapped(", ".join(filter(None, [subject, name])), 75, 1)}
-        for name, spec in chart.views.items()
-    ]
-
-
-def _render(
+def _with_pairs(
     facts: dict[str, Any], experiments: Sequence[ExperimentResults], shown: Sequence[tuple[PromptPair, Any]]
-) -> str:
+) -> dict[str, Any]:
     by_model: dict[Key, dict[str, list[Any]]] = {}
     for pair, marked in shown:
         by_model.setdefault(pair.key, {}).setdefault(pair.model, []).append(marked)
@@ -136,23 +123,23 @@ def _render(
         for results in experiments
         if (own := by_model.get(results.key))
     }
-    packed = _packed([list(own.values()) for own in pairs.values()])
     numbered = {key: (at, list(own)) for at, (key, own) in enumerate(pairs.items())}
-    return _template().render(facts, pair_models=numbered, pairs=packed)
+    return facts | {"pair_models": numbered, "pairs": packed([list(own.values()) for own in pairs.values()])}
 
 
-def _packed(data: Any) -> Markup:
-    """Base64 has no character that means anything in HTML, so no text in the data can end its element."""
-    text = json.dumps(data, separators=(",", ":"), ensure_ascii=False, allow_nan=False)
-    return Markup(base64.b64encode(zlib.compress(text.encode())).decode())
+def _items_within(views: Sequence[ItemView], room: int) -> Markup:
+    most = max((len(view.items) for view in views), default=0)
+    while len(items := packed([view.data(most) for view in views])) > room and most:
+        most = int(0.9 * most * max(room, 0) / len(items))
+    return items
+
+
+def _room(facts: dict[str, Any]) -> int:
+    return _MOST_BYTES - len(_template().render(facts).encode())
 
 
 @cache
 def _template() -> jinja2.Template:
-    # Only the script is wanted, and the package is slow to import.
-    plotly = Path(str(distribution("plotly").locate_file("plotly/package_data/plotly.min.js")))
-    scripts = [path.read_text("utf-8") for path in (plotly, _ASSETS / "page.js")]
-    hashes = (base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts)
     environment = jinja2.Environment(
         autoescape=True,
         undefined=jinja2.StrictUndefined,
@@ -160,11 +147,13 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
         finalize=lambda value: value if isinstance(value, Markup | int) else printable(value),
     )
+    texts, allowed = scripts()
     fixed = {
-        "scripts": list(map(Markup, scripts)),
-        "allowed_scripts": Markup(" ".join(f"'sha256-{digest}'" for digest in hashes)),
-        "style": Markup((_ASSETS / "page.css").read_text("utf-8")),
+        "scripts": texts,
+        "allowed_scripts": allowed,
+        "drawing": packed(DRAWING),
+        "style": Markup((ASSETS / "page.css").read_text("utf-8")),
         "counted": counted,
         "id": id,
     }
-    return environment.from_string((_ASSETS / "page.html").read_text("utf-8"), fixed)
+    return environment.from_string((ASSETS / "page.html").read_text("utf-8"), fixed)

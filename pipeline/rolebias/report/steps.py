@@ -9,11 +9,10 @@ import pyarrow as pa
 
 from rolebias.analysis.metrics.table import EXPERIMENT
 from rolebias.analysis.over_steps import CHANGE, START
-from rolebias.report import plots
-from rolebias.report.charts import Chart
 from rolebias.report.experiments import Key, Row
 from rolebias.report.findings import Finding, because
 from rolebias.report.formats import Sheet, printable
+from rolebias.report.plots import STYLES, Chart, Plot, Series
 from rolebias.report.sheets import experiment_title
 from rolebias.report.terminal import print_sheets
 from rolebias.report.wording import counted, figures, number_cells, shortened, unit_name
@@ -95,12 +94,15 @@ def step_chart(lines: Sequence[StepLine]) -> Chart | None:
     views = {}
     for metric in dict.fromkeys(line.start["metric"] for line in lines):
         own = [line for line in lines if line.start["metric"] == metric]
-        names, data = shortened([line.start["training_run"] for line in own]), []
-        for name, style, line in zip(names, cycle(plots.STYLES), own):
-            rows = _points(line)
-            marks = plots.marks(name, style, rows, [f"{r['subject']}, step {r['step']:,}" for r in rows], "y")
-            data.append(marks | {"x": [row["step"] for row in rows]})
-        views[metric] = plots.curves(data, "training step", f"{metric}, in {unit_name(own[0].start['unit'])}")
+        levels = [{row["step"]: row for row in _points(line)} for line in own]
+        steps = sorted({step for rows in levels for step in rows})
+        names = shortened([line.start["training_run"] for line in own])
+        series = [
+            Series(name, style, [rows.get(step) for step in steps])
+            for name, style, rows in zip(names, cycle(STYLES), levels)
+        ]
+        places = [f"step {step:,}" for step in steps]
+        views[metric] = Plot("lines", places, series, across="training step", steps=steps)
     note = (
         "Each point is the first checkpoint's value plus the paired change from it. Bars are that change's "
         "95% intervals, before the correction for the number of steps."

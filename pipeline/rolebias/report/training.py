@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from rolebias.analysis.item_effects import SUBJECT
 from rolebias.analysis.training_conclusions import (
     COLLAPSED,
     DIFFERS,
@@ -20,12 +21,10 @@ from rolebias.analysis.training_conclusions import (
     UNCLEAR,
     wording_note,
 )
-from rolebias.report import plots
-from rolebias.report.charts import Chart
 from rolebias.report.experiments import Row, Standing
 from rolebias.report.findings import Finding, amount, because
 from rolebias.report.meanings import flag_words
-from rolebias.report.plots import Spec, Style
+from rolebias.report.plots import GREY, VERMILION, Chart, Plot, Series, Style
 from rolebias.report.wording import counted, figures, number_cells, unit_name
 from rolebias.stats.estimates import ALL
 from rolebias.stats.flags import BROKEN
@@ -49,23 +48,16 @@ class Table(NamedTuple):
 class Training(NamedTuple):
     troubles: list[Finding]
     findings: list[Finding]
-    charts: list[Chart]
     tables: list[Table]
 
 
 def training_of(run: Published) -> Training | None:
     if not run.has(SHIFTS_FILE):
         return None
-    shifts = pl.DataFrame(run.table(SHIFTS_FILE)).drop_nulls(["before", "after", "shift"]).to_dicts()
+    shifts = _shifts(run).to_dicts()
     adapters = defaultdict(list)
     for row in shifts:
         adapters[row["model"]].append(row)
-    charts = [
-        _chart("Before and after training", [r for r in shifts if r["kind"] in ("trained", "transfer")]),
-        _chart(
-            "The other numbers, before and after", [r for r in shifts if r["kind"] in ("other_bias", "cost")]
-        ),
-    ]
     tables = [_shifts_table(f"All the shifts of {model}", rows) for model, rows in adapters.items()]
     broken = [model for model, rows in adapters.items() if BROKEN in rows[0]["flags"]]
     verdict = f" is broken: {because([BROKEN])}. No shift of it is usable."
@@ -83,7 +75,24 @@ def training_of(run: Published) -> Training | None:
         found = [one for arm, rows in arms.items() for one in _findings(arm, rows, _of_arm(arm, shifts))]
     else:
         found = [one for model, rows in adapters.items() if model not in broken for one in _unjudged(rows)]
-    return Training(troubles, found, [chart for chart in charts if chart.views], tables)
+    return Training(troubles, found, tables)
+
+
+def training_charts(run: Published, metrics: pl.DataFrame) -> list[Chart]:
+    """Of the models and experiments that these metrics have."""
+    if not run.has(SHIFTS_FILE):
+        return []
+    shifts = _shifts(run).join(metrics, SUBJECT, "semi", maintain_order="left").to_dicts()
+    kinds = {
+        "Before and after training": ("trained", "transfer"),
+        "The other numbers, before and after": ("other_bias", "cost"),
+    }
+    charts = (_chart(title, [row for row in shifts if row["kind"] in own]) for title, own in kinds.items())
+    return [chart for chart in charts if chart.views]
+
+
+def _shifts(run: Published) -> pl.DataFrame:
+    return pl.DataFrame(run.table(SHIFTS_FILE)).drop_nulls(["before", "after", "shift"])
 
 
 def _of_arm(arm: str, shifts: Sequence[Row]) -> list[Row]:
@@ -228,13 +237,16 @@ def _chart(title: str, shifts: Sequence[Row]) -> Chart:
     return Chart(title, note, {name: _before_and_after(rows) for name, rows in numbers.items()})
 
 
-def _before_and_after(rows: Sequence[Row]) -> Spec:
+def _before_and_after(rows: Sequence[Row]) -> Plot:
     before = [_at(row, "before") for row in rows]
     # A broken adapter lies so far out that the others would merge.
     after = [None if BROKEN in row["flags"] else _at(row, "after") for row in rows]
     labels = [row["model"] + " (broken)" * (BROKEN in row["flags"]) for row in rows]
-    styles = Style(plots.GREY, "circle"), Style(plots.VERMILION, "diamond")
-    return plots.dots(labels, [("Before", styles[0], before), ("After", styles[1], after)])
+    series = (
+        Series("Before", Style(GREY, "circle"), before),
+        Series("After", Style(VERMILION, "diamond"), after),
+    )
+    return Plot("dots", labels, series)
 
 
 def _shifts_table(title: str, rows: Sequence[Row]) -> Table:

@@ -1,0 +1,29 @@
+"""All the charts of a run, for its report and for `rolebias figure`."""
+
+from collections.abc import Sequence
+
+from rolebias.report.charts import charts
+from rolebias.report.experiments import ExperimentResults
+from rolebias.report.history import History
+from rolebias.report.plots import Chart
+from rolebias.report.steps import lines_of, published_lines, step_chart
+from rolebias.store.published import Published
+
+TRAINING = "training"
+"""What the charts of `train` are of, where the others have an experiment's title."""
+
+
+def charts_by_experiment(
+    run: Published, history: Sequence[Published], experiments: Sequence[ExperimentResults]
+) -> dict[str, list[Chart]]:
+    """By each experiment's title. `history` holds the earlier runs, oldest first."""
+    over_runs, lines = History(history, run.record().get("finished", "")), published_lines(run)
+    found = {}
+    for results in experiments:
+        over_time = step_chart(lines_of(lines, results.key)), over_runs.chart(results)
+        found[results.title] = [*charts(results), *filter(None, over_time)]
+    return found
+
+
+def subtitle(subject: str, view: str) -> str:
+    return ", ".join(filter(None, [subject, view]))
