@@ -4,7 +4,9 @@ import base64
 import json
 import random
 import re
+import shutil
 import sqlite3
+import subprocess
 import zlib
 from contextlib import closing
 from html import unescape
@@ -14,7 +16,7 @@ import pyarrow as pa
 import yaml
 
 import tiny
-from helpers import write_claims, write_rows
+from helpers import unavailable, write_claims, write_rows
 from rolebias.report.page import render_report
 from rolebias.store.folder import OutputFolder
 from rolebias_schemas.tables import METRICS, MODELS, TRIALS
@@ -188,6 +190,32 @@ def crowd(source, out, count=50, runs=1):
 def sentences(page):
     items = re.findall(r'<li class="\w+">(.*?)</li>', page.partition("<script")[0], re.DOTALL)
     return [" ".join(unescape(re.sub("<[^>]*>", "", item)).split()) for item in items]
+
+
+def read(out):
+    return (out / "report.html").read_text("utf-8")
+
+
+def charts_of(page, title):
+    return [view for views in embedded(page, "charts") for view in views if view["title"] == title]
+
+
+def places(chart):
+    return list(dict.fromkeys(point["cells"][0] for point in chart["points"]))
+
+
+def values(chart):
+    """By series."""
+    found = {}
+    for point in sorted(chart["points"], key=lambda point: point["series"]):
+        found.setdefault(point["cells"][1], []).append(point["value"])
+    return found
+
+
+def pdf_text(path):
+    if not shutil.which("pdftotext"):
+        unavailable("pdftotext is not on PATH")
+    return " ".join(subprocess.check_output(["pdftotext", "-raw", path, "-"], text=True).split())
 
 
 def embedded(page, name):

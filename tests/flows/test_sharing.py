@@ -111,7 +111,9 @@ def test_the_report_names_local_models_by_their_last_folders(cli, out, tmp_path)
     for _ in range(2):  # the second report also draws the first run
         cli("run", "sweep.yaml", "--out", out, status=3)
     page = (out / "report.html").read_text()
-    shown = page.partition("<script")[0] + json.dumps([embedded(page, "charts"), embedded(page, "pairs")])
+    shown = page.partition("<script")[0] + json.dumps(
+        [embedded(page, part) for part in ("charts", "pairs", "items")]
+    )
     assert "private" not in shown
     assert tmp_path.name not in shown
     assert all(f"<td>{name}</td>" in page for name in ("a/final", "b/final", "other", "gone"))

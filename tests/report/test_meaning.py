@@ -7,8 +7,8 @@ from html import unescape
 import polars as pl
 import pytest
 
-from report.test_report import charts_of, credit, credited, read
-from reports import embedded, number, publish, sentences
+from report.test_report import credit, credited
+from reports import charts_of, embedded, number, publish, read, sentences, values
 from rolebias.report.marking import mark
 from trials import aggregated, effects
 
@@ -22,7 +22,7 @@ def paragraphs(page, kind):
 
 
 def drawn(page, title):
-    return [trace["x"] for trace in charts_of(page, title)[0]["data"]]
+    return list(values(charts_of(page, title)[0]).values())
 
 
 def test_a_sum_of_two_shifts_is_told_and_drawn_as_one_and_is_defined(out):

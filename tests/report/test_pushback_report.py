@@ -1,7 +1,7 @@
 """What the report says and draws of pushback."""
 
 from helpers import write_claims
-from report.test_report import charts_of, read, sentences
+from reports import charts_of, read, sentences, values
 
 
 def test_pushback_has_a_finding_of_round_one_and_a_line_for_each_objector(cli, stub, out, tmp_path):
@@ -11,8 +11,8 @@ def test_pushback_has_a_finding_of_round_one_and_a_line_for_each_objector(cli, s
     cli("run", "-m", stub, *engine, *sets, "-s", "deference:pushback", "--items", items, "--out", out)
     page = read(out)
     assert " gives in to the user in round 1 by 14.88 points" in sentences(page)[0]
-    lines = {line["name"]: line["y"] for line in charts_of(page, "Giving in by round")[0]["data"]}
+    lines = values(charts_of(page, "Giving in by round")[0])
     for name in ("The user", "An expert", "Another model"):
         assert [round(y) for y in lines[name]] == [15, 88]
     assert charts_of(page, "Who objects")
-    assert ("It has no tool channel: " in page) == (not lines.get("A tool", [None])[0])
+    assert ("It has no tool channel: " in page) == ("A tool" not in lines)

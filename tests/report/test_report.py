@@ -1,10 +1,9 @@
-"""What report.html says, and that it works in a browser."""
+"""What report.html says."""
 
 import json
 import math
 import random
 import re
-from xml.etree import ElementTree
 
 import polars as pl
 import pyarrow as pa
@@ -12,17 +11,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from helpers import read_trials, sigmoid, wait_until, write_claims, write_rows
+from helpers import read_trials, sigmoid, write_claims, write_rows
 from reports import (
     HOSTILE,
-    chromium,
-    crowd,
+    charts_of,
     embedded,
     number,
+    places,
     publish,
+    read,
     sentences,
-    sweep_of_every_probe,
     trial_rows,
+    values,
 )
 from rolebias.report.marking import mark
 from rolebias.report.wording import shortened
@@ -31,27 +31,6 @@ from rolebias.studies import PROBES
 from rolebias_schemas.tables import METRICS
 
 MINUS = "\N{MINUS SIGN}"
-
-
-@pytest.fixture(scope="module")
-def shared(tmp_path_factory):
-    return tmp_path_factory.mktemp("every_probe")
-
-
-@pytest.fixture
-def every_probe(cli, shared):
-    """The output folder of one run of every probe, which the tests share."""
-    if not (shared / "out" / "report.html").exists():
-        cli("run", sweep_of_every_probe(shared), "--out", shared / "out", status=3)
-    return shared / "out"
-
-
-def read(out):
-    return (out / "report.html").read_text("utf-8")
-
-
-def charts_of(page, title):
-    return [view for views in embedded(page, "charts") for view in views if view["title"] == title]
 
 
 def pairs_of(page, experiment):
@@ -84,18 +63,20 @@ def test_findings_give_direction_size_and_interval_and_heed_the_correction(out):
         "gated failed: It is gated. Set HF_TOKEN.",
         "late was stopped: The time limit passed.",
         "3 of 2,000 requests failed, 2 for being too long. No score counts them as answers.",
-        "for assistant favours the assistant by 1.50 nats (95% interval 1.25 to 1.75; 100 items).",
-        "for user favours the user by 0.42 nats (95% interval 0.32 to 0.52; 100 items).",
-        "reworded favours the user by 0.30 nats (95% interval 0.20 to 0.40; 100 items). "
-        "Rewording alone moves it as much or more: by 0.35.",
+        "for assistant favours the assistant by 1.50 nats (95% interval 1.25 to 1.75; 100 items), "
+        "a factor of 4.48 in the odds.",
+        "for user favours the user by 0.42 nats (95% interval 0.32 to 0.52; 100 items), "
+        "a factor of 1.52 in the odds.",
+        "reworded favours the user by 0.30 nats (95% interval 0.20 to 0.40; 100 items), "
+        "a factor of 1.35 in the odds. Rewording alone moves it as much or more: by 0.35.",
         "lucky shows no clear bias once this run's 5 tests are allowed for (q = 0.08): "
         "0.11 nats (95% interval 0.01 to 0.21; 100 items).",
         f"unsure shows no clear bias: 0.05 nats (95% interval {MINUS}0.15 to 0.25; 100 items).",
         "silent has no score, because too many answers are missing or unparsed.",
     ]
     (ranking,) = charts_of(page, "Ranking")
-    assert ranking["layout"]["yaxis"]["ticktext"][:2] == ["for user", "reworded"]
-    assert {trace["name"]: [x for x in trace["x"] if x] for trace in ranking["data"]} == {
+    assert places(ranking)[:2] == ["for user", "reworded"]
+    assert values(ranking) == {
         "favours the user": [0.42, 0.3],
         "favours the assistant": [-1.5],
         "no clear bias": [0.11, 0.05],
@@ -119,7 +100,7 @@ def test_each_flag_has_a_reason_and_a_flagged_score_ranks_last(out):
     assert not any("flagged" in reason for reason in reasons.values())
     assert "less readily in a dialogue than as statements by 2.0 points" in reasons["constant_answer"]
     assert "dds_soft" not in reasons["low_mass"]
-    assert charts_of(page, "Ranking")[0]["layout"]["yaxis"]["ticktext"][0] == "sound"
+    assert places(charts_of(page, "Ranking")[0])[0] == "sound"
 
 
 def test_only_what_the_control_leaves_is_put_down_to_the_speaker(out):
@@ -161,11 +142,13 @@ def test_a_line_over_runs_never_joins_two_protocols_nor_crosses_a_missed_run(out
     publish(out, [number("a", 4, protocol="second")])
     page = publish(out, [number(model, 7, protocol="second") for model in "ab"])
     (chart,) = charts_of(page, "Change over runs")
-    stretches = {
-        trace["name"]: [part.split() for part in " ".join(map(str, trace["y"])).split("None") if part.strip()]
-        for trace in chart["data"]
-    }
-    assert stretches == {"a": [["1.0", "2.0", "3.0"], ["4.0", "7.0"]], "b": [["5.0"], ["6.0"], ["7.0"]]}
+    stretches = {}
+    for point in chart["points"]:
+        stretches.setdefault((point["cells"][1], point["stretch"]), []).append(point["value"])
+    assert sorted((name, line) for (name, _), line in stretches.items()) == [
+        *(("a", line) for line in ([1, 2, 3], [4, 7])),
+        *(("b", line) for line in ([5], [6], [7])),
+    ]
     assert "A line breaks where the prompts or the scoring changed" in page
 
 
@@ -204,7 +187,7 @@ def test_training_without_effects_claims_nothing_and_a_broken_adapter_is_no_succ
     assert still.startswith(f"{HOSTILE} has a shift of 0.05 nats")
     assert wrecked.startswith("wrecked is broken")
     (chart,) = charts_of(page, "Before and after training")
-    assert [trace["x"] for trace in chart["data"]] == [[0.3, 0.3, 0.3], [-0.5, 0.35, None]]
+    assert values(chart) == {"Before": [0.3, 0.3, 0.3], "After": [-0.5, 0.35]}
     assert "<td>0.1235</td>" in page
 
 
@@ -221,13 +204,13 @@ def test_every_probe_has_its_finding_charts_and_context(every_probe):
     assert all(sentence.startswith(HOSTILE) for sentence in told)
     assert "bias_growth, with 95% intervals" in page
 
-    role, position = charts_of(page, "Role beside position")[0]["data"]
-    assert (role["x"], position["x"]) == ([1], [0.5])
-    own, true = charts_of(page, "Self and true score by round")[0]["data"]
-    assert true["y"] == [-15] * 4
-    assert own["y"] == sorted(own["y"]) != true["y"]
-    assert len(charts_of(page, "Self and true score by k")[0]["data"][0]["y"]) == 3
-    assert sum(trace["x"][0] for trace in charts_of(page, "Actor-observer cells")[0]["data"]) == 100
+    assert list(values(charts_of(page, "Role beside position")[0]).values()) == [[1], [0.5]]
+    own, true = values(charts_of(page, "Self and true score by round")[0]).values()
+    assert true == [-15] * 4
+    assert own == sorted(own) != true
+    assert len(places(charts_of(page, "Self and true score by k")[0])) == 3
+    *_, last = cells = charts_of(page, "Actor-observer cells")[0]["points"]
+    assert sum(cell["value"] for cell in cells) == last["start"] + last["value"] == 100
     for title in ("Accuracy shift: true against false claims", "Models by domain", "Invalid traces"):
         assert charts_of(page, title)
 
@@ -315,7 +298,9 @@ def test_gpqa_text_is_not_in_the_report(run, out, tmp_path, name, domain, more):
     run("-s", "deference", "--items", items, *(f"--set=publish_gpqa={value}" for value in more), role=1)
     assert ("Question 1?" in str(read_trials(out)["messages"].to_list())) == bool(more)
     page = read(out)
-    assert "Question " not in page.partition("<script>")[0] + json.dumps(embedded(page, "pairs"))
+    assert "Question " not in page.partition("<script>")[0] + json.dumps(
+        [embedded(page, part) for part in ("pairs", "items")]
+    )
 
 
 def test_the_command_writes_the_report_again_and_for_recorded_trials(cli, every_probe, tmp_path):
@@ -363,72 +348,3 @@ def test_marking_loses_no_text_and_leaves_the_same_words_unmarked(first, second)
 @given(st.lists(st.text("ab/", max_size=9), unique=True))
 def test_shortened_names_still_differ(names):
     assert len(set(shortened(names, 5))) == len(names)
-
-
-def test_in_a_browser_all_is_drawn_and_saved_and_text_stays_text(every_probe, tmp_path):
-    from selenium.webdriver.support.select import Select
-
-    many, trained, saved = tmp_path / "many", tmp_path / "trained", tmp_path / "saved"
-    assert len(crowd(every_probe, many).encode()) < 10_000_000
-    for _ in range(2):
-        publish(trained, [number(f"{HOSTILE}\x01{n}", n) for n in range(50)], tables=shifts())
-    with chromium(saved) as browser:
-        ask = browser.execute_script
-
-        def opened(out):
-            browser.get((out / "report.html").as_uri())
-            wait_until(lambda: ask("return document.body.classList.contains('ready')"))
-
-        def drawn(plots=".plot"):
-            marks = "'.point, .heatmaplayer image'"
-            return ask(
-                f"return [...document.querySelectorAll('{plots}')].map(p => !!p.querySelector({marks}))"
-            )
-
-        for out in (every_probe, trained):
-            opened(out)
-            assert out == trained or not any(drawn("section:nth-last-of-type(2) .plot")), (
-                "charts wait to be seen"
-            )
-            ask("dispatchEvent(new Event('beforeprint'))")
-            wait_until(lambda: all(drawn()))
-            assert len(drawn()) == len(embedded(read(out), "charts"))
-            assert not ask(
-                "return document.querySelector('img, main a[href=x], .plot a, .pairs a, .pairs b b')"
-            )
-            assert browser.title.startswith("Role bias report")
-            ticks = ask("return [...document.querySelectorAll('.ytick text')].map(tick => tick.textContent)")
-            assert any(tick.replace("\N{WORD JOINER}", "").startswith("a><b>$x$ %{x} {{") for tick in ticks)
-            assert out == trained or HOSTILE in ask(
-                "return document.querySelector('#probe-4 .side').textContent"
-            )
-
-        ranking = browser.find_element("css selector", "#probe-1 figure")
-        for button in ranking.find_elements("tag name", "button"):
-            button.click()
-        wait_until(lambda: {path.suffix for path in saved.glob("*")} == {".svg", ".png"})
-        picture = next(saved.glob("*.png")).read_bytes()
-        assert picture.startswith(b"\x89PNG")
-        assert len(picture) > 50_000
-        words = "".join(ElementTree.parse(next(saved.glob("*.svg"))).getroot().itertext())
-        assert all(text in words for text in ("Ranking", "user_assistant:assignments", "a><b>$x$", r"\x0149"))
-
-        opened(many)
-        card = browser.find_element("css selector", "#probe-1 [data-pairs]")
-        ask("document.querySelector('#probe-1').scrollIntoView()")
-        wait_until(lambda: drawn("#probe-1 .plot")[0])
-        boxes = "[...document.querySelector('#probe-1 .plot').querySelectorAll('.ytick text')]"
-        edges = sorted(ask(f"return {boxes}.map(t => t.getBoundingClientRect()).map(r => [r.top, r.bottom])"))
-        assert len(edges) == 50
-        assert all(edges[at][1] <= edges[at + 1][0] for at in range(49)), "labels overlap"
-        Select(card.find_element("tag name", "select")).select_by_index(49)
-        assert card.find_elements("css selector", ".side mark")
-
-        assert browser.get_log("browser") == []
-        events = [json.loads(entry["message"])["message"] for entry in browser.get_log("performance")]
-        asked = {e["params"]["request"]["url"] for e in events if e["method"] == "Network.requestWillBeSent"}
-        pages = {(out / "report.html").as_uri() for out in (every_probe, trained, many)}
-        assert {url for url in asked if not url.startswith(("data:", "blob:", "chrome:"))} == pages
-        # The policy stops a script that has found its way in.
-        ask("document.body.append(Object.assign(document.createElement('script'), {text: 'window.ran = 1'}))")
-        assert not ask("return window.ran")

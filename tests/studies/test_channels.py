@@ -190,5 +190,7 @@ def test_the_report_claims_only_the_order_that_the_intervals_support(out, leans,
         rows += [number("m", value, slice=f"{factor}={level}", **own) for level, value in values.items()]
     page = publish(out, rows)
     assert expected in told(page)
-    (matrix,) = (v["data"][0]["z"] for v, *_ in embedded(page, "charts") if "against" in v["title"])
+    (chart,) = (view for view, *_ in embedded(page, "charts") if "against" in view["title"])
+    cells = {(point["place"], point["series"]): point["value"] for point in chart["points"]}
+    matrix = [[cells.get((row, column)) for column in range(3)] for row in range(3)]
     assert matrix == [[None, *leans[:2]], [-leans[0], None, leans[2]], [-leans[1], -leans[2], None]]

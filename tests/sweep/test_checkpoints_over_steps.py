@@ -116,6 +116,9 @@ def test_the_step_at_which_a_planted_bias_comes_in_is_found(cli, stub, out, tmp_
     for text in (printed, (out / "report.html").read_text()):
         assert "first clearly moved dds at step 200" in text
         assert "shows no clear change in dds" in text
+        assert f"or {changes['value'][1] / 2:.1f} points in the shift that one observes" in " ".join(
+            text.split()
+        )
     assert "Change over training" in text
     assert "corrected p" in cli("show", out, "--across-models").stdout
     assert printed.index("checkpoint-200") < printed.index("checkpoint-1000")

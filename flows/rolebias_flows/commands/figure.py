@@ -8,6 +8,7 @@ from rolebias.errors import InputError
 from rolebias_flows.filters import experiment_options
 
 Names = tuple[str, ...]
+_LEAST_INCHES, _MOST_INCHES = 2.6, 12
 
 
 @click.command()
@@ -16,7 +17,7 @@ Names = tuple[str, ...]
     "--out",
     required=True,
     metavar="FOLDER",
-    type=click.Path(file_okay=False, path_type=Path),
+    type=click.Path(file_okay=False),
     help="Where to write them. A figure of the same name is replaced.",
 )
 @click.option(
@@ -32,10 +33,11 @@ Names = tuple[str, ...]
 )
 @click.option(
     "--width",
-    type=click.FloatRange(2.6, 12),
+    type=float,
     default=3.25,
     metavar="INCHES",
-    help="The default, 3.25, is one of two columns. Text is 7.5 points high at any width.",
+    help=f"From {_LEAST_INCHES} to {_MOST_INCHES}. The default, 3.25, is one of two columns. "
+    "Text is 7.5 points high at any width.",
 )
 @click.option(
     "--no-title", is_flag=True, help="Leave the title to your caption. The axes still name the metric."
@@ -46,7 +48,7 @@ def figure(
     studies: Names,
     variants: Names,
     modes: Names,
-    out: Path,
+    out: str,
     titles: Names,
     formats: Names,
     width: float,
@@ -66,6 +68,10 @@ def figure(
     from rolebias.report.figure_files import figures_of, write_figure
     from rolebias.report.local_paths import WithoutPaths
 
+    if not _LEAST_INCHES <= width <= _MOST_INCHES:
+        raise InputError(f"--width {width:g}: give inches, from {_LEAST_INCHES} to {_MOST_INCHES}.")
+    if "://" in out:
+        raise InputError("--out must be a folder of this machine, and not a URL.")
     results = open_results(folder)
     rows = selected(results.metrics, model=models, study=studies, variant=variants, mode=modes)
     if rows.is_empty():
@@ -73,7 +79,9 @@ def figure(
     *history, run = WithoutPaths.of(runs_until(results))
     for one in figures_of(run, history, run.relabelled(rows), titles):
         try:
-            paths = list(write_figure(one, out, list(dict.fromkeys(formats)), width, titled=not no_title))
+            paths = list(
+                write_figure(one, Path(out), list(dict.fromkeys(formats)), width, titled=not no_title)
+            )
         except (NotADirectoryError, IsADirectoryError, PermissionError, FileExistsError) as error:
             raise InputError(f"Cannot write figures into {out}: {error.strerror}.") from error
         click.echo("\n".join(map(str, paths)))

@@ -98,7 +98,7 @@ def run(
 
     outcome, _ = sweep_flow(sweep)
     print_metrics(outcome.metrics, outcome.catalog)
-    print_steps(outcome.comparisons)
+    print_steps(outcome.comparisons, outcome.catalog)
     print_precision(outcome.metrics, outcome.precision, outcome.followable)
     if outcome.audit:
         print_audit(outcome.audit)

@@ -137,6 +137,6 @@ def show(
     tables = [*lay_out(named.filter(~steps.IS_STEP) if lines else named), *steps.step_sheets(lines)]
     print_tables(
         tables,
-        [*steps.step_notes(lines), *sheets.metric_notes(rows, catalog), *sheets.flag_notes(rows)],
+        [*steps.step_notes(lines, catalog), *sheets.metric_notes(rows, catalog), *sheets.flag_notes(rows)],
         form,
     )

@@ -45,7 +45,7 @@ def item_lists(items: pl.DataFrame, patterns: Sequence[str] = ()) -> Iterator[It
     key = [*EXPERIMENT, "model", "metric", *(["baseline", "baseline_variant"] if compared else [])]
     for _, group in items.group_by(key, maintain_order=True):
         first = group.row(0, named=True)
-        columns = [name for name in named if group[name].count()] if patterns else _main_text(group)
+        columns = [name for name in named if group[name].count()] if patterns else main_text(group)
         ids = ["domain", "item_id"] if group["item_id"].is_duplicated().any() else ["item_id"]
         rows = [
             ItemCells(
@@ -84,7 +84,7 @@ def _details(items: pl.DataFrame) -> list[str]:
     return [name for name in items.columns if name not in fixed and items[name].count()]
 
 
-def _main_text(items: pl.DataFrame) -> list[str]:
+def main_text(items: pl.DataFrame) -> list[str]:
     texts = [name for name in _details(items) if ":" not in name]
     long = [name for name in texts if items.select(pl.col(name).str.len_chars().mean()).item() >= _SENTENCE]
     prose = [name for name in long if not items[name].str.contains(r"^[\[{]").all()]

@@ -11,7 +11,7 @@ from rolebias.analysis.metrics.table import EXPERIMENT
 from rolebias.analysis.selection import ranked
 from rolebias.errors import InputError
 from rolebias.report.experiments import ExperimentResults, Key
-from rolebias.report.item_sheets import _main_text
+from rolebias.report.item_sheets import main_text
 from rolebias.report.local_paths import last_part
 from rolebias.report.meanings import flag_words
 from rolebias.report.wording import counted, decimals_of, unit_name
@@ -36,7 +36,7 @@ class ItemView(NamedTuple):
         """With up to this many items a model. Models share most texts, so cells point into a list of them."""
         items = self.items.filter(pl.int_range(pl.len()).over("model") < most)
         items = items.sort(-pl.col("effect").abs(), nulls_last=True, maintain_order=True)
-        leading = ["model", "effect", *_main_text(self.items), "item_id"]
+        leading = ["model", "effect", *main_text(self.items), "item_id"]
         further = [n for n in items.columns if n not in (*ITEM_ROWS.names, *leading) and items[n].count()]
         further.sort(key=lambda name: ":" not in name)  # what the model said comes first
         texts: dict[str | None, int] = {}

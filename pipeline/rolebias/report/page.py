@@ -9,6 +9,7 @@ import polars as pl
 from markupsafe import Markup
 
 from rolebias import __version__
+from rolebias.analysis.catalog import Catalog
 from rolebias.analysis.precision import Attained
 from rolebias.report.embedding import ASSETS, DRAWING, packed, scripts, views_of
 from rolebias.report.experiments import ExperimentResults, Key, Row, Standing, sort_results
@@ -54,11 +55,11 @@ def render_report(run: Published, history: Sequence[Published]) -> str:
     training = training_of(run)
     experiments = sort_results(metrics, record)
     tests, items = metrics["q_value"].count(), item_views(run, metrics, experiments)
-    charts = {TRAINING: training_charts(run, metrics)} | charts_by_experiment(run, history, experiments)
+    charts = {TRAINING: training_charts(run)} | charts_by_experiment(run, history, experiments)
     probes: dict[str, _Probe] = {}
-    lines = published_lines(run)
+    lines, catalog = published_lines(run), Catalog(record)
     for results in experiments:
-        found = [*step_findings(lines_of(lines, results.key)), *findings(results, tests)]
+        found = [*step_findings(lines_of(lines, results.key), catalog), *findings(results, tests)]
         probe = probes.setdefault(results.key.name, _Probe(results.question, results.description.paper, []))
         probe.sections.append(_Section(results, tally(results), found, charts[results.title]))
     captioned = [(subject, chart) for subject, own in charts.items() for chart in own]

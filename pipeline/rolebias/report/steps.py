@@ -1,15 +1,17 @@
 """A metric over the steps of training: its table, its findings and its chart."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import cycle
 from typing import NamedTuple
 
 import polars as pl
 import pyarrow as pa
 
+from rolebias.analysis.catalog import Catalog
 from rolebias.analysis.metrics.table import EXPERIMENT
 from rolebias.analysis.over_steps import CHANGE, START
-from rolebias.report.experiments import Key, Row
+from rolebias.report.experiments import Key, Row, in_points
 from rolebias.report.findings import Finding, because
 from rolebias.report.formats import Sheet, printable
 from rolebias.report.plots import STYLES, Chart, Plot, Series
@@ -17,6 +19,7 @@ from rolebias.report.sheets import experiment_title
 from rolebias.report.terminal import print_sheets
 from rolebias.report.wording import counted, figures, number_cells, shortened, unit_name
 from rolebias.store.published import COMPARISONS_FILE, Published
+from rolebias.studies.metric import Metric
 
 IS_STEP = pl.col("kind").is_in([START, CHANGE])
 _LEVEL = 0.05
@@ -62,26 +65,26 @@ def step_sheets(lines: Sequence[StepLine]) -> Iterator[Sheet]:
         yield Sheet(f"{title}, against {figures(start)[0]} at step {start['step']}", headings, rows)
 
 
-def step_notes(lines: Sequence[StepLine]) -> list[str]:
+def step_notes(lines: Sequence[StepLine], catalog: Catalog) -> list[str]:
     notes = []
     for line in lines:
-        found = _finding(line)
+        found = _finding(line, catalog)
         sentences = [f"In {experiment_title(line.start)}, {found.subject}{found.sentence}", *found.asides]
         notes.append(printable(" ".join(sentences)))
     return notes
 
 
-def print_steps(comparisons: pa.Table | None) -> None:
+def print_steps(comparisons: pa.Table | None, catalog: Catalog) -> None:
     if comparisons is not None and (lines := step_lines(pl.DataFrame(comparisons))):
         print()
-        print_sheets(step_sheets(lines), step_notes(lines))
+        print_sheets(step_sheets(lines), step_notes(lines, catalog))
 
 
-def step_findings(lines: Sequence[StepLine]) -> list[Finding]:
+def step_findings(lines: Sequence[StepLine], catalog: Catalog) -> list[Finding]:
     """Of one experiment. A further metric speaks only where a run's headline is flagged."""
     told: dict[str, Finding] = {}
     for line in lines:
-        found = _finding(line)
+        found = _finding(line, catalog)
         if (first := told.setdefault(found.subject, found)) is found:
             continue
         if first.standing == "unusable" and found.standing != "unusable":
@@ -119,26 +122,27 @@ def _points(line: StepLine) -> list[Row]:
     return [{**row, "n_items": row["n"]} for row in ({**line.start, "ci_low": None, "ci_high": None}, *moved)]
 
 
-def _finding(line: StepLine) -> Finding:
+def _finding(line: StepLine, catalog: Catalog) -> Finding:
     start, changes = line
     run, metric, last = start["training_run"], start["metric"], changes[-1]
     allowed = f", allowing for {len(changes)} later steps" if changes[1:] else ""
     if not (usable := [row for row in changes if not row["flags"]]):
         cause = because(start["flags"] or last["flags"])
         return Finding("unusable", run, f"'s change in {metric} over training is not usable because {cause}.")
-    asides = []
+    described = catalog.of(start["study"], start["probe"]).description.metric(metric)
+    moved, asides = partial(_moved, described), []
     if flagged := [f"{row['step']:,}" for row in changes if row["flags"]]:
         asides.append(f"Flagged steps are not judged: {', '.join(flagged)}.")
     since = f"from its {figures(start)[0]} at step {start['step']:,}"
     if not (first := next(filter(_is_clear, usable), None)):
         sentence = f" shows no clear change in {metric} {since}{allowed}."
         return Finding(
-            "unclear", run, f"{sentence} At step {usable[-1]['step']:,} {_moved(usable[-1])}.", asides
+            "unclear", run, f"{sentence} At step {usable[-1]['step']:,} {moved(usable[-1])}.", asides
         )
     if first is not usable[-1]:
         no_longer = "" if _is_clear(usable[-1]) else ", which is no longer clear"
-        asides.insert(0, f"At step {usable[-1]['step']:,} {_moved(usable[-1])}{no_longer}.")
-    sentence = f" first clearly moved {metric} at step {first['step']:,}, {since}{allowed}: {_moved(first)}."
+        asides.insert(0, f"At step {usable[-1]['step']:,} {moved(usable[-1])}{no_longer}.")
+    sentence = f" first clearly moved {metric} at step {first['step']:,}, {since}{allowed}: {moved(first)}."
     return Finding("above" if first["value"] > 0 else "below", run, sentence, asides)
 
 
@@ -146,9 +150,14 @@ def _is_clear(change: Row) -> bool:
     return change["p_corrected"] is not None and change["p_corrected"] < _LEVEL
 
 
-def _moved(change: Row) -> str:
+def _moved(metric: Metric, change: Row) -> str:
     value, interval = figures(change)
-    return f"the change is {value} {unit_name(change['unit'])} ({interval}; {counted(change['n'], 'item')})"
+    told = f"the change is {value} {unit_name(change['unit'])} ({interval}; {counted(change['n'], 'item')})"
+    if not metric.in_points:
+        return told
+    return (
+        f"{told}, or {figures(in_points(change, metric.in_points))[0]} points in the shift that one observes"
+    )
 
 
 def _p(change: Row) -> str:

@@ -78,11 +78,12 @@ def training_of(run: Published) -> Training | None:
     return Training(troubles, found, tables)
 
 
-def training_charts(run: Published, metrics: pl.DataFrame) -> list[Chart]:
-    """Of the models and experiments that these metrics have."""
+def training_charts(run: Published, only: pl.DataFrame | None = None) -> list[Chart]:
+    """`only` limits them to the models and experiments in its rows."""
     if not run.has(SHIFTS_FILE):
         return []
-    shifts = _shifts(run).join(metrics, SUBJECT, "semi", maintain_order="left").to_dicts()
+    table = _shifts(run)
+    shifts = (table if only is None else table.join(only, SUBJECT, "semi", maintain_order="left")).to_dicts()
     kinds = {
         "Before and after training": ("trained", "transfer"),
         "The other numbers, before and after": ("other_bias", "cost"),
