@@ -63,7 +63,7 @@ def figure(
       rolebias figure runs/first --out figures
       rolebias figure runs/first -s deference --chart ranking --width 6.5 --format png --out figures
     """
-    from rolebias.analysis.results import open_results, runs_until
+    from rolebias.analysis.results import open_results, published_of
     from rolebias.analysis.selection import selected
     from rolebias.report.figure_files import figures_of, write_figure
     from rolebias.report.local_paths import WithoutPaths
@@ -76,7 +76,7 @@ def figure(
     rows = selected(results.metrics, model=models, study=studies, variant=variants, mode=modes)
     if rows.is_empty():
         raise InputError("No number fits all these filters. Leave one out.")
-    *history, run = WithoutPaths.of(runs_until(results))
+    *history, run = WithoutPaths.of([published_of(one) for one in (*results.history, results)])
     for one in figures_of(run, history, run.relabelled(rows), titles):
         try:
             paths = list(

@@ -158,11 +158,6 @@ def items_of(results: Results, metrics: pl.DataFrame, *, named: bool = False) ->
     return item_table(results._published, metrics, named=named)
 
 
-def runs_until(results: Results) -> list[Published]:
-    """Its folder's earlier runs, oldest first, and then its own."""
-    return [run._published for run in (*results.history, results)]
-
-
 def slices_of(results: Results, metrics: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
     return sliced(results._published, metrics, columns) if columns else metrics
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import polars as pl
@@ -49,7 +49,7 @@ class WithoutPaths(Published):
         return table.with_columns(texts.str.replace_all(_PATH_IN_TEXT, "$1")).to_arrow()
 
     def relabelled(self, rows: pl.DataFrame) -> pl.DataFrame:
-        return rows.with_columns(pl.col("model").replace(self._short))
+        return relabelled_slices(rows, self._short).with_columns(pl.col("model").replace(self._short))
 
     def trials(self) -> pl.LazyFrame:
         return self._run.trials().with_columns(pl.col("model").replace(self._short))
@@ -60,6 +60,18 @@ class WithoutPaths(Published):
         if isinstance(value, list):
             return list(map(self._replaced, value))
         return self._short.get(value, value)
+
+
+def relabelled_slices(rows: pl.DataFrame, labels: Mapping[str, str]) -> pl.DataFrame:
+    """A slice such as `author=LABEL` names a model too."""
+
+    def renamed(name: str) -> str:
+        column, sign, level = name.partition("=")
+        return column + sign + labels.get(level, level)
+
+    return rows.with_columns(
+        pl.col("slice").replace({name: renamed(name) for name in rows["slice"].unique()})
+    )
 
 
 def last_part(text: str) -> str:

@@ -14,7 +14,7 @@ from rolebias.analysis.catalog import Catalog
 from rolebias.analysis.results import Results, published_of
 from rolebias.analysis.selection import selected
 from rolebias.errors import InputError
-from rolebias.report.local_paths import WithoutPaths
+from rolebias.report.local_paths import WithoutPaths, relabelled_slices
 from rolebias.report.sheets import shown_metrics
 from rolebias.stats.rows import Row
 from rolebias.store.published import METRICS_FILE, MODELS_FILE, RUN_ID_FORMAT, Published
@@ -91,13 +91,7 @@ class Chosen:
         return {label: redact(shared) for label, shared in labels.items()}
 
     def with_shared_slices(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """A slice such as `author=LABEL` names a model too."""
-
-        def shared(name: str) -> str:
-            column, sign, level = name.partition("=")
-            return column + sign + self._shared_labels.get(level, level)
-
-        return rows.with_columns(pl.col("slice").replace({name: shared(name) for name in set(rows["slice"])}))
+        return relabelled_slices(rows, self._shared_labels)
 
     def shared_models(self) -> Iterator[SharedModel]:
         metrics, models = self.results.metrics, self.results.models
