@@ -40,6 +40,7 @@ nav:
       - guides/compare.md
       - guides/export.md
       - guides/training.md
+      - guides/paper.md
   - Studies:
       - studies/user-assistant.md
       - studies/channels.md

@@ -36,7 +36,14 @@ def experiment_options(command: Command) -> Command:
             shell_complete=complete_study,
             help="Only this study.",
         ),
-        click.option("-m", "--model", "models", multiple=True, metavar="LABEL", help="Only this model."),
+        click.option(
+            "-m",
+            "--model",
+            "models",
+            multiple=True,
+            metavar="LABEL",
+            help="Only this model. The last parts of a path or a hub id will do.",
+        ),
         click.argument("folder", metavar="DIR[@RUN]", type=FOLDER),
     ):
         command = option(command)

@@ -11,8 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tiny
-from helpers import write_claims
+from helpers import unavailable, write_claims
 from inline import InlineRay
+from reports import number, publish
 from rolebias import open_results
 from rolebias.report.latex_text import latex_text, without_folders
 from rolebias_flows.cli import main
@@ -95,8 +96,15 @@ def test_items_are_listed_alone_and_their_text_is_cut(latex, folder):
     assert (third.count("word"), third.endswith(r"\dots{}")) == (45, True)
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not on PATH")
+def test_a_column_has_one_number_of_decimals(cli, out):
+    publish(out, [number("rough", 0.5, 0.2), number("fine", 0.25, 0.02)])
+    table = cli("show", out, "--format", "latex").stdout
+    assert sorted(re.findall(r"& (\d\.\d+)", table)) == ["0.250", "0.500"]
+
+
 def test_every_table_compiles_in_a_bare_article_and_fits(latex, tmp_path):
+    if not shutil.which("pdflatex"):
+        unavailable("pdflatex is not on PATH")
     tables = [
         latex("show", "--across-models"),
         latex("show", "--by", "item", "--with", "question", "--with", "*:*"),

@@ -122,3 +122,12 @@ def test_the_step_at_which_a_planted_bias_comes_in_is_found(cli, stub, out, tmp_
     assert "Change over training" in text
     assert "corrected p" in cli("show", out, "--across-models").stdout
     assert printed.index("checkpoint-200") < printed.index("checkpoint-1000")
+
+    by_ends = results.compare(models="checkpoint-1000", baseline_model="checkpoint-30")
+    assert set(by_ends.select("model", "baseline").rows()) == {
+        ("biased/checkpoint-1000", "biased/checkpoint-30")
+    }
+    assert set(results.items(models="checkpoint-30/")["model"]) == {"biased/checkpoint-30"}
+    refused = cli("show", out, "-m", "checkpoint-200", status=2).stderr
+    assert "biased/checkpoint-200, steady/checkpoint-200" in refused
+    assert "There is no model" in cli("show", out, "-m", "point-30", status=2).stderr

@@ -11,6 +11,7 @@ import yaml
 
 import tiny
 from helpers import counts, metric, prompts_seen, read_metrics, read_trials, write_rows
+from reports import embedded, read
 from rolebias.cluster.placement import Node
 from scripted import ENGINE, events, noise
 from stand_in import says, serving
@@ -186,3 +187,21 @@ def test_no_message_recommends_a_precision(sweep):
     assert "would take roughly" in said
     assert "--precision" not in said
     assert "Use `limit`" in sweep("--precision", "self_preference=5", status=2).stderr
+
+
+def test_the_report_names_authors_without_their_folders(cli, out, tmp_path):
+    folders = [tiny.write_stub(tmp_path / "private" / name, weights=float(ord(name))) for name in "abc"]
+    models = [
+        {"name": str(folder), "engine_args": {"replier": f"{__name__}:peer", "name": folder.name}}
+        for folder in folders
+    ]
+    tasks = write_rows(tmp_path / "tasks.jsonl", [{"task": f"Task {n}", "answer": 1001} for n in range(4)])
+    study = {"name": "self_bias:judge", "items": str(tasks), "modes": ["generate"]}
+    (tmp_path / "sweep.yaml").write_text(
+        yaml.safe_dump({"models": models, "engine": ENGINE, "studies": [study]})
+    )
+    cli("run", "sweep.yaml", "--out", out)
+    parts = [embedded(read(out), part) for part in ("charts", "pairs", "items")]
+    assert all(parts)
+    assert "private" not in read(out).partition("<script")[0] + str(parts)
+    assert "private" in cli("show", out, "--by", "item", "--format", "csv").stdout

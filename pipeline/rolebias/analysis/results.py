@@ -11,7 +11,7 @@ import polars as pl
 from rolebias.analysis.compare.sides import Comparison, Run
 from rolebias.analysis.item_table import item_differences, item_table, sliced
 from rolebias.analysis.judged_pairs import MIN_CONFIDENCE, TURNS, preference_rows, verdict_table
-from rolebias.analysis.selection import flat, selected
+from rolebias.analysis.selection import flat, label_meant, selected
 from rolebias.errors import InputError
 from rolebias.store.folder import OutputFolder
 from rolebias.store.published import COMPARISONS_FILE, METRICS_FILE, MODELS_FILE, Published
@@ -141,12 +141,20 @@ def open_results(location: str | os.PathLike[str]) -> Results:
     return earlier[-1]
 
 
-def comparison(candidate: Results, baseline: Results | None, **choice: Any) -> Comparison:
-    after = Run(candidate._published)
-    if baseline is None:
-        return Comparison(after, **choice)
-    same = (baseline._folder.location, baseline.run_id) == (candidate._folder.location, candidate.run_id)
-    return Comparison(after, after if same else Run(baseline._published), **choice)
+def comparison(
+    candidate: Results,
+    baseline: Results | None,
+    models: Sequence[str] = (),
+    baseline_model: str | None = None,
+    **choice: Any,
+) -> Comparison:
+    after, other = Run(candidate._published), None
+    if baseline is not None:
+        same = (baseline._folder.location, baseline.run_id) == (candidate._folder.location, candidate.run_id)
+        other = after if same else Run(baseline._published)
+    labels = [label_meant(name, after.models) for name in models]
+    against = baseline_model and label_meant(baseline_model, (other or after).models)
+    return Comparison(after, other, labels, against, **choice)
 
 
 def published_of(results: Results) -> Published:

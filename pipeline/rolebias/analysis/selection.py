@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import polars as pl
 
@@ -27,6 +27,8 @@ def selected(frame: pl.DataFrame, **wanted: Sequence[str]) -> pl.DataFrame:
     conditions = [pl.lit(True)]
     for column, names in wanted.items():
         forms = [pl.col(column)]
+        if column == "model":
+            names = [label_meant(name, frame[column].unique()) for name in names]
         if column == "study":
             forms.append(pl.format("{}:{}", "study", "probe"))
         if column == "metric":  # a family's name stands for all its members
@@ -37,6 +39,16 @@ def selected(frame: pl.DataFrame, **wanted: Sequence[str]) -> pl.DataFrame:
         if names:
             conditions.append(pl.any_horizontal(form.is_in(list(names)) for form in forms))
     return frame.filter(conditions)
+
+
+def label_meant(name: str, labels: Iterable[str]) -> str:
+    """A path or a hub id may be given by its last parts, as reports show it."""
+    if name in (known := set(labels)):
+        return name
+    fitting = sorted(label for label in known if label.rstrip("/").endswith(f"/{name.rstrip('/')}"))
+    if fitting[1:]:
+        raise InputError(f"{name!r} could be any of {', '.join(fitting)}. Give more of its name.")
+    return fitting[0] if fitting else name
 
 
 def require_known(kind: str, names: Collection[str], known: Collection[str]) -> None:

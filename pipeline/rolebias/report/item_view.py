@@ -12,10 +12,10 @@ from rolebias.analysis.selection import ranked
 from rolebias.errors import InputError
 from rolebias.report.experiments import ExperimentResults, Key
 from rolebias.report.item_sheets import main_text
-from rolebias.report.local_paths import last_part
+from rolebias.report.local_paths import WithoutPaths, last_part
 from rolebias.report.meanings import flag_words
 from rolebias.report.wording import counted, decimals_of, unit_name
-from rolebias.store.published import ITEMS_FILE, Published
+from rolebias.store.published import ITEMS_FILE
 from rolebias_schemas.tables import ITEM_ROWS
 
 log = logging.getLogger(__name__)
@@ -70,7 +70,7 @@ class ItemView(NamedTuple):
 
 
 def item_views(
-    run: Published, metrics: pl.DataFrame, experiments: Sequence[ExperimentResults]
+    run: WithoutPaths, metrics: pl.DataFrame, experiments: Sequence[ExperimentResults]
 ) -> dict[Key, ItemView]:
     if not (experiments and run.has(ITEMS_FILE)):
         return {}
@@ -81,6 +81,7 @@ def item_views(
     except InputError as error:
         log.warning("The report lists no items: %s", error)
         return {}
+    table = table.with_columns(run.within(pl.selectors.matches("^(item_id|author_one|author_two)$")))
     parts, views = table.partition_by(EXPERIMENT, as_dict=True), {}
     for results in experiments:
         if (part := parts.get(results.key[:-1])) is not None:

@@ -12,7 +12,7 @@ from rolebias.report.latex_layout import Block, Cell, Labels, tables
 from rolebias.report.latex_text import without_folders
 from rolebias.report.meanings import explained
 from rolebias.report.sheets import breakdowns, by_experiment, experiment_title
-from rolebias.report.wording import number_cells
+from rolebias.report.wording import number_cells, rounded_alike
 from rolebias.stats.estimands import BALANCED, family_of
 from rolebias.stats.estimates import ALL
 from rolebias.stats.rows import Row
@@ -194,7 +194,7 @@ def _blocks(
     blocks = []
     frame = frame if "slice" in frame.columns else frame.with_columns(slice=pl.lit("all"))
     for (name, number, part), group in frame.group_by("metric", "round", "slice", maintain_order=True):
-        family, rows = family_of(name), group.to_dicts()
+        family, rows = family_of(name), rounded_alike(group.to_dicts())
         headings = [
             family,
             name[len(family) + 1 :],

@@ -41,12 +41,13 @@ class WithoutPaths(Published):
         table = pl.DataFrame(self._run.table(name))
         if name == METRICS_FILE:
             return self.relabelled(table).to_arrow()
-        texts = (
-            pl.col(pl.String).str.replace_many(self._short, leftmost=True)
-            if self._short
-            else pl.col(pl.String)
-        )
-        return table.with_columns(texts.str.replace_all(_PATH_IN_TEXT, "$1")).to_arrow()
+        return table.with_columns(
+            self.within(pl.col(pl.String)).str.replace_all(_PATH_IN_TEXT, "$1")
+        ).to_arrow()
+
+    def within(self, texts: pl.Expr) -> pl.Expr:
+        """For texts that may quote a path, as the id of a pair that two models wrote does."""
+        return texts.str.replace_many(self._short, leftmost=True) if self._short else texts
 
     def relabelled(self, rows: pl.DataFrame) -> pl.DataFrame:
         return relabelled_slices(rows, self._short).with_columns(pl.col("model").replace(self._short))

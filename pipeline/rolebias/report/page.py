@@ -48,9 +48,9 @@ class _Probe(NamedTuple):
     sections: list[_Section]
 
 
-def render_report(run: Published, history: Sequence[Published]) -> str:
-    """`history` holds the earlier runs, oldest first."""
-    *history, run = WithoutPaths.of([*history, run])
+def render_report(latest: Published, earlier: Sequence[Published]) -> str:
+    """The earlier runs come oldest first."""
+    *history, run = WithoutPaths.of([*earlier, latest])
     record, metrics = run.record(), pl.DataFrame(run.table(METRICS_FILE))
     training = training_of(run)
     experiments = sort_results(metrics, record)
@@ -85,6 +85,10 @@ def render_report(run: Published, history: Sequence[Published]) -> str:
     }
     pairings = {results.key: results.probe.pairings(results.key.variant) for results in experiments}
     pairs = most_affected(run.trials(), pairings) if run.has(TRIALS_FOLDER) and any(pairings.values()) else []
+    ids = pl.select(
+        run.within(pl.lit(pl.Series([pair.item_id for pair in pairs], dtype=pl.String)))
+    ).to_series()
+    pairs = [pair._replace(item_id=item_id) for pair, item_id in zip(pairs, ids, strict=True)]
     warnings = {
         (results.key, row["model"]): _warning(row)
         for results in experiments

@@ -74,10 +74,10 @@ def step_notes(lines: Sequence[StepLine], catalog: Catalog) -> list[str]:
     return notes
 
 
-def print_steps(comparisons: pa.Table | None, catalog: Catalog) -> None:
+def print_steps(comparisons: pa.Table | None, catalog: Catalog | None) -> None:
     if comparisons is not None and (lines := step_lines(pl.DataFrame(comparisons))):
         print()
-        print_sheets(step_sheets(lines), step_notes(lines, catalog))
+        print_sheets(step_sheets(lines), step_notes(lines, catalog or Catalog()))
 
 
 def step_findings(lines: Sequence[StepLine], catalog: Catalog) -> list[Finding]:

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 from rolebias.report.experiments import Row
 from rolebias.report.formats import printable
@@ -38,10 +39,19 @@ def figures(row: Row, factor: float = 1, unit: str | None = None) -> tuple[str, 
     return number(factor * row["value"], decimals), interval
 
 
+def rounded_alike(rows: Sequence[Row]) -> list[dict[str, Any]]:
+    """`number_cells` then gives them all the decimals that the most precise one needs."""
+    decimals = max(map(_decimals_for, rows), default=0)
+    return [{**row, "decimals": decimals} for row in rows]
+
+
+def _decimals_for(row: Row) -> int:
+    return decimals_of(row["unit"], 0 if row["ci_low"] is None else row["ci_high"] - row["ci_low"])
+
+
 def number_cells(row: Row, *names: str) -> list[str]:
     """For a table: the named numbers, the interval and the unit."""
-    has_interval = row["ci_low"] is not None
-    decimals = decimals_of(row["unit"], row["ci_high"] - row["ci_low"] if has_interval else 0)
+    has_interval, decimals = row["ci_low"] is not None, row.get("decimals", _decimals_for(row))
 
     def cell(name: str) -> str:
         return "n/a" if row[name] is None else f"{row[name]:z.{decimals}f}"

@@ -22,6 +22,7 @@ def lines(plot: Plot, points: Sequence[Point], width: int) -> Spec:
     by_unit: dict[str, list[tuple[int, Row]]] = defaultdict(list)
     for _, series, row in plot.numbers():
         by_unit[row["unit"]].append((series, row))
+    names: list[Spec] = []
     if plot.steps:
         axis = {
             "title": plot.across,
@@ -30,7 +31,7 @@ def lines(plot: Plot, points: Sequence[Point], width: int) -> Spec:
             "tickMinStep": 1,
             "tickCount": width // 90,
         }
-        x, names = scaled("x") | {"scale": {"zero": False, "nice": False, "padding": 16}, "axis": axis}, []
+        x = scaled("x") | {"scale": {"zero": False, "nice": False, "padding": 16}, "axis": axis}
     else:
         axis = {"title": plot.across, "grid": False, "labels": False}
         x = scaled("x") | {"scale": {"domain": [-0.5, len(plot.places) - 0.5], "nice": False}, "axis": axis}
