@@ -8,7 +8,7 @@ import polars as pl
 from rolebias.analysis.catalog import Catalog
 from rolebias.analysis.metrics.table import EXPERIMENT
 from rolebias.analysis.over_steps import CHANGE, START
-from rolebias.report.latex_layout import Block, Cell, Labels, tables
+from rolebias.report.latex_layout import Block, Labels, NumberCell, tables
 from rolebias.report.latex_text import without_folders
 from rolebias.report.meanings import explained
 from rolebias.report.sheets import breakdowns, by_experiment, experiment_title
@@ -39,8 +39,8 @@ def metrics_as_latex(metrics: pl.DataFrame, catalog: Catalog) -> str:
 def differences_as_latex(differences: pl.DataFrame, catalog: Catalog) -> str:
     """For each metric, both sides and their difference."""
 
-    def cells(row: Row) -> list[Cell]:
-        return [*map(Cell, number_cells(row, "before", "after")[:2]), _estimate(row, "difference")]
+    def cells(row: Row) -> list[NumberCell]:
+        return [*map(NumberCell, number_cells(row, "before", "after")[:2]), _estimate(row, "difference")]
 
     found: list[str] = []
     for title, experiment, description in _experiments(_for_print(differences, "model", "baseline"), catalog):
@@ -61,8 +61,8 @@ def differences_as_latex(differences: pl.DataFrame, catalog: Catalog) -> str:
 def gate_as_latex(checks: pl.DataFrame, catalog: Catalog) -> str:
     """For each rule, the worsening and the verdict."""
 
-    def cells(row: Row) -> list[Cell]:
-        return [Cell(f"{row['tolerance']:g}"), _estimate(row, "worsening"), Cell(row["verdict"])]
+    def cells(row: Row) -> list[NumberCell]:
+        return [NumberCell(f"{row['tolerance']:g}"), _estimate(row, "worsening"), NumberCell(row["verdict"])]
 
     found: list[str] = []
     # A check of a model that has no results belongs to no experiment.
@@ -124,13 +124,13 @@ def meaning_of(name: str, unit: str, description: Description) -> str:
 def _step_tables(
     title: str, run: pl.DataFrame, overall: pl.DataFrame, description: Description
 ) -> Iterator[str]:
-    def cells(row: Row) -> list[Cell]:
-        own = Cell(
+    def cells(row: Row) -> list[NumberCell]:
+        own = NumberCell(
             number_cells(row | {"ci_low": None}, "own")[0], flags=row["flags"] if row["kind"] == START else ()
         )
         if row["kind"] == START:
-            return [own, Cell(), Cell()]
-        return [own, _estimate(row), Cell(_p_value(row["p_corrected"]))]
+            return [own, NumberCell(), NumberCell()]
+        return [own, _estimate(row), NumberCell(_p_value(row["p_corrected"]))]
 
     own = overall.select(*EXPERIMENT, "round", "metric", subject="model", own="value")
     run = run.join(own, own.columns[:-1], "left", nulls_equal=True, maintain_order="left")
@@ -148,9 +148,9 @@ def _rank_tables(title: str, group: pl.DataFrame, description: Description) -> I
     values = _for_print(group.filter(kind="value").with_columns(model="subject"), "model")
     ranks = {(r["subject"], r["metric"], r["round"]): r for r in group.filter(kind="rank").to_dicts()}
 
-    def cells(row: Row) -> list[Cell]:
+    def cells(row: Row) -> list[NumberCell]:
         rank = ranks.get((row["subject"], row["metric"], row["round"]))
-        return [_estimate(row), _estimate(rank) if rank else Cell()]
+        return [_estimate(row), _estimate(rank) if rank else NumberCell()]
 
     told = f"Results of {title}, on the items that all models share. Rank 1 is the largest."
     blocks = _blocks(values, ["model"], description, ["value", "rank"], cells)
@@ -158,8 +158,8 @@ def _rank_tables(title: str, group: pl.DataFrame, description: Description) -> I
 
 
 def _other_tables(title: str, rows: pl.DataFrame, description: Description) -> Iterator[str]:
-    def cells(row: Row) -> list[Cell]:
-        return [_estimate(row), Cell(f"{row['n']:,} {row['counted']}")]
+    def cells(row: Row) -> list[NumberCell]:
+        return [_estimate(row), NumberCell(f"{row['n']:,} {row['counted']}")]
 
     def caption(shown: Sequence[Row]) -> str:
         kinds = (_KINDS[kind] for kind in dict.fromkeys(row["kind"] for row in shown))
@@ -189,7 +189,7 @@ def _blocks(
     keys: Sequence[str],
     description: Description,
     columns: Sequence[str],
-    cells: Callable[[Row], Sequence[Cell]],
+    cells: Callable[[Row], Sequence[NumberCell]],
 ) -> list[Block]:
     blocks = []
     frame = frame if "slice" in frame.columns else frame.with_columns(slice=pl.lit("all"))
@@ -218,9 +218,9 @@ def _tables(
     return tables(title, keys, labels, blocks, caption)
 
 
-def _estimate(row: Row, name: str = "value") -> Cell:
+def _estimate(row: Row, name: str = "value") -> NumberCell:
     value, interval, _ = number_cells(row, name)
-    return Cell(value, "" if row["ci_low"] is None else interval, row["flags"])
+    return NumberCell(value, "" if row["ci_low"] is None else interval, row["flags"])
 
 
 def _p_value(p: float | None) -> str:

@@ -12,7 +12,7 @@ from rolebias.report.latex_layout import (
     LINE,
     MOST_LINES,
     PADDING,
-    Entry,
+    TableRow,
     floats,
     height,
     kind,
@@ -78,7 +78,7 @@ def _floats(title: str, caption: str, one: ItemList) -> Iterator[str]:
             *map(latex_number, row.numbers),
         ]
         tall = max(sum(height(name + text, room) for name, text in texts), *map(height, row.ids, widths))
-        entries.append(Entry([line], tall))
+        entries.append(TableRow([line], tall))
     rest = rf"p{{\dimexpr\linewidth-{EMS_A_CHARACTER * taken:.1f}em\relax}}"
     kinds = [*map(kind, whole, widths), *[rest] * bool(one.texts), *"r" * len(numbers)]
     named = [one.texts[0] if len(one.texts) == 1 else "texts"] if one.texts else []

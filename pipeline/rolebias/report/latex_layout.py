@@ -17,7 +17,7 @@ _LONGEST_NAME, _ALL_NAMES, _SHORTEST_NAME = 36, 48, 8
 _MOST_ROOMY_COLUMNS = 8
 
 
-class Cell(NamedTuple):
+class NumberCell(NamedTuple):
     value: str = ""
     interval: str = ""
     flags: Sequence[str] = ()
@@ -30,7 +30,7 @@ class Block(NamedTuple):
     """One a line, over all its columns."""
     columns: Sequence[str]
     """Each one's own heading. A lone column needs none."""
-    cells: Mapping[Labels, Sequence[Cell]]
+    cells: Mapping[Labels, Sequence[NumberCell]]
     sources: Sequence[Row]
     """The rows that it shows, for the caption."""
 
@@ -43,7 +43,7 @@ class Block(NamedTuple):
         return max(sum(width + PADDING for width in widths), *(len(h) + PADDING for h in self.headings))
 
 
-class Entry(NamedTuple):
+class TableRow(NamedTuple):
     """What must stay on one page."""
 
     lines: Sequence[Sequence[str]]
@@ -75,14 +75,14 @@ def tables(
         entries = []
         for own in (own for own in labels if any(own in block.cells for block in part)):
             names = [latex_text(n, wraps=w < f) for n, w, f in zip(own, widths, whole, strict=True)]
-            cells = [cell for b in part for cell in b.cells.get(own, [Cell()] * len(b.columns))]
+            cells = [cell for b in part for cell in b.cells.get(own, [NumberCell()] * len(b.columns))]
             values = [latex_number(cell.value) + _marks(cell.flags, marks) for cell in cells]
             intervals = [latex_number(cell.interval) for cell in cells]
             if stacked and any(intervals):
                 lines = [[*names, *values], [*[""] * len(keys), *intervals]]
             else:
                 lines = [[*names, *(" ".join(two).strip() for two in zip(values, intervals, strict=True))]]
-            entries.append(Entry(lines, len(lines) - 1 + max(map(height, own, widths))))
+            entries.append(TableRow(lines, len(lines) - 1 + max(map(height, own, widths))))
         kinds = [*map(kind, whole, widths), *"r" * sum(len(block.columns) for block in part)]
         told = latex_text(caption([row for block in part for row in block.sources]))
         if legend := "; ".join(rf"{_marks([f], marks)}\,{latex_text(flag_words([f]))}" for f in marks):
@@ -95,10 +95,10 @@ def floats(
     caption: str,
     kinds: Sequence[str],
     headings: Sequence[Sequence[str]],
-    entries: Iterable[Entry],
+    entries: Iterable[TableRow],
 ) -> Iterator[str]:
     """A float cannot cross pages, so a long table becomes several. All but the title is LaTeX already."""
-    pages: list[list[Entry]] = []
+    pages: list[list[TableRow]] = []
     for entry in entries:
         if pages and sum(one.height for one in (*pages[-1], entry)) <= MOST_LINES:
             pages[-1].append(entry)
