@@ -32,6 +32,7 @@ _ROWS = pa.schema(
 _EXPERIMENT = ("model", *EXPERIMENT)
 _NUMBER = ("round", "metric", "unit")
 _EXCLUDED = "many_excluded"
+_BITS = 62
 
 
 class ModelPair(NamedTuple):
@@ -244,8 +245,7 @@ def contrasts(after: Estimand, before: Estimand) -> list[Estimand]:
     """Each side on the shared items, their difference, and their sum."""
     # A metric of a subset, such as a model's flips, picks its own items.
     shared = pl.lit(True) if after.subset else after.has_value & before.has_value
-    terms = [pl.when(shared).then(term.value) for _, term in (*after.terms, *before.terms)]
-    whole_domain = pl.all_horizontal(term.is_not_null().any().over("domain") for term in terms)
+    whole_domain = _domain_has_all([term for _, term in (*after.terms, *before.terms)], shared)
     after, before = (_only(side, shared & whole_domain) for side in (after, before))
     counted = after.from_verdicts or after.bounds == (0, 1)  # a share may count rare events
     unpaired = after.unpaired or before.unpaired
@@ -259,6 +259,20 @@ def contrasts(after: Estimand, before: Estimand) -> list[Estimand]:
     else:
         difference, total = replace(difference, bounds=None), replace(total, bounds=None)
     return [after, before, difference, total]
+
+
+def _domain_has_all(terms: Sequence[Term], among: pl.Expr) -> pl.Expr:
+    """Whether each term has a value in one of the domain's items for which `among` holds.
+
+    A bit stands for each term. `among` reads them all and this goes into each, so with a test per term the
+    work would grow with the cube of their number.
+    """
+    tests = []
+    for start in range(0, len(terms), _BITS):
+        some = terms[start : start + _BITS]
+        bits = pl.sum_horizontal(t.value.is_not_null().cast(pl.Int64) * 2**at for at, t in enumerate(some))
+        tests.append((bits * among.cast(pl.Int64)).bitwise_or().over("domain") == 2 ** len(some) - 1)
+    return pl.all_horizontal(tests)
 
 
 def _only(estimand: Estimand, kept: pl.Expr) -> Estimand:
