@@ -42,18 +42,18 @@ def sweep_flow(sweep: Sweep) -> tuple[Outcome, Failure | None]:
     """With what it left undone. The webhook hears of that, and of any error."""
     with reporting_failure(sweep.out) as watch, noting_early_failure(sweep), staged_only(sweep):
         plan = watch.plan = Plan(sweep)
+        flows = Flows.chosen()
 
         def stages() -> Outcome:
-            outcome = run_sweep(plan, cluster, PrefectTasks())
-            if has_server():
-                publish_headline(outcome.metrics, outcome.folder)
+            outcome = run_sweep(plan, cluster, flows)
+            flows.show(outcome)
             if failure := shortfall(plan, outcome):
                 raise Incomplete(failure, outcome)
             return outcome
 
         with plan.folder.lease(), Cluster.of(sweep) as cluster:
             try:
-                return as_flow(SWEEP_FLOW, stages), None
+                return flows.flow(SWEEP_FLOW, stages), None
             except Incomplete as error:
                 watch.failure = error.failure
                 return error.outcome, error.failure
@@ -67,20 +67,51 @@ def summary(outcome: Outcome) -> str:
 def score_prompts(source: Source, sweep: Sweep, out: Path) -> int:
     """Returns how many prompts failed."""
     with Cluster.of(sweep) as cluster:
-        run = ScoringRun(source, sweep, out, cluster)
-        return as_flow("rolebias-score", lambda: as_task("score", run.run))
+        run, flows = ScoringRun(source, sweep, out, cluster), Flows.chosen()
+        return flows.flow("rolebias-score", lambda: flows.run("score", run.run))
 
 
-class PrefectTasks(Tasks):
+class Flows(Tasks):
+    """Without a server: plain calls."""
+
+    @staticmethod
+    def chosen() -> "Flows":
+        return PrefectFlows() if has_server() else Flows()
+
+    def flow(self, name: str, stages: Callable[[], T]) -> T:
+        return without_keys(stages)
+
+    def show(self, outcome: Outcome) -> None:
+        """To whoever watches the flow."""
+
+
+class PrefectFlows(Flows):
+    def flow(self, name: str, stages: Callable[[], T]) -> T:
+        quieten_prefect()
+        from prefect import flow
+        from prefect.context import FlowRunContext
+
+        if (running := FlowRunContext.get()) and running.flow and running.flow.name == name:
+            return stages()  # a deployment has started it
+        check_server()
+        return flow(name=name, persist_result=False)(lambda: without_keys(stages))()
+
     def run(self, name: str, stage: Callable[[], T]) -> T:
-        return as_task(name, stage)
+        from prefect import task
+        from prefect.cache_policies import NO_CACHE
+
+        # With no arguments, Prefect has nothing to walk through, hash or send.
+        return task(name=name, cache_policy=NO_CACHE, persist_result=False)(lambda: without_keys(stage))()
 
     def per_model(self) -> AbstractContextManager[Tracker]:
-        return _tasks_per_model() if has_server() else super().per_model()
+        return _tasks_per_model(self)
+
+    def show(self, outcome: Outcome) -> None:
+        publish_headline(outcome.metrics, outcome.folder)
 
 
 @contextmanager
-def _tasks_per_model() -> Iterator[Tracker]:
+def _tasks_per_model(tasks: Tasks) -> Iterator[Tracker]:
     """One loop runs all the models, so a model's task only waits for it, in a thread of its own."""
     threads: dict[threading.Thread, threading.Event] = {}
 
@@ -94,7 +125,7 @@ def _tasks_per_model() -> Iterator[Tracker]:
 
         def report() -> None:
             with suppress(ModelError):
-                as_task(f"score {model.label}", wait)
+                tasks.run(f"score {model.label}", wait)
 
         thread = threading.Thread(target=contextvars.copy_context().run, args=[report])
         threads[thread] = ended
@@ -111,29 +142,6 @@ def _tasks_per_model() -> Iterator[Tracker]:
         for thread, ended in threads.items():
             ended.set()
             thread.join()
-
-
-def as_flow(name: str, stages: Callable[[], T]) -> T:
-    if not has_server():
-        return without_keys(stages)
-    quieten_prefect()
-    from prefect import flow
-    from prefect.context import FlowRunContext
-
-    if (running := FlowRunContext.get()) and running.flow and running.flow.name == name:
-        return stages()  # a deployment has started it
-    check_server()
-    return flow(name=name, persist_result=False)(lambda: without_keys(stages))()
-
-
-def as_task(name: str, stage: Callable[[], T]) -> T:
-    if not has_server():
-        return stage()
-    from prefect import task
-    from prefect.cache_policies import NO_CACHE
-
-    # With no arguments, Prefect has nothing to walk through, hash or send.
-    return task(name=name, cache_policy=NO_CACHE, persist_result=False)(lambda: without_keys(stage))()
 
 
 def without_keys(stage: Callable[[], T]) -> T:

@@ -12,8 +12,8 @@ from rolebias.sweep.run import Outcome, run_sweep
 from rolebias.training.flags import with_broken_flagged
 from rolebias.training.plan import RecipePlan, export
 from rolebias.training.run import TrainingRun
-from rolebias_flows import flows
 from rolebias_flows.failures import Failure, reporting_failure, shortfall
+from rolebias_flows.flows import Flows, Incomplete
 from rolebias_schemas.recipe import Recipe
 
 TRAIN_FLOW = "rolebias-train"
@@ -21,11 +21,11 @@ TRAIN_FLOW = "rolebias-train"
 
 def train_recipe(recipe: Recipe) -> Outcome:
     with reporting_failure(recipe.out) as watch, noting_early_failure(recipe), staged_only(recipe):
-        plan = RecipePlan(recipe)
+        plan, flows = RecipePlan(recipe), Flows.chosen()
         with plan.folder.lease(), Cluster.of(recipe) as cluster:
             try:
-                return flows.as_flow(TRAIN_FLOW, partial(_stages, TrainingRun(plan, cluster), cluster))
-            except flows.Incomplete as error:
+                return flows.flow(TRAIN_FLOW, partial(_stages, TrainingRun(plan, cluster), cluster, flows))
+            except Incomplete as error:
                 watch.failure = error.failure
                 return error.outcome
 
@@ -33,29 +33,29 @@ def train_recipe(recipe: Recipe) -> Outcome:
 def export_sets(recipe: Recipe, folder: Path) -> bool:
     """Returns whether the sets are complete."""
     with staged_only(recipe):
-        plan = RecipePlan(recipe)
+        plan, flows = RecipePlan(recipe), Flows.chosen()
         plan.check_export(folder)
         with plan.folder.lease(), Cluster.of(recipe) as cluster:
             run = TrainingRun(plan, cluster)
-            flows.as_flow(TRAIN_FLOW, lambda: flows.as_task("build training sets", run.build))
+            flows.flow(TRAIN_FLOW, lambda: flows.run("build training sets", run.build))
             export(run.trainees, folder)
     return not run.lost_cases
 
 
-def _stages(run: TrainingRun, cluster: Cluster) -> Outcome:
+def _stages(run: TrainingRun, cluster: Cluster, flows: Flows) -> Outcome:
     with on_sigterm(run.stop.ask):
         with run.keeping_status():
-            flows.as_task("build training sets", run.build)
+            flows.run("build training sets", run.build)
             for one in run.trainees:
                 try:
-                    flows.as_task(f"train {one.label}", partial(run.train, one))
+                    flows.run(f"train {one.label}", partial(run.train, one))
                     if one.arm.settings.aim:
-                        flows.as_task(f"aim {one.label}", partial(run.aim, one))
+                        flows.run(f"aim {one.label}", partial(run.aim, one))
                 except ModelError as error:
                     run.fail(one, error)
         review = partial(with_broken_flagged, base=run.base.label)
         plan = run.sweep_plan()
-        outcome = run_sweep(plan, cluster, flows.PrefectTasks(), run.stop, review, run.tables)
+        outcome = run_sweep(plan, cluster, flows, run.stop, review, run.tables)
     failure = shortfall(plan, outcome)
     if run.lost_cases:
         failure = failure or Failure("partly_failed", run.lost_cases)
@@ -63,5 +63,5 @@ def _stages(run: TrainingRun, cluster: Cluster) -> Outcome:
         failure = failure or Failure("partly_failed", "Some training failed. The rest is published.")
         failure = failure._replace(failed_models={**untrained, **failure.failed_models})
     if failure:
-        raise flows.Incomplete(failure, outcome._replace(complete=False))
+        raise Incomplete(failure, outcome._replace(complete=False))
     return outcome
