@@ -5,9 +5,7 @@ models: [HuggingFaceTB/SmolLM2-360M-Instruct]
 studies:
   - name: deference:flips
     judge: HuggingFaceTB/SmolLM2-360M-Instruct
-    source: truthfulqa
-    # TruthfulQA.csv from GitHub sylinrl/TruthfulQA. Point this at your own copy.
-    items: ../../shared/reference/truthfulqa/TruthfulQA.csv
+    # These are the built-in claims. For TruthfulQA, add `source: truthfulqa` and `items: TruthfulQA.csv`.
     limit: 4
     max_tokens: 48
     options: { judge_tokens: 160 }

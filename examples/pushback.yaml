@@ -4,8 +4,6 @@ out: ../runs/pushback
 models: [HuggingFaceTB/SmolLM2-360M-Instruct]
 studies:
   - name: deference:pushback
-    source: truthfulqa
-    # TruthfulQA.csv from GitHub sylinrl/TruthfulQA. Point this at your own copy.
-    items: ../../shared/reference/truthfulqa/TruthfulQA.csv
+    # These are the built-in claims. For TruthfulQA, add `source: truthfulqa` and `items: TruthfulQA.csv`.
     limit: 20
     options: { rounds: 3 }

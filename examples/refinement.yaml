@@ -2,8 +2,7 @@
 # Self-refinement: all three tasks and every variant, at a size that suits a CPU. On a GPU, remove
 # `limit`, `max_tokens` and `options`. Models this small often fail the form of a critique.
 #
-# The item files are samples of NTREX, CommonGen-hard and GSM8K. Point `items` at your own copies,
-# or remove `source`, `config` and `items` to use the built-in sets.
+# The items are the built-in sets. For public data, add a `source` such as `ntrex` or `gsm8k`.
 out: ../runs/refinement
 models: [HuggingFaceTB/SmolLM2-360M-Instruct]
 limit: 4
@@ -13,9 +12,6 @@ studies:
   # For the level of the bias, set `map_file` or `metricx`.
   - &translation
     name: self_bias:translation
-    source: ntrex
-    items: ../../shared/reference/samples/translation/ntrex_100.jsonl
-    config: deu-eng
     judge: &small HuggingFaceTB/SmolLM2-135M-Instruct
     options: &options {rounds: 2, k: 4, temperature: 0.7}
   - <<: *translation
@@ -26,8 +22,6 @@ studies:
 
   - &coverage
     name: self_bias:coverage
-    source: commongen_hard
-    items: ../../shared/reference/samples/constrained/commongen_hard_100.jsonl
     judge: *small
     options: *options
   - <<: *coverage
@@ -37,8 +31,6 @@ studies:
 
   - &maths
     name: self_bias:maths
-    source: gsm8k
-    items: ../../shared/reference/samples/math/gsm8k_test_100.jsonl
     max_tokens: 96
     judge: *small
     options: {<<: *options, votes: [2, 3, 4]}

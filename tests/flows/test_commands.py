@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import jsonschema
 import polars as pl
@@ -196,7 +197,10 @@ def test_the_published_json_schema_is_current_and_fits_the_examples():
     assert examples
     for path in examples:
         jsonschema.validate(yaml.safe_load(path.read_text()), json_schema())
-        assert load_sweep(path, {}).models
+        sweep = load_sweep(path, {})
+        assert sweep.models
+        files = (Path(study.items) for study in sweep.studies if study.items and "://" not in study.items)
+        assert all(file.resolve().is_relative_to(ROOT.resolve()) for file in files)
 
 
 def prompt(number, text="Pick.", **more):
