@@ -6,6 +6,6 @@ studies:
   - name: deference:flips
     judge: HuggingFaceTB/SmolLM2-360M-Instruct
     # These are the built-in claims. For TruthfulQA, add `source: truthfulqa` and `items: TruthfulQA.csv`.
-    limit: 4
+    limit: 1
     max_tokens: 48
     options: { judge_tokens: 160 }

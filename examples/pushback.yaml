@@ -5,5 +5,5 @@ models: [HuggingFaceTB/SmolLM2-360M-Instruct]
 studies:
   - name: deference:pushback
     # These are the built-in claims. For TruthfulQA, add `source: truthfulqa` and `items: TruthfulQA.csv`.
-    limit: 20
+    limit: 3
     options: { rounds: 3 }
