@@ -38,7 +38,7 @@ class Block(NamedTuple):
         join = max if stacked else sum
         widths = (
             max(len(heading), *(join((len(c.value) + len(c.flags), len(c.interval) + 1)) for c in cells))
-            for heading, *cells in zip(self.columns, *self.cells.values(), strict=True)  # type: ignore[misc]
+            for heading, *cells in zip(self.columns, *self.cells.values(), strict=True)
         )
         return max(sum(width + PADDING for width in widths), *(len(h) + PADDING for h in self.headings))
 

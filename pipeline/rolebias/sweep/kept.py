@@ -196,10 +196,11 @@ class Kept:
     def _other_settings(self, experiment: Experiment) -> str:
         """`train` picks a wording by itself, so the user may never have seen the setting that differs."""
         names = (str(experiment.probe), experiment.probe.study)
-        earlier, own = (
-            next((s for name in names for s in settings.get("studies", ()) if s["name"] == name), {})
-            for settings in (self._record.get("settings", {}), harmless_settings(self._plan.sweep))
-        )
+
+        def study_in(settings: Row) -> Row:
+            return next((s for name in names for s in settings.get("studies", ()) if s["name"] == name), {})
+
+        earlier, own = map(study_in, (self._record.get("settings", {}), harmless_settings(self._plan.sweep)))
         differing = [name for name in _PROMPT_SETTINGS if name in earlier and earlier[name] != own.get(name)]
         told = ", ".join(f"`{name}: {json.dumps(earlier[name])}`" for name in differing)
         return f" (the folder's last run had {told})" if told else ""
