@@ -53,7 +53,8 @@ def engine_options(command: Command) -> Command:
             "models",
             multiple=True,
             metavar="MODEL",
-            help="A hub id, with an optional @revision, or a folder. It replaces a file's list of models.",
+            help="A hub id, with an optional @revision, a folder, or a pattern of folders such as "
+            "`run/checkpoint-*`. It replaces a file's list of models.",
         ),
     ):
         command = option(command)
@@ -80,7 +81,7 @@ column_option = click.option(
     multiple=True,
     metavar="FIELD=HEADING",
     callback=_read_columns,
-    help="Your file's heading for a field. It can be repeated.",
+    help="Your file's heading for a field.",
 )
 
 

@@ -182,12 +182,12 @@ class StudySettings(_Strict):
     one. If a study is listed with several files, the limit applies to each."""
     modes: Annotated[list[Mode], BeforeValidator(_listed)] = []
     """`logprob` (the default) scores the possible answers, and `generate` parses a written reply. You can
-    list both. Probes of several rounds only generate."""
+    list both. Some probes have only one mode."""
     variants: Annotated[list[Name], BeforeValidator(_listed)] = []
     """The forms of the probe to run. Each probe has its own default."""
     wordings: Count | None = None
     """Run every item in this many wordings of the prompt, which also measures `placebo`. By default each item
-    gets one of the wordings. The four studies' probes have three, for items in their own format."""
+    gets one of the wordings. Most probes have three, for items in their own format."""
     wording: Count | None = None
     """Run every item in this one wording, counted from 1."""
     controls: bool = True

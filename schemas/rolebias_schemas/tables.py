@@ -64,7 +64,7 @@ _MODEL = (_TEXT, "The model's label.")
 _ROUND = (pa.int32(), "Null in paired probes.")
 _DOMAIN = (_TEXT, "A domain, or `all`: the unweighted mean over those in `domains`.")
 _DOMAINS = (_TEXTS, "The domains behind the number.")
-_METRIC = (_TEXT, "The study's page defines it.")
+_METRIC = (_TEXT, "Its name in [the list of metrics](metrics.md).")
 _UNIT = (_TEXT, "As in metrics.")
 _INTERVAL = {
     "ci_low": (_FLOAT, "The lower end of the [95% interval](../methods/statistics.md#intervals-and-tests)."),

@@ -85,7 +85,7 @@ def _probe(probe: Probe[Any]) -> Iterator[str]:
         "Variants": codes(offered),
         "Variants that run by default": codes(variants.usual) if offered else "",
         "Variants that do not combine": "; ".join(codes(group) for group in variants.exclusive),
-        "Sources": codes(probe.sources),
+        "Sources": codes([*probe.sources, *(probe.writing.sources if probe.writing else ())]),
         "Other models that it can ask": codes(probe.other_parts),
         "Wordings": str(probe.wordings),
     }

@@ -22,6 +22,7 @@ _XLSX, _MLFLOW, _RECORDS = "xlsx", "mlflow", "every-eval-ever"
 @click.option(
     "--out",
     type=click.Path(readable=False),
+    metavar="PATH",
     required=True,
     help="A file for xlsx, and otherwise a folder. For mlflow it can be a tracking URI.",
 )

@@ -14,7 +14,7 @@ from rolebias_flows.options import column_option, encoding_option, items_option,
 @click.argument("study", shell_complete=complete_study)
 @items_option
 @limit_option
-@click.option("--seed", type=click.IntRange(min=0), help="The same as a sweep's `seed`.")
+@click.option("--seed", type=click.IntRange(min=0), metavar="N", help="The same as a sweep's `seed`.")
 @set_option
 @click.option(
     "--from", "run", metavar="DIR", help="Print the new traces or cases that the run in this folder made."

@@ -8,7 +8,7 @@ import click
 def report(folder: str) -> None:
     """Writes DIR/report.html again, and prints its path.
 
-    Every run writes the report. Use this after an upgrade, or for a folder that `aggregate` wrote.
+    Every run writes the report, and so does `aggregate`. Use this after an upgrade.
 
     \b
     Example:

@@ -106,7 +106,7 @@ FLAGS = {
         "its sign depends on which option comes first",
         "One option order's interval is above 0 and another's is below 0, and the weaker effect is at least "
         "a tenth of the stronger. This is not checked where one order alone includes the effect of position "
-        "by design, as in `user_assistant` and the variant `pairwise`.",
+        "by design, as in `user_assistant`, `self_bias:judge` and the variant `pairwise`.",
     ),
     "wording_reversal": Flag(
         "the wordings give opposite signs, so their mean describes none (show --by slice)",

@@ -47,6 +47,8 @@ def test_a_sweep_has_its_numbers_its_items_and_their_meanings(cli, checkpoints):
     assert (sheet.freeze_panes, sheet.auto_filter.ref) == ("B2", sheet.dimensions)
     cli("export", checkpoints, "--to", "xlsx", "--out", "new/a.xlsx", "--metric", "wording_spread")
     assert "Items" not in read("new/a.xlsx")  # it is no mean over items
+    cli("export", checkpoints, "--to", "xlsx", "--out", "new/a.xlsx", "-m", "checkpoint-200")
+    assert [row["step"] for row in read("new/a.xlsx")["Models"]] == [200]
 
 
 def test_other_folders_export_and_filters_reach_every_sheet(cli, format_1, recorded):

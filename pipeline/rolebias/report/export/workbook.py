@@ -101,8 +101,8 @@ def _comparisons(chosen: Chosen) -> pl.DataFrame:
 def _models(chosen: Chosen) -> pl.DataFrame:
     """Columns that no model fills are left out."""
     models = chosen.results.models
-    if labels := chosen.filters.get("model"):
-        models = models.filter(pl.col("model").is_in(labels))
+    if chosen.filters.get("model"):
+        models = models.filter(pl.col("model").is_in(chosen.rows["model"].unique().to_list()))
     filled = [column.name for column in models if column.count()]
     # Their entries hold commas.
     return models.select(filled).with_columns(pl.selectors.list().list.join("; "))
