@@ -64,7 +64,8 @@ def training_of(run: Published) -> Training | None:
     troubles = [Finding("unusable", model, verdict) for model in broken]
     for name, title in _FURTHER_TABLES.items():
         if run.has(name) and (rows := run.table(name).to_pylist()):
-            tables.append(Table(title, [list(rows[0]), *(list(map(_cell, row.values())) for row in rows)]))
+            worded = (row | {"flags": flag_words(row["flags"])} if "flags" in row else row for row in rows)
+            tables.append(Table(title, [list(rows[0]), *(list(map(_cell, row.values())) for row in worded)]))
             failed = (row for row in rows if row.get("error"))
             troubles += (Finding("unusable", r["model"], f" was not trained: {r['error']}") for r in failed)
     arms = defaultdict(list)
@@ -96,9 +97,13 @@ def _shifts(run: Published) -> pl.DataFrame:
     return pl.DataFrame(run.table(SHIFTS_FILE)).drop_nulls(["before", "after", "shift"])
 
 
-def _of_arm(arm: str, shifts: Sequence[Row]) -> list[Row]:
+def arm_of(adapter: str) -> str:
     """A later seed's label has its number after the arm's name, which itself has no hyphen."""
-    return [row for row in shifts if re.sub(r"-\d+", "", row["model"]) == arm]
+    return re.sub(r"-\d+", "", adapter)
+
+
+def _of_arm(arm: str, shifts: Sequence[Row]) -> list[Row]:
+    return [row for row in shifts if arm_of(row["model"]) == arm]
 
 
 def _findings(arm: str, effects: Sequence[Row], shifts: Sequence[Row]) -> Iterator[Finding]:
@@ -270,7 +275,7 @@ def _shifts_table(title: str, rows: Sequence[Row]) -> Table:
 def _effects_table(title: str, effects: Sequence[Row]) -> Table:
     def cells(row: Row) -> list[str]:
         numbers = number_cells(row, "shift", "control_shift", "difference")
-        facts = (_cell(row[name]) for name in ("seeds", "n_items", "conclusion"))
+        facts = (_cell(row[name]).replace("_", " ") for name in ("seeds", "n_items", "conclusion"))
         return [_KINDS[row["kind"]], _name(row), *numbers, *facts, flag_words(row["flags"])]
 
     headings = ["Kind", "Number", "Mean shift", "The control's", "Difference", "95% interval", "Unit"]

@@ -5,12 +5,17 @@ from zipfile import ZipFile
 
 import openpyxl
 import polars as pl
+import pyarrow as pa
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from reports import number
 from rolebias import open_results
 from rolebias.report.export import xlsx
+from rolebias.store.folder import OutputFolder
+from rolebias_schemas.tables import METRICS, MODELS
+from rolebias_schemas.training_tables import EFFECTS, EFFECTS_FILE, SHIFTS, SHIFTS_FILE
 
 PIECES = ["=", "+1", "#N/A", "_x000D_", "_x005F", "_", "\r", "\n", "\t", "\0", "\x1b", " ", "<&", "😀", "007"]
 
@@ -43,7 +48,13 @@ def test_a_sweep_has_its_numbers_its_items_and_their_meanings(cli, checkpoints):
     explained = {row["name"] for row in sheets["Meanings"] if row["meaning"]}
     assert explained >= {*results.metrics["metric"], "few_items", "q_value"}
     assert [row["fact"][:5] for row in sheets["About"] if row["about"] == "failed model"] == ["lost:"]
-    sheet = openpyxl.load_workbook("new/a.xlsx")["Items"]
+    book = openpyxl.load_workbook("new/a.xlsx")
+    heights = {
+        row["name"]: book["Meanings"].row_dimensions[at].height
+        for at, row in enumerate(sheets["Meanings"], 2)
+    }
+    assert heights["dds"] >= 4 * heights["n_items"]
+    sheet = book["Items"]
     assert (sheet.freeze_panes, sheet.auto_filter.ref) == ("B2", sheet.dimensions)
     cli("export", checkpoints, "--to", "xlsx", "--out", "new/a.xlsx", "--metric", "wording_spread")
     assert "Items" not in read("new/a.xlsx")  # it is no mean over items
@@ -64,6 +75,36 @@ def test_other_folders_export_and_filters_reach_every_sheet(cli, format_1, recor
     own = exported(recorded, "--domain", "a=b", "--metric", "user_bias")
     assert {row["domain"] for name in ("Headlines", "Metrics", "Items") for row in own[name]} == {"a=b"}
     assert {row["model"]: row["value"] for row in own["Headlines"]}["=1+1"] == pytest.approx(1.95)
+
+
+def test_training_has_its_effects_and_shifts_and_a_filter_keeps_an_adapters_arm(cli, out):
+    rows = [number(name, 1) | {"kind": "trained"} for name in ("up", "up-2", "down")]
+    shifts = [row | {"shift": 0.5, "flags": ["sign_reversed"]} for row in rows]
+    judged = {"difference": 0.25, "conclusion": "one_seed", "wordings": [1, 3]}
+    effects = [row | judged | {"arm": row["model"]} for row in rows[::2]]
+    tables = {
+        SHIFTS_FILE: pa.Table.from_pylist(shifts, SHIFTS),
+        EFFECTS_FILE: pa.Table.from_pylist(effects, EFFECTS),
+    }
+    with (folder := OutputFolder(out)).lease():
+        tables |= {
+            "metrics.parquet": pa.Table.from_pylist(rows, METRICS),
+            "models.parquet": MODELS.empty_table(),
+        }
+        folder.publish(tables, {}, lambda *_: "")
+
+    cli("export", out, "--to", "xlsx", "--out", "a.xlsx")
+    sheets = read("a.xlsx")
+    assert [(row["arm"], row["difference"], row["wordings"]) for row in sheets["Effects"]] == [
+        ("up", 0.25, "1, 3"),
+        ("down", 0.25, "1, 3"),
+    ]
+    assert [row["shift"] for row in sheets["Shifts"]] == [0.5] * 3
+    assert {row["name"] for row in sheets["Meanings"]} >= {"one_seed", "sign_reversed", "control_shift"}
+    cli("export", out, "--to", "xlsx", "--out", "a.xlsx", "-m", "up-2")
+    sheets = read("a.xlsx")
+    assert [row["arm"] for row in sheets["Effects"]] == ["up"]
+    assert [row["model"] for row in sheets["Shifts"]] == ["up-2"]
 
 
 @settings(max_examples=15)

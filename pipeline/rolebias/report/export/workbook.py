@@ -1,9 +1,11 @@
 """A run as a workbook: which sheets it has, and what is on them."""
 
 import logging
+from collections.abc import Mapping
 
 import polars as pl
 
+from rolebias.analysis import training_conclusions
 from rolebias.analysis.item_effects import SUBJECT, Terms
 from rolebias.analysis.metrics.table import EXPERIMENT
 from rolebias.analysis.results import failures, items_of, published_of
@@ -14,11 +16,13 @@ from rolebias.report.export.places import local_file
 from rolebias.report.export.xlsx import require_replaceable, write_sheets
 from rolebias.report.meanings import explained, flag_words
 from rolebias.report.sheets import shown_metrics
+from rolebias.report.training import arm_of
 from rolebias.stats.estimands import family_of
 from rolebias.stats.estimates import ALL
 from rolebias.stats.flags import MEANINGS
 from rolebias.store.published import COMPARISONS_FILE, ITEMS_FILE, TRIALS_FOLDER
 from rolebias_schemas.tables import DESCRIBED
+from rolebias_schemas.training_tables import EFFECTS_FILE, SHIFTS_FILE
 
 log = logging.getLogger(__name__)
 
@@ -32,22 +36,29 @@ def export_workbook(chosen: Chosen, out: str) -> str:
         raise InputError(f"--out {out} must end in .xlsx, or spreadsheet programs will not open it.")
     require_replaceable(path)
     items, comparisons = _items(chosen), _comparisons(chosen)
+    training = {
+        "Effects": _of_training(chosen, EFFECTS_FILE, "arm", "difference"),
+        "Shifts": _of_training(chosen, SHIFTS_FILE, "model", "shift"),
+    }
+    training = {title: frame for title, frame in training.items() if not frame.is_empty()}
     sheets = {
         "Headlines": _headlines(chosen),
         "Metrics": _result_first(chosen.rows, "model", *EXPERIMENT, "round", "domain", "order", "slice"),
         "Items": items,
         "Comparisons": _result_first(comparisons, *EXPERIMENT, "kind", "subject"),
+        **training,
         "Models": _models(chosen),
-        "Meanings": _meanings(chosen, comparisons),
+        "Meanings": _meanings(chosen, comparisons, training),
     }
     sheets = {title: frame for title, frame in sheets.items() if not frame.is_empty()}
     write_sheets(path, sheets | {"About": _about(chosen, list(sheets))}, prose=("Meanings", "About"))
     return str(path)
 
 
-def _result_first(frame: pl.DataFrame, *keys: str) -> pl.DataFrame:
+def _result_first(frame: pl.DataFrame, *keys: str, value: str = "value") -> pl.DataFrame:
     """A number's flags are on the same screen as the number."""
-    return frame if frame.is_empty() else frame.select(*keys, *_RESULT, pl.exclude(*keys, *_RESULT))
+    first = [*keys, *(value if name == "value" else name for name in _RESULT)]
+    return frame if frame.is_empty() else frame.select(*first, pl.exclude(first))
 
 
 def _headlines(chosen: Chosen) -> pl.DataFrame:
@@ -98,6 +109,20 @@ def _comparisons(chosen: Chosen) -> pl.DataFrame:
     return rows
 
 
+def _of_training(chosen: Chosen, name: str, subject: str, value: str) -> pl.DataFrame:
+    """An arm is kept if any of its adapters is among the chosen models."""
+    if not (run := published_of(chosen.results)).has(name):
+        return pl.DataFrame()
+    kept = chosen.rows.with_columns(
+        arm=pl.col("model").replace({m: arm_of(m) for m in chosen.rows["model"].unique()})
+    )
+    keys = [subject, *EXPERIMENT, *(column for column in ("metric", "domain") if chosen.filters.get(column))]
+    rows = pl.DataFrame(run.table(name)).join(kept, keys, "semi", maintain_order="left")
+    rows = rows.with_columns(pl.selectors.list().cast(pl.List(_TEXT)))
+    judged = ["conclusion"] if "conclusion" in rows.columns else []
+    return _result_first(rows, subject, *judged, "kind", *EXPERIMENT, "round", "domain", value=value)
+
+
 def _models(chosen: Chosen) -> pl.DataFrame:
     """Columns that no model fills are left out."""
     models = chosen.results.models
@@ -108,7 +133,9 @@ def _models(chosen: Chosen) -> pl.DataFrame:
     return models.select(filled).with_columns(pl.selectors.list().list.join("; "))
 
 
-def _meanings(chosen: Chosen, comparisons: pl.DataFrame) -> pl.DataFrame:
+def _meanings(
+    chosen: Chosen, comparisons: pl.DataFrame, training: Mapping[str, pl.DataFrame]
+) -> pl.DataFrame:
     rows: dict[tuple[str, str, str, str], None] = {}
     for row in chosen.rows.unique(
         ["study", "probe", "metric", "unit"], keep="first", maintain_order=True
@@ -116,9 +143,10 @@ def _meanings(chosen: Chosen, comparisons: pl.DataFrame) -> pl.DataFrame:
         metric = chosen.metric(row | {"metric": family_of(row["metric"])})
         meaning = explained(metric, row["unit"]) if metric.meaning else "Its study does not describe it."
         rows["metric", metric.name, f"{row['study']}:{row['probe']}", meaning] = None
-    flagged = [frame["flags"].to_list() for frame in (chosen.rows, comparisons) if not frame.is_empty()]
+    frames = (chosen.rows, comparisons, *training.values())
+    flagged = [frame["flags"].to_list() for frame in frames if not frame.is_empty()]
     raised = {flag for column in flagged for flags in column for flag in flags}
-    for flag, note in MEANINGS.items():
+    for flag, note in (MEANINGS | training_conclusions.FLAG_MEANINGS).items():
         if flag in raised:
             words = flag_words([flag])
             rows["flag", flag, "", f"{words[0].upper()}{words[1:]}: {note.replace('`', '')}."] = None
@@ -129,6 +157,12 @@ def _meanings(chosen: Chosen, comparisons: pl.DataFrame) -> pl.DataFrame:
     rows["column", "flags", "", "Reasons not to trust the number. Flagged rows are shaded."] = None
     effect = "In Items, the item's part in the metric. Its mean in a domain is the metric there."
     rows["column", "effect", "", effect] = None
+    for title, _, columns in DESCRIBED:
+        for name, (_, meaning) in columns.items() if title in training else ():
+            if not meaning.startswith("As in the") or ";" in meaning:
+                rows["column", name, "", f"In {title}: {meaning.replace('`', '')}"] = None
+    for name, meaning in training_conclusions.MEANINGS.items() if "Effects" in training else ():
+        rows["conclusion", name, "", f"{meaning[0].upper()}{meaning[1:].replace('`', '')}."] = None
     return pl.DataFrame(list(rows), dict.fromkeys(("kind", "name", "probe", "meaning"), _TEXT), orient="row")
 
 

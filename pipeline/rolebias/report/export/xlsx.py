@@ -4,6 +4,7 @@ import logging
 import math
 import os
 import re
+import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import count, islice
@@ -34,6 +35,7 @@ _NEEDS_CODE = re.compile(rf"[{_NOT_XML}]|_(?=x[0-9A-Fa-f]{{4}}[_{_NOT_XML}])")
 _CODE_LENGTH = len("_x0000_")
 _P_VALUES = ("p_value", "q_value", "p_corrected")
 _WIDEST, _WIDEST_PROSE, _ROWS_MEASURED = 50, 90, 500
+_PROSE_LINE, _LINE_POINTS, _MOST_ROW_POINTS = 85, 15, 409
 _FLAGGED = PatternFill("solid", bgColor="FFF2CC")
 
 
@@ -71,7 +73,7 @@ def _fill(sheet: Any, frame: pl.DataFrame, *, prose: bool) -> None:
     corner = f"{get_column_letter(frame.width)}{frame.height + 1}"
     sheet.freeze_panes = "B2" if frame.columns[0] == "model" else "A2"
     sheet.auto_filter.ref = f"A1:{corner}"
-    if "flags" in frame.columns and "value" in frame.columns and frame.height:
+    if "flags" in frame.columns and frame.height:
         flags = get_column_letter(frame.columns.index("flags") + 1)
         sheet.conditional_formatting.add(f"A2:{corner}", FormulaRule([f'${flags}2<>""'], fill=_FLAGGED))
     headings = [_cell(sheet, name) for name in frame.columns]
@@ -79,7 +81,10 @@ def _fill(sheet: Any, frame: pl.DataFrame, *, prose: bool) -> None:
         heading.font = Font(name="Calibri", size=11, bold=True)
     sheet.append(headings)
     forms = ["[<0.001]0.0E+00;0.000" if name in _P_VALUES else "0.000" for name in frame.columns]
-    for row in frame.iter_rows():
+    for number, row in enumerate(frame.iter_rows(), 2):
+        if prose:  # LibreOffice does not make room for wrapped text by itself
+            lines = max(len(textwrap.wrap(str(value), _PROSE_LINE)) for value in row)
+            sheet.row_dimensions[number].height = min(_LINE_POINTS * max(lines, 1), _MOST_ROW_POINTS)
         cells = [_cell(sheet, value, form) for value, form in zip(row, forms, strict=True)]
         for cell in filter(None, cells) if prose else ():
             cell.alignment = Alignment(wrap_text=True, vertical="top")
