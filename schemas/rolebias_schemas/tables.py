@@ -305,6 +305,7 @@ ITEM_ROWS = described(
     metric=_METRIC,
     unit=_UNIT,
     effect=(_FLOAT, "The item's part in the metric. Its mean in a domain is the metric there."),
+    flags=(_TEXT, "Those of the model's metric as a whole, with commas between them."),
 )
 
 ITEM_DIFFERENCES = described(
@@ -315,6 +316,7 @@ ITEM_DIFFERENCES = described(
     before=(_FLOAT, "The item's effect in the baseline."),
     after=(_FLOAT, "Its effect in the model."),
     difference=(_FLOAT, "`after` less `before`."),
+    flags=(_TEXT, "Those of the difference as a whole, with commas between them."),
 )
 
 GATE = described(

@@ -12,6 +12,7 @@ import pytest
 import rolebias
 from helpers import ROOT, counts, read_trials, write_claims
 from rolebias.analysis.item_effects import effects
+from rolebias.analysis.selection import ranked
 from rolebias.stats.estimands import Estimand, Term
 from rolebias.stats.estimates import estimate
 from rolebias.studies import find_probe
@@ -37,6 +38,23 @@ def assert_effects_give_headlines(results):
         means.group_by(key).agg(pl.col("effect").mean()), key, "left"
     )
     assert found["effect"].to_list() == pytest.approx(found["value"].to_list())
+
+
+def test_items_carry_the_flags_and_the_meaning_of_their_number(run, cli, out, tmp_path):
+    run(*deference(tmp_path / "a.jsonl", 2), role=1, noise=1, mass=0.01)
+    results = rolebias.open_results(out)
+    (flags,) = results.metrics.filter("headline")["flags"].list.join(", ")
+    assert set(results.items()["flags"]) == {flags}
+    for command in (["show", out], ["compare", out, "--baseline", out]):
+        for form in ("table", "markdown", "latex"):
+            text = cli(*command, "--by", "item", "--format", form).stdout
+            assert "not usable: the offered answers are unlikely" in text
+            assert "dds: Dialogic deference score" in text
+
+
+def test_text_sorts_as_people_count():
+    items = pl.DataFrame({"model": "m", "item_id": ["q10", None, "q9"], "effect": 1.0})
+    assert ranked(items, "effect", ["item_id"], None)["item_id"].to_list() == ["q9", "q10", None]
 
 
 def test_items_slices_and_what_moved(run, cli, out, tmp_path):

@@ -30,7 +30,7 @@ def test_each_chart_of_the_report_becomes_a_file_of_its_own(cli, every_probe, fi
     for path, view in zip(printed, views, strict=True):
         assert re.fullmatch(r"[a-z0-9-]+\.svg", path.removeprefix(f"{figures}/"))
         assert view["title"] in words(path)
-        assert view["points"][0]["cells"][2].partition(":")[0] in words(path), "it names its metric"
+        assert view["points"][0]["cells"][4].partition(":")[0] in words(path), "it names its metric"
 
 
 @pytest.mark.parametrize(("options", "inches"), [((), 3.25), (("--width", 6.5), 6.5)])

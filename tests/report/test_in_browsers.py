@@ -179,9 +179,9 @@ def test_the_keyboard_reaches_a_charts_numbers_in_each_view(browser, crowded):
 
     wait_until(rows)
     assert [row.split("\t") for row in rows()] == [
-        ["Of", "Series", "Metric", "Value", "95% interval", "Items"],
-        ["down", "Before", "near_bias", "1.00 nats", "0.80 to 1.20", "100"],
-        ["down", "After", "near_bias", "1.50 nats", "1.30 to 1.70", "100"],
+        ["Of", "Series", "Value", "95% interval", "Metric", "Items"],
+        ["down", "Before", "1.00 nats", "0.80 to 1.20", "near_bias", "100"],
+        ["down", "After", "1.50 nats", "1.30 to 1.70", "near_bias", "100"],
     ]
     ActionChains(browser).key_down(Keys.SHIFT).send_keys(Keys.TAB).key_up(Keys.SHIFT).perform()
     press(browser, Keys.DOWN)

@@ -20,6 +20,8 @@ from rolebias_flows.cli import main
 from scripted import ENGINE
 
 ODD = 'Is 語 "Zażółć" ą \N{GREEK SMALL LETTER ALPHA}≤1 \\input{x} 5%\n& $ # _ ^ ~ \x1b?'
+TWO_COLUMNS = r"\setlength{\textwidth}{469pt}\twocolumn"
+"""As wide as those of the `twocolumn` option."""
 STEPS = {0: 0, 200: 0.5, 1000: 2}
 
 
@@ -71,13 +73,13 @@ def test_differences_have_a_row_for_each_model(latex, folder):
     assert [[cell.split()[0] for cell in row[1:]] for row in rows] == numbers
     assert "each model (after) less checkpoint-0 (before)" in table
     assert "dds: Dialogic deference score (percentage points" in table
-    assert table.endswith("\\end{table}\n")
+    assert table.endswith("\\end{table*}\n")
 
 
 def test_checkpoints_have_one_table_with_a_row_for_each_step(latex, folder):
     table, results = latex("show", "--across-models"), open_results(folder)
     rows = [row for row in body(table) if row[0]]
-    assert table.count(r"\begin{table}") == 1
+    assert table.count(r"\caption") == 1
     assert [int(row[0]) for row in rows] == list(STEPS)
     values = results.metrics.filter("headline")["value"]
     assert [float(row[1]) for row in rows] == pytest.approx(values.to_list(), abs=0.05)
@@ -88,7 +90,7 @@ def test_checkpoints_have_one_table_with_a_row_for_each_step(latex, folder):
 def test_items_are_listed_alone_and_their_text_is_cut(latex, folder):
     label = str(folder.parent / "run/checkpoint-1000")
     table = latex("compare", "--by", "item", "-m", label, "--top", 3, "--sort", "item_id")
-    assert table.count(r"\begin{table}") == 1
+    assert table.count(r"\caption") == 1
     assert r"the first 3 of 4, in the order of item\_id" in table
     assert "in checkpoint-0 (before) and in checkpoint-1000 (after)" in table
     first, _, third = (row[1].replace(r"\allowbreak{}", "") for row in body(table))
@@ -102,17 +104,26 @@ def test_a_column_has_one_number_of_decimals(cli, out):
     assert sorted(re.findall(r"& (\d\.\d+)", table)) == ["0.250", "0.500"]
 
 
-def test_every_table_compiles_in_a_bare_article_and_fits(latex, tmp_path):
+def test_a_narrow_table_keeps_to_one_column_and_a_long_name_loses_its_owner(cli, out):
+    publish(out, [number("mistralai/Mistral-Small-3.1-24B-Instruct-2503", 1), number("Qwen/Qwen3-8B", 2)])
+    table = cli("show", out, "--format", "latex").stdout
+    assert [row[0] for row in body(table)] == ["Qwen3-8B", "Mistral-Small-3.1-24B-Instruct-2503"]
+    assert r"\begin{table}" in cli("show", out, "-m", "Qwen3-8B", "--format", "latex").stdout
+
+
+def test_every_table_compiles_in_a_bare_article_of_one_column_or_two_and_fits(latex, tmp_path):
     if not shutil.which("pdflatex"):
         unavailable("pdflatex is not on PATH")
     tables = [
         latex("show", "--across-models"),
         latex("show", "--by", "item", "--with", "question", "--with", "*:*"),
+        latex("show", "--metric", "dds"),
         latex("compare", "--by", "item"),
         latex("compare", "--by", "domain", "--fail-on", "dds=1", status=4),
         latex_text("".join(map(chr, range(0x500))), wraps=True),
     ]
-    page = "\n".join([r"\documentclass{article}\begin{document}", *(t + r"\clearpage" for t in tables)])
+    pages = [table + r"\clearpage" for table in tables]
+    page = "\n".join([r"\documentclass{article}\begin{document}", *pages, TWO_COLUMNS, *pages[:-1]])
     (tmp_path / "page.tex").write_text(page + r"\end{document}", "utf-8")
     command = ["pdflatex", "-draftmode", "-interaction=nonstopmode", "page.tex"]
     said = subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stdout

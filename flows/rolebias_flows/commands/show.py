@@ -119,7 +119,7 @@ def show(
         if form in FOR_PROGRAMS:
             print_rows(items, form)
         else:
-            print_tables(tables, notes, form)
+            print_tables(tables, [*notes, *sheets.metric_notes(items, catalog)], form)
         return
     rows = slices_of(results, rows, [name for name in by if name not in _BREAKDOWNS])
     if form in FOR_PROGRAMS:

@@ -19,7 +19,7 @@ from rolebias.stats.estimands import BALANCED, Estimand
 from rolebias.stats.estimates import ALL, estimate
 from rolebias.stats.rows import Row, described
 from rolebias.stats.summary import SLICE
-from rolebias.store.published import TRIALS_FOLDER, Published
+from rolebias.store.published import METRICS_FILE, TRIALS_FOLDER, Published
 from rolebias_schemas.tables import ITEM_DIFFERENCES, ITEM_ROWS, METRICS
 
 BEFORE = "before:"
@@ -38,10 +38,11 @@ def item_table(
     """
     terms, catalog = Terms(run), Catalog(run.record())
     parts = [pl.DataFrame(ITEM_ROWS.empty_table())]
+    whole = pl.DataFrame(run.table(METRICS_FILE)).filter(domain=ALL, order=BALANCED, slice="all")
     for subject, rows in metrics.group_by(SUBJECT, maintain_order=True):
         items, estimands = terms.of(subject)
         for estimand in _chosen(estimands, rows, catalog, named=named):
-            facts = _constants(ITEM_ROWS, dict(zip(SUBJECT, subject, strict=True)), estimand)
+            facts = _constants(ITEM_ROWS, dict(zip(SUBJECT, subject, strict=True)), estimand, whole)
             part = items.with_columns(effects(items, estimand), **facts).select(ITEM_ROWS.names)
             if most:
                 part = part.sort(-pl.col("effect").abs(), nulls_last=True, maintain_order=True).head(most)
@@ -70,7 +71,7 @@ def item_differences(compared: Comparison, metrics: Sequence[str] = ()) -> pl.Da
             part = items.with_columns(
                 after=effects(items, one),
                 before=effects(items, other),
-                **_constants(ITEM_DIFFERENCES, dict(zip(pair, key, strict=True)), estimand),
+                **_constants(ITEM_DIFFERENCES, dict(zip(pair, key, strict=True)), estimand, rows),
             ).with_columns(difference=pl.col("after") - pl.col("before"))
             parts.append(part.select(*ITEM_DIFFERENCES.names, BASELINE_DOMAIN, _BASELINE_ITEM))
     if not parts:
@@ -149,8 +150,11 @@ def _chosen(
     return list(last_rounds(estimands, names))[:1]
 
 
-def _constants(schema: pa.Schema, facts: Row, estimand: Estimand) -> dict[str, pl.Expr]:
-    facts = facts | {"metric": estimand.metric, "unit": estimand.unit, "round": estimand.round}
+def _constants(schema: pa.Schema, facts: Row, estimand: Estimand, whole: pl.DataFrame) -> dict[str, pl.Expr]:
+    """`whole` has the numbers over all domains, whose flags the items inherit."""
+    facts = facts | {"metric": estimand.metric, "round": estimand.round}
+    own = whole.filter(pl.col(name).eq_missing(value) for name, value in facts.items())
+    facts |= {"unit": estimand.unit, "flags": own["flags"].list.join(", ").first() or ""}
     kinds = pl.DataFrame(schema.empty_table()).schema
     return {name: pl.lit(value, kinds[name]) for name, value in facts.items()}
 

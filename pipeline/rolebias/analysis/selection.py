@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 import polars as pl
 
+from rolebias._util.ordering import naturally
 from rolebias.errors import InputError, suggest
 from rolebias.items.columns import column_name
 from rolebias.stats.estimands import MEMBER
@@ -103,7 +104,8 @@ def ranked(items: pl.DataFrame, size: str, sort: Sequence[str], top: int | None)
     for name in sort:
         column = items[column_of(name.removeprefix("-"), items.columns)]
         numbers = column.cast(pl.Float64, strict=False)  # the user's own numbers are text
-        keys.append(pl.lit(numbers if numbers.count() == column.count() else column))
+        is_numeric = numbers.count() == column.count()
+        keys.append(pl.lit(numbers if is_numeric else items.select(naturally(column.name)[0]).to_series()))
         descending.append(name.startswith("-"))
     keys.append(-pl.col(size).abs())
     order = (

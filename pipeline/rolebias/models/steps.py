@@ -45,6 +45,11 @@ def stage_of(settings: Model) -> Stage:
     return Stage(found.step, settings.training_run or found.training_run)
 
 
+def without_steps(name: str) -> str:
+    """The same for all the checkpoints of a run."""
+    return _STEP.sub("step", name)
+
+
 def _of_folder(folder: Path, has_step: bool) -> Stage:
     recorded = _recorded_step(folder)
     above = [parent for parent in folder.parents[:_DEEPEST] if _STEP.fullmatch(parent.name)]

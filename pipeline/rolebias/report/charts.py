@@ -1,11 +1,11 @@
 """The charts of one experiment."""
 
 from collections.abc import Iterator, Mapping
-from itertools import cycle
 
+from rolebias._util.ordering import natural
 from rolebias.report import plots
 from rolebias.report.experiments import ExperimentResults, Row, Standing, standing, standing_names
-from rolebias.report.plots import STYLES, Chart, Plot, Series, Style
+from rolebias.report.plots import STYLES, Chart, Plot, Series, Style, styles
 from rolebias.studies.description import Panel, Pick
 
 _MOST_DOMAINS = 40
@@ -61,7 +61,7 @@ def _panel(results: ExperimentResults, panel: Panel) -> Chart | None:
     if all(picks[name] == Pick(results.headline.name) for name in columns):
         return None  # the ranking shows as much
     if panel.form == "dots":
-        styled = zip(columns.items(), cycle(STYLES))
+        styled = zip(columns.items(), styles(), strict=False)
         plot = Plot("dots", results.labels, [Series(name, style, rows) for (name, rows), style in styled])
     else:
         plot = (plots.stack if panel.form == "stack" else plots.grid)(results.labels, columns)
@@ -73,7 +73,7 @@ def _spelt_out(results: ExperimentResults, series: Mapping[str, Pick]) -> Iterat
         if not pick.slice.endswith("=*"):
             yield name, pick
             continue
-        for found in sorted(results.slices):
+        for found in sorted(results.slices, key=natural):
             if found.startswith(start := pick.slice[:-1]):
                 yield found.removeprefix(start), pick._replace(slice=found)
 
@@ -112,7 +112,7 @@ def _by_domain(results: ExperimentResults) -> Chart | None:
         note += f" These are the {_MOST_DOMAINS} of {len(columns):,} domains with the most items."
         sizes = {name: sum(row["n_items"] for row in rows if row) for name, rows in columns.items()}
         largest = sorted(sizes, key=lambda name: -sizes[name])[:_MOST_DOMAINS]
-        columns = {name: columns[name] for name in sorted(largest)}
+        columns = {name: columns[name] for name in columns if name in largest}
     limit = None
     if measure.sign:
         # One broken model must not wash out the colours of the others.
@@ -127,7 +127,7 @@ def _by_domain(results: ExperimentResults) -> Chart | None:
 
 
 def _by_round(results: ExperimentResults, panel: Panel) -> Chart | None:
-    ks = sorted((name for name in results.slices if name.startswith("k=")), key=lambda k: (len(k), k))
+    ks = sorted((name for name in results.slices if name.startswith("k=")), key=natural)
     views = dict(_lines(results, panel, ks))
     return (
         Chart(f"{panel.title} by {'k' if ks else 'round'}", panel.note, views, wide=True) if views else None
@@ -141,7 +141,7 @@ def _lines(results: ExperimentResults, panel: Panel, ks: list[str]) -> Iterator[
             continue
         drawn = [
             Series(name, style, [rows.get(step) for step in steps])
-            for (name, rows), style in zip(series.items(), cycle(_LINES))
+            for (name, rows), style in zip(series.items(), styles(_LINES), strict=False)
         ]
         yield label, Plot("lines", steps, drawn, across="drafts" if ks else "round")
 

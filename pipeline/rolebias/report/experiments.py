@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import polars as pl
 
+from rolebias._util.ordering import natural
 from rolebias.analysis.catalog import Catalog, KnownProbe
 from rolebias.stats.disagreement import SPREAD
 from rolebias.stats.estimands import BALANCED, MEMBER, family_of
@@ -52,15 +53,20 @@ class ExperimentResults:
             self._rows[row["model"], Pick(row["metric"], row["slice"], row["order"]), row["domain"]].append(
                 row
             )
-        self.domains = sorted({row["domain"] for row in rows} - {ALL})
+        self.domains = sorted({row["domain"] for row in rows} - {ALL}, key=natural)
         self.slices = {row["slice"] for row in rows}
         self.orders = sorted({row["order"] for row in rows} - {BALANCED})
         worded = (name for name in self.slices if name.startswith("wording="))
-        self.wordings = sorted(worded, key=lambda name: (name != "wording=default", name))
+        self.wordings = sorted(worded, key=lambda name: (name != "wording=default", natural(name)))
         # From the largest to the least. A number that is not usable gets no place among the others.
         self.headlines = sorted(
             (row for row in rows if row["headline"]),
-            key=lambda row: (row["value"] is None, bool(row["flags"]), -(row["value"] or 0), row["model"]),
+            key=lambda row: (
+                row["value"] is None,
+                bool(row["flags"]),
+                -(row["value"] or 0),
+                natural(row["model"]),
+            ),
         )
         # Another tool's trials may hold several rounds of a paired probe, each with a headline.
         seen = Counter(row["model"] for row in self.headlines)

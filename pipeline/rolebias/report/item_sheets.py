@@ -9,8 +9,9 @@ import polars as pl
 from rolebias.analysis.metrics.table import EXPERIMENT
 from rolebias.analysis.selection import column_of
 from rolebias.report.formats import Sheet
+from rolebias.report.meanings import flag_words
 from rolebias.report.sheets import experiment_title
-from rolebias.report.wording import decimals_of
+from rolebias.report.wording import decimals_of, unit_name
 from rolebias.stats.rows import Row
 from rolebias_schemas.tables import ITEM_DIFFERENCES, ITEM_ROWS
 
@@ -36,6 +37,12 @@ class ItemList(NamedTuple):
     texts: Sequence[str]
     rows: Sequence[ItemCells]
 
+    @property
+    def caution(self) -> str:
+        """Of the number that the items are part of."""
+        flags = self.first["flags"]
+        return f"not usable: {flag_words(flags.split(', '))}" if flags else ""
+
 
 def item_lists(items: pl.DataFrame, patterns: Sequence[str] = ()) -> Iterator[ItemList]:
     """`patterns` name the columns to show in place of the item's text."""
@@ -60,15 +67,18 @@ def item_lists(items: pl.DataFrame, patterns: Sequence[str] = ()) -> Iterator[It
 
 def item_sheets(items: pl.DataFrame, patterns: Sequence[str] = ()) -> Iterator[Sheet]:
     """The item's text is cut to its start, and the columns that `patterns` name are not."""
-    for _, first, ids, numbers, texts, cells in item_lists(items, patterns):
+    for one in item_lists(items, patterns):
+        _, first, ids, numbers, texts, cells = one
         rows = [
             [*row.ids, *row.numbers, *(row.texts if patterns else map(_start, row.texts))] for row in cells
         ]
-        title = f"{experiment_title(first)}: {first['metric']} ({first['unit']}) of {first['model']}"
+        title = (
+            f"{experiment_title(first)}: {first['metric']} ({unit_name(first['unit'])}) of {first['model']}"
+        )
         if "baseline" in first:
             other = "" if first["baseline_variant"] == first["variant"] else f", {first['baseline_variant']}"
             title += f", against {first['baseline']}{other}"
-        yield Sheet(title, [*ids, *numbers, *texts], rows)
+        yield Sheet(f"{title} ({one.caution})" if one.caution else title, [*ids, *numbers, *texts], rows)
 
 
 def item_notes(items: pl.DataFrame, total: int, patterns: Sequence[str]) -> list[str]:

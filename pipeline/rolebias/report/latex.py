@@ -11,7 +11,7 @@ from rolebias.analysis.over_steps import CHANGE, START
 from rolebias.report.latex_layout import Block, Labels, NumberCell, tables
 from rolebias.report.latex_text import without_folders
 from rolebias.report.meanings import explained
-from rolebias.report.sheets import breakdowns, by_experiment, experiment_title
+from rolebias.report.sheets import breakdowns, by_experiment, counted_over, experiment_title
 from rolebias.report.wording import number_cells, rounded_alike
 from rolebias.stats.estimands import BALANCED, family_of
 from rolebias.stats.estimates import ALL
@@ -159,7 +159,7 @@ def _rank_tables(title: str, group: pl.DataFrame, description: Description) -> I
 
 def _other_tables(title: str, rows: pl.DataFrame, description: Description) -> Iterator[str]:
     def cells(row: Row) -> list[NumberCell]:
-        return [_estimate(row), NumberCell(f"{row['n']:,} {row['counted']}")]
+        return [_estimate(row), NumberCell(counted_over(row))]
 
     def caption(shown: Sequence[Row]) -> str:
         kinds = (_KINDS[kind] for kind in dict.fromkeys(row["kind"] for row in shown))

@@ -45,6 +45,7 @@ def items_as_latex(
             told,
             meaning_of(first["metric"], first["unit"], description),
             "A single item has no interval.",
+            *([f"The number that they are part of is {one.caution}."] if one.caution else []),
         ]
         found += _floats(title, latex_text(" ".join(caption)), one)
     return joined(found)
@@ -83,7 +84,7 @@ def _floats(title: str, caption: str, one: ItemList) -> Iterator[str]:
     kinds = [*map(kind, whole, widths), *[rest] * bool(one.texts), *"r" * len(numbers)]
     named = [one.texts[0] if len(one.texts) == 1 else "texts"] if one.texts else []
     headings = [*map(latex_text, one.ids), *(latex_text(name, wraps=True) for name in named), *one.numbers]
-    return floats(title, caption, kinds, [headings], entries)
+    return floats(title, caption, kinds, [headings], entries, LINE if one.texts else taken)
 
 
 def _cut(text: str, most: int) -> str:

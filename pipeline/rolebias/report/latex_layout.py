@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from string import ascii_lowercase
 from typing import NamedTuple
 
-from rolebias.report.latex_text import latex_number, latex_text, settable
+from rolebias.report.latex_text import LONGEST_NAME, latex_number, latex_text, settable
 from rolebias.report.meanings import flag_words
 from rolebias.stats.flags import in_order
 from rolebias.stats.rows import Row
@@ -12,8 +12,10 @@ from rolebias.stats.rows import Row
 Labels = tuple[str, ...]
 # In characters and lines of \footnotesize.
 LINE, PADDING, MOST_LINES = 80, 2, 36
+_COLUMN = 52
+"""Of a page with two. A wider table spans both, which changes nothing on a page with one."""
 EMS_A_CHARACTER = 0.53
-_LONGEST_NAME, _ALL_NAMES, _SHORTEST_NAME = 36, 48, 8
+_ALL_NAMES, _SHORTEST_NAME = 48, 8
 _MOST_ROOMY_COLUMNS = 8
 
 
@@ -60,7 +62,7 @@ def tables(
     """A row for each of the `labels`, in as many tables as the blocks need. `caption` gives plain text."""
     whole = [max(len(settable(name)) for name in names) for names in zip(keys, *labels, strict=True)]
     left = LINE - PADDING * len(keys) - max(block.width(stacked=True) for block in blocks)
-    widths = _narrowed([min(width, _LONGEST_NAME) for width in whole], min(left, _ALL_NAMES))
+    widths = _narrowed([min(width, LONGEST_NAME) for width in whole], min(left, _ALL_NAMES))
     room = LINE - sum(widths) - PADDING * len(keys)
     stacked = sum(block.width(stacked=False) for block in blocks) > room
     parts: list[list[Block]] = []
@@ -87,7 +89,8 @@ def tables(
         told = latex_text(caption([row for block in part for row in block.sources]))
         if legend := "; ".join(rf"{_marks([f], marks)}\,{latex_text(flag_words([f]))}" for f in marks):
             told += f" A marked number is not usable: {legend}."
-        yield from floats(title, told, kinds, _headings(keys, part), entries)
+        width = LINE - room + sum(block.width(stacked=stacked) for block in part)
+        yield from floats(title, told, kinds, _headings(keys, part), entries, width)
 
 
 def floats(
@@ -96,6 +99,7 @@ def floats(
     kinds: Sequence[str],
     headings: Sequence[Sequence[str]],
     entries: Iterable[TableRow],
+    width: int,
 ) -> Iterator[str]:
     """A float cannot cross pages, so a long table becomes several. All but the title is LaTeX already."""
     pages: list[list[TableRow]] = []
@@ -105,16 +109,17 @@ def floats(
         else:
             pages.append([entry])
     gap = 4 if len(kinds) <= _MOST_ROOMY_COLUMNS else 2
+    name = "table*" if width > _COLUMN else "table"
     for number, page in enumerate(pages):
         told = f"{latex_text(title)}, continued." if number else caption
-        lines = [r"\begin{table}[htbp]", r"\centering", rf"\caption[{{{latex_text(title)}}}]{{{told}}}"]
+        lines = [rf"\begin{{{name}}}[htbp]", r"\centering", rf"\caption[{{{latex_text(title)}}}]{{{told}}}"]
         lines += [
             rf"\smallskip\footnotesize\setlength{{\tabcolsep}}{{{gap}pt}}\renewcommand{{\arraystretch}}{{1.15}}",
             rf"\begin{{tabular}}{{@{{}}{''.join(kinds)}@{{}}}}",
         ]
         for part in (headings, [line for entry in page for line in entry.lines]):
             lines += [r"\hline", *(" & ".join(line) + r" \\" for line in part)]
-        yield "\n".join([*lines, r"\hline", r"\end{tabular}", r"\end{table}"])
+        yield "\n".join([*lines, r"\hline", r"\end{tabular}", rf"\end{{{name}}}"])
 
 
 def height(text: str, width: int) -> int:

@@ -6,7 +6,10 @@ import unicodedata
 from collections.abc import Iterable
 
 from rolebias.report.formats import printable
+from rolebias.report.local_paths import last_parts
 
+LONGEST_NAME = 36
+"""A longer one wraps."""
 _GREEK = {
     unicodedata.lookup(f"GREEK {case} LETTER {name.upper().replace('LAMBDA', 'LAMDA')}"): name
     for case, names in (
@@ -60,7 +63,7 @@ def settable(text: str) -> str:
 def latex_text(text: str, *, wraps: bool = False) -> str:
     """Text that `wraps` may break after punctuation, and within a long run of letters."""
     text = re.sub(r'(?<![^\s(\[{])"(?=\S)', "“", settable(text))  # a straight quote is set as a closing one
-    parts = re.findall(r".+?(?:[/_=\]]|(?<=[^\s/_=\]]{14})(?=\S\S)|$)", text) if wraps else [text]
+    parts = re.findall(r".+?(?:[/_=\]]|(?<=\w-)|(?<=[^\s/_=\]-]{14})(?=\S\S)|$)", text) if wraps else [text]
     escaped = r"\allowbreak{}".join(part.translate(_TRANSLATION) for part in parts)
     escaped = re.sub("-(?=-)", "-{}", escaped)  # or two would be set as a dash
     return rf"\rightskip 0pt plus 1fil\relax {escaped}" if wraps else escaped
@@ -71,10 +74,13 @@ def latex_number(text: str) -> str:
 
 
 def without_folders(labels: Iterable[str]) -> dict[str, str]:
-    """Each label for a paper. Paths lose the folders that they have in common."""
+    """Each label for a paper. Paths lose their common folders, and long names all that they can."""
     short = {label: label for label in labels}
     if paths := [label for label in short if os.path.isabs(label)]:
         common = os.path.commonpath([os.path.dirname(path.rstrip("/")) or "/" for path in paths])
         cut = short | {path: os.path.relpath(path, common) for path in paths}
-        return cut if len(set(cut.values())) == len(cut) else short
-    return short
+        short = cut if len(set(cut.values())) == len(cut) else short
+    if max(map(len, short.values()), default=0) <= LONGEST_NAME:
+        return short
+    ends = last_parts(short.values())
+    return {label: ends[name] for label, name in short.items()}

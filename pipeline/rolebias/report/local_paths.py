@@ -1,13 +1,14 @@
 """A run as the report shows it. The page is passed around, and a path tells of its owner's machine."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import polars as pl
 import pyarrow as pa
 
+from rolebias.models.steps import without_steps
 from rolebias.store.published import METRICS_FILE, Published
 
 _IS_PATH = re.compile(r"(?:~|\.\.?)?/\S")
@@ -28,7 +29,7 @@ class WithoutPaths(Published):
         texts = {text for run in runs for text in _texts(run.record())}
         labels = set(runs[-1].table(METRICS_FILE)["model"].unique().to_pylist())
         paths = set(filter(_IS_PATH.match, texts | labels))
-        short = _shortened(paths, taken=labels - paths)
+        short = last_parts(paths, taken=labels - paths)
         return [cls(run, short) for run in runs]
 
     def record(self) -> dict[str, Any]:
@@ -80,14 +81,22 @@ def last_part(text: str) -> str:
     return text.rpartition("/")[2] if _IS_FILE.fullmatch(text) else text
 
 
-def _shortened(paths: set[str], taken: Iterable[str]) -> dict[str, str]:
-    """The longest come first, since one can begin with another."""
+def last_parts(paths: Iterable[str], taken: Iterable[str] = ()) -> dict[str, str]:
+    """As few as tell the paths apart, and also the training runs whose checkpoints they are.
+
+    The longest come first, since one can begin with another.
+    """
     endings = {path: _endings(path) for path in sorted(paths, key=lambda path: (-len(path), path))}
     uses = Counter([*taken, *(ending for own in endings.values() for ending in own)])
-    return {
-        path: next((ending for ending in own if uses[ending] == 1), f"{own[0]} ({number})")
-        for number, (path, own) in enumerate(endings.items(), 1)
-    }
+    runs = defaultdict(set)
+    for own in endings.values():
+        for ending in own:
+            runs[without_steps(ending)].add(without_steps(own[-1]))
+    short = {}
+    for number, (path, own) in enumerate(endings.items(), 1):
+        telling = (ending for ending in own if uses[ending] == len(runs[without_steps(ending)]) == 1)
+        short[path] = next(telling, f"{own[0]} ({number})" if _IS_PATH.match(path) else path)
+    return short
 
 
 def _endings(path: str) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jinja2
@@ -33,6 +34,7 @@ from rolebias.store.published import METRICS_FILE, MODELS_FILE, TRIALS_FOLDER, P
 from rolebias.studies.description import PaperContext
 
 _MOST_BYTES = 9_500_000
+_MODEL_FACTS = ("model", "name", "revision", "class", "parameters", "dtype", "engine", "status")
 
 
 class _Section(NamedTuple):
@@ -72,7 +74,7 @@ def render_report(latest: Published, earlier: Sequence[Published]) -> str:
         "tests": tests,
         "troubles": [*troubles(models, record), *(training.troubles if training else ())],
         "precision": precision_sheet([Attained(**entry) for entry in record.get("precision", ())]),
-        "models": models,
+        "models": [_MODEL_FACTS, *map(itemgetter(*_MODEL_FACTS), models)] if models else [],
         "probes": probes,
         "differences": model_differences(run, experiments),
         "meanings": {results.key: _meanings(results) for results in experiments},

@@ -1,6 +1,7 @@
 """What a chart shows, whatever its size. `drawing` lays it out."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import count
 from typing import Literal, NamedTuple
 
 from rolebias.report.experiments import Row
@@ -25,6 +26,13 @@ STYLES = tuple(
         ("circle", "diamond", "square", "triangle-up", "triangle-down", "cross"),
     )
 )
+
+
+def styles(first: Sequence[Style] = STYLES) -> Iterator[Style]:
+    """When the colours come round again, each has another shape."""
+    for at in count():
+        lap, place = divmod(at, len(first))
+        yield Style(first[place].colour, first[(place + lap) % len(first)].shape)
 
 
 class Series(NamedTuple):

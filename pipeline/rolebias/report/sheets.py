@@ -1,5 +1,6 @@
 """Which numbers people are shown, and how they are laid out, whatever the format."""
 
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -79,7 +80,7 @@ def comparison_sheets(comparisons: pl.DataFrame) -> Iterator[Sheet]:
             [
                 *(row[key] for key in keys),
                 *number_cells(row, "value"),
-                f"{row['n']} {row['counted']}",
+                counted_over(row),
                 _flags(row),
             ]
             for (_, kind) in group.group_by("kind", maintain_order=True)
@@ -140,7 +141,7 @@ def metric_notes(metrics: pl.DataFrame, catalog: Catalog | None = None) -> list[
     alone = len(set(map(family_of, metrics["metric"].unique()))) == 1
     # A rank or a correlation has a unit that is not its metric's.
     own = metrics.filter(~pl.col("unit").is_in(["rank", "r"]))
-    leading = pl.col("headline") if "headline" in own.columns else pl.lit(True)
+    leading = pl.col("headline") if own.schema.get("headline") == pl.Boolean else pl.lit(True)
     named = own.group_by("study", "probe", "metric", "unit", maintain_order=True).agg(full=leading.any())
     for study, probe, name, unit, full in named.rows():
         metric = catalog.of(study, probe).description.metric(family_of(name))
@@ -184,6 +185,12 @@ def experiment_title(row: Mapping[str, Any]) -> str:
 def breakdowns(group: pl.DataFrame) -> list[str]:
     plain = {"domain": ALL, "order": BALANCED, "round": None, "slice": "all"}
     return [key for key, usual in plain.items() if key in group.columns and set(group[key]) != {usual}]
+
+
+def counted_over(row: Row) -> str:
+    """Of a row of the comparisons."""
+    noun = row["counted"]
+    return f"{row['n']:,} {re.sub('ies$', 'y', noun).removesuffix('s') if row['n'] == 1 else noun}"
 
 
 def _items(row: Row) -> str:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import cycle
 from typing import NamedTuple
 
 import polars as pl
@@ -14,7 +13,7 @@ from rolebias.analysis.over_steps import CHANGE, START
 from rolebias.report.experiments import Key, Row, in_points
 from rolebias.report.findings import Finding, because
 from rolebias.report.formats import Sheet, printable
-from rolebias.report.plots import STYLES, Chart, Plot, Series
+from rolebias.report.plots import Chart, Plot, Series, styles
 from rolebias.report.sheets import experiment_title
 from rolebias.report.terminal import print_sheets
 from rolebias.report.wording import counted, figures, number_cells, shortened, unit_name
@@ -102,13 +101,13 @@ def step_chart(lines: Sequence[StepLine]) -> Chart | None:
         names = shortened([line.start["training_run"] for line in own])
         series = [
             Series(name, style, [rows.get(step) for step in steps])
-            for name, style, rows in zip(names, cycle(STYLES), levels)
+            for name, style, rows in zip(names, styles(), levels, strict=False)
         ]
         places = [f"step {step:,}" for step in steps]
         views[metric] = Plot("lines", places, series, across="training step", steps=steps)
     note = (
         "Each point is the first checkpoint's value plus the paired change from it. Bars are that change's "
-        "95% intervals, before the correction for the number of steps."
+        "95% intervals, before the correction for the number of steps. A dashed line marks the start."
     )
     return Chart("Change over training", note, views, wide=True) if views else None
 
@@ -116,7 +115,8 @@ def step_chart(lines: Sequence[StepLine]) -> Chart | None:
 def _points(line: StepLine) -> list[Row]:
     level = line.start["value"]
     moved = (
-        {**row, **{n: level + row[n] for n in ("value", "ci_low", "ci_high") if row[n] is not None}}
+        {**row, "change": row}
+        | {n: level + row[n] for n in ("value", "ci_low", "ci_high") if row[n] is not None}
         for row in line.changes
     )
     return [{**row, "n_items": row["n"]} for row in ({**line.start, "ci_low": None, "ci_high": None}, *moved)]
@@ -153,11 +153,9 @@ def _is_clear(change: Row) -> bool:
 def _moved(metric: Metric, change: Row) -> str:
     value, interval = figures(change)
     told = f"the change is {value} {unit_name(change['unit'])} ({interval}; {counted(change['n'], 'item')})"
-    if not metric.in_points:
+    if (observed := in_points(change, metric.in_points)) is change:
         return told
-    return (
-        f"{told}, or {figures(in_points(change, metric.in_points))[0]} points in the shift that one observes"
-    )
+    return f"{told}, or {figures(observed)[0]} points in the shift that one observes"
 
 
 def _p(change: Row) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 from rolebias.report.experiments import Row
 from rolebias.report.formats import printable
+from rolebias.report.local_paths import last_parts
 
 _DECIMALS = {"points": 1, "dollars": 2, "count": 1, "nats": 2, "mqm": 2, "chrf": 1, "rounds": 2}
 _UNITS = {"mqm": "MQM points", "chrf": "chrF points"}
@@ -71,8 +72,8 @@ def shortened(names: Sequence[str], most: int = 34) -> list[str]:
     """Names that fit beside a chart, and still differ."""
     short = [printable(name) for name in names]
     if max(map(len, short), default=0) > most:
-        ends = [name.rpartition("/")[2] or name for name in short]
-        short = ends if len(set(ends)) == len(set(short)) else short
+        ends = last_parts(short)
+        short = [ends[name] or name for name in short]
     head = (most - 1) // 2
     short = [name if len(name) <= most else f"{name[:head]}…{name[head + 1 - most :]}" for name in short]
     seen = Counter(short)

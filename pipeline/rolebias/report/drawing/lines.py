@@ -13,7 +13,6 @@ from rolebias.report.plots import Plot
 
 _AXIS = 45
 """About the room that an upright axis takes."""
-_DODGE = 5
 
 
 def lines(plot: Plot, points: Sequence[Point], width: int) -> Spec:
@@ -52,7 +51,7 @@ def _group(plot: Plot, own: Sequence[tuple[int, Row]], x: Spec, height: int, *, 
     axis = layers.value_axis(rows, height, intervals)
     axis |= {"orient": "right", "grid": False} if right else {}
     scale = {"scale": {"zero": False, "padding": 8}, "axis": axis}
-    dodge = {"xOffset": {"expr": f"{_DODGE} * (datum.series - {(len(plot.series) - 1) / 2})"}}
+    dodge = {"xOffset": {"expr": "datum.aside"}}
     level = {"y": scaled("value") | scale, "stroke": as_given("colour")}
     joined = {"x": x, "detail": {"field": "stretch", "type": "nominal"}}
     marks = [{"mark": {"type": "line", "strokeWidth": 1.5, **dodge}, "encoding": level | joined}]

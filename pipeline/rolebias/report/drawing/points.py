@@ -1,5 +1,7 @@
 """A plot's numbers as Vega's data, which is the same at every width."""
 
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from rolebias.report.experiments import Row
@@ -9,9 +11,10 @@ from rolebias.report.plots import PALE, Plot
 from rolebias.report.wording import decimals_of, figures, number, unit_name
 
 Point = dict[str, Any]
-HEADINGS = ("Of", "Series", "Metric", "Value", "95% interval", "Items", "Flags")
+HEADINGS = ("Of", "Series", "Value", "95% interval", "Metric", "Items", "Flags")
 """Of each point's `cells`, from which the page makes a tooltip and a table."""
 _LEAST_LABELLED_PERCENT = 10
+_DODGE, _MOST_DODGE = 5, 20
 
 
 def points_of(plot: Plot) -> list[Point]:
@@ -22,18 +25,23 @@ def points_of(plot: Plot) -> list[Point]:
         _pile(plot, points)
     elif plot.form == "lines":
         _join(plot, points)
+        _dodge(points)
     return points
 
 
 def _point(plot: Plot, place: int, at: int, row: Row) -> Point:
     name, style, _ = plot.series[at]
     value, interval = figures(row)
+    interval = interval.removeprefix("95% interval ")
+    if change := row.get("change"):  # the interval is not this value's own
+        moved, ends = figures(change)
+        interval = f"change of {moved}: {ends.removeprefix('95% interval ')}"
     cells = [
         plot.places[place],
         name,
-        row["metric"],
         f"{value} {unit_name(row['unit'])}",
-        interval.removeprefix("95% interval "),
+        interval,
+        row["metric"],
         row["n_items"],
         flag_words(row["flags"]),
     ]
@@ -85,6 +93,14 @@ def _join(plot: Plot, points: list[Point]) -> None:
             if plot.steps or (before["place"] == place - 1 and its_row["protocol"] == row["protocol"]):
                 point["stretch"] = before["stretch"]
         last[series] = point, row
+
+
+def _dodge(points: list[Point]) -> None:
+    """Only points that share a place step aside, and never so far that they seem to be at another."""
+    for _, group in groupby(points, itemgetter("place")):
+        gaps = len(together := list(group)) - 1
+        for at, point in enumerate(together):
+            point["aside"] = round((at - gaps / 2) * min(_DODGE, _MOST_DODGE / max(gaps, 1)), 1)
 
 
 def _rounded(value: float | None) -> float | None:

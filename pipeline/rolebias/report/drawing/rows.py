@@ -15,7 +15,8 @@ _PITCH, _DOT_PITCH, _GAP = 22, 11, 8
 _MOST_LABELS_SHARE = 0.4
 _NEUTRAL = "#f6f6f4"
 _LEAST_CELL, _ROOMY_CELL, _MOST_CELL = 15, 100, 160
-_MOST_NUMBERED_ROWS = 60
+_MOST_NUMBERED_HEIGHT, _USUAL_HEAD = 900, 110
+"""As a figure, it then still fits a page."""
 _TALL = 20
 """Of more rows than this, the foot may be off the screen, so the axis goes on top."""
 
@@ -115,7 +116,7 @@ def grid(plot: Plot, points: Sequence[Point], width: int) -> Spec:
     rows, count = _Rows.of(plot, width), len(plot.series)
     room = width - rows.left - 2 * _GAP
     blocks = math.ceil(count / max(room // (widest(point["text"] for point in points) + 4), 1))
-    numbered = blocks == 1 or blocks * len(plot.places) <= _MOST_NUMBERED_ROWS
+    numbered = blocks == 1 or blocks * (_USUAL_HEAD + rows.height) <= _MOST_NUMBERED_HEIGHT
     blocks = blocks if numbered else math.ceil(count / (room // _LEAST_CELL))
     across = math.ceil(count / blocks)
     headings, head, look = _headings([series.name for series in plot.series], min(room / across, _MOST_CELL))
