@@ -31,6 +31,7 @@ def test_each_chart_of_the_report_becomes_a_file_of_its_own(cli, every_probe, fi
         assert re.fullmatch(r"[a-z0-9-]+\.svg", path.removeprefix(f"{figures}/"))
         assert view["title"] in words(path)
         assert view["points"][0]["cells"][4].partition(":")[0] in words(path), "it names its metric"
+    assert "the row's word over the column's" in words(next(figures.glob("*channel-against-channel*")))
 
 
 @pytest.mark.parametrize(("options", "inches"), [((), 3.25), (("--width", 6.5), 6.5)])

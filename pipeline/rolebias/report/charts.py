@@ -44,7 +44,9 @@ def _ranking(results: ExperimentResults) -> Chart | None:
     if not series:
         return None
     note = f"{measure.name}, with 95% intervals."
-    note += f" {measure.meaning.replace('`', '')}" if measure.meaning else ""
+    # The whole meaning stands under the charts.
+    gist = measure.meaning.replace("`", "").partition(". ")[0].removesuffix(".")
+    note += f" {gist}." if gist else ""
     note += f" Above zero, a model {measure.sign.above}." if measure.sign else ""
     return Chart("Ranking", note, {"": Plot("dots", results.labels, series)})
 
@@ -107,7 +109,7 @@ def _by_domain(results: ExperimentResults) -> Chart | None:
     }
     if len(columns) < 2:
         return None
-    note = f"{measure.name} in each domain. † marks a number that is not usable."
+    note = f"{measure.name} in each domain."
     if len(columns) > _MOST_DOMAINS:
         note += f" These are the {_MOST_DOMAINS} of {len(columns):,} domains with the most items."
         sizes = {name: sum(row["n_items"] for row in rows if row) for name, rows in columns.items()}

@@ -14,7 +14,7 @@ from markupsafe import Markup
 from rolebias._util.places import cache_folder, write_whole
 from rolebias.report.drawing.points import HEADINGS, points_of
 from rolebias.report.drawing.spec import CONFIG, LEAST_WIDTH, heading, spec_of
-from rolebias.report.gallery import subtitle
+from rolebias.report.gallery import subtitles
 from rolebias.report.plots import Chart
 
 ASSETS = Path(__file__).with_name("assets")
@@ -35,7 +35,10 @@ def views_of(subject: str, chart: Chart) -> list[dict[str, Any]]:
     views = []
     for name, plot in chart.views.items():
         points = points_of(plot)
-        saved = {"width": _SAVED_WIDTH, "title": heading(chart.title, subtitle(subject, name), _SAVED_WIDTH)}
+        saved = {
+            "width": _SAVED_WIDTH,
+            "title": heading(chart.title, subtitles(subject, chart, name), _SAVED_WIDTH),
+        }
         specs = [spec_of(plot, points, width) for width in _WIDTHS]
         views.append({"title": chart.title, "points": points, "specs": specs, "saved": saved})
     return views

@@ -16,7 +16,7 @@ from rolebias.report.drawing.points import points_of
 from rolebias.report.drawing.spec import CONFIG, heading, spec_of
 from rolebias.report.drawing.text import SIZE
 from rolebias.report.experiments import sort_results
-from rolebias.report.gallery import TRAINING, charts_by_experiment, subtitle
+from rolebias.report.gallery import TRAINING, charts_by_experiment, subtitles
 from rolebias.report.plots import Plot
 from rolebias.report.training import training_charts
 from rolebias.store.published import Published
@@ -31,7 +31,7 @@ class Figure(NamedTuple):
     name: str
     """For its file. It has only what LaTeX and every file system take."""
     title: str
-    subtitle: str
+    subtitles: Sequence[str]
     plot: Plot
 
 
@@ -55,7 +55,7 @@ def figures_of(
                 uses[name] += 1
                 # No slug has two hyphens in a row.
                 name += f"--{uses[name]}" * (uses[name] > 1)
-                found.append(Figure(name, chart.title, subtitle(subject, view), plot))
+                found.append(Figure(name, chart.title, subtitles(subject, chart, view), plot))
     return found
 
 
@@ -65,7 +65,7 @@ def write_figure(
     width, points = round(inches * _POINTS_AN_INCH * SIZE / _TEXT_POINTS), points_of(figure.plot)
     spec = spec_of(figure.plot, points, width) | {"config": CONFIG, "datasets": {"points": points}}
     if titled:
-        spec["title"] = heading(figure.title, figure.subtitle, width)
+        spec["title"] = heading(figure.title, figure.subtitles, width)
     svg = vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
     for form in formats:
         with write_whole(path := folder / f"{figure.name}.{form}") as draft:

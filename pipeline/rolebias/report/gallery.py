@@ -25,5 +25,7 @@ def charts_by_experiment(
     return found
 
 
-def subtitle(subject: str, view: str) -> str:
-    return ", ".join(filter(None, [subject, view]))
+def subtitles(subject: str, chart: Chart, view: str) -> list[str]:
+    """For a chart that leaves the page. A heat map has no axes to say what its rows and columns are."""
+    named = ", ".join(filter(None, [subject, view]))
+    return [named, chart.note] if chart.views[view].form == "grid" else [named]

@@ -44,7 +44,9 @@ def spec_of(plot: Plot, points: Sequence[Point], width: int) -> Spec:
     }
 
 
-def heading(title: str, subtitle: str, width: int) -> Spec:
-    """For a chart that leaves the page."""
+def heading(title: str, subtitles: Sequence[str], width: int) -> Spec:
     room = width - 4 * _PADDING
-    return {"text": wrapped(title, 0.85 * room), "subtitle": wrapped(subtitle, room)}
+    return {
+        "text": wrapped(title, 0.85 * room),
+        "subtitle": [line for text in subtitles for line in wrapped(text, room, 5)],
+    }

@@ -112,7 +112,7 @@ _PANELS = (
     Panel(
         "matrix",
         "Channel against channel",
-        "Above zero, the model takes the row's word over the column's. † marks a flagged number.",
+        "Above zero, the model takes the row's word over the column's.",
         _CELLS,
     ),
 )
