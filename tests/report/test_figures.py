@@ -77,8 +77,8 @@ def test_bad_input_is_named_and_writes_nothing(cli, out, figures, tmp_path):
         (("-s", "deference"), "no model here has a score"),
         (("--width", "nan"), "--width"),
         (("--width", "1"), "--width"),
-        (("--out", tmp_path / "file" / "below"), "Cannot write figures into"),
-        (("--out", "s3://bucket/figures"), "a folder of this machine"),
+        (("--out", tmp_path / "file" / "below"), "is not a folder"),
+        (("--out", "s3://bucket/figures"), "is a URL"),
     ]:
         assert cause in cli("figure", out, "--out", figures, *options, status=2).stderr
     assert not figures.exists()

@@ -1,7 +1,5 @@
 """Writes the report's charts as files."""
 
-from pathlib import Path
-
 import click
 
 from rolebias.errors import InputError
@@ -65,23 +63,17 @@ def figure(
     """
     from rolebias.analysis.results import open_results, published_of
     from rolebias.analysis.selection import selected
+    from rolebias.report.export.places import local_folder
     from rolebias.report.figure_files import figures_of, write_figure
     from rolebias.report.local_paths import WithoutPaths
 
     if not _LEAST_INCHES <= width <= _MOST_INCHES:
         raise InputError(f"--width {width:g}: give inches, from {_LEAST_INCHES} to {_MOST_INCHES}.")
-    if "://" in out:
-        raise InputError("--out must be a folder of this machine, and not a URL.")
-    results = open_results(folder)
+    target, results = local_folder(out), open_results(folder)
     rows = selected(results.metrics, model=models, study=studies, variant=variants, mode=modes)
     if rows.is_empty():
         raise InputError("No number fits all these filters. Leave one out.")
     *history, run = WithoutPaths.of([published_of(one) for one in (*results.history, results)])
     for one in figures_of(run, history, run.relabelled(rows), titles):
-        try:
-            paths = list(
-                write_figure(one, Path(out), list(dict.fromkeys(formats)), width, titled=not no_title)
-            )
-        except (NotADirectoryError, IsADirectoryError, PermissionError, FileExistsError) as error:
-            raise InputError(f"Cannot write figures into {out}: {error.strerror}.") from error
-        click.echo("\n".join(map(str, paths)))
+        for path in write_figure(one, target, list(dict.fromkeys(formats)), width, titled=not no_title):
+            click.echo(path)

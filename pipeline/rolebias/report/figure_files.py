@@ -19,6 +19,7 @@ from rolebias.report.experiments import sort_results
 from rolebias.report.gallery import TRAINING, charts_by_experiment, subtitles
 from rolebias.report.plots import Plot
 from rolebias.report.training import training_charts
+from rolebias.store.files import reporting
 from rolebias.store.published import Published
 
 _POINTS_AN_INCH, _DOTS_AN_INCH = 72, 300
@@ -68,7 +69,8 @@ def write_figure(
         spec["title"] = heading(figure.title, figure.subtitles, width)
     svg = vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
     for form in formats:
-        with write_whole(path := folder / f"{figure.name}.{form}") as draft:
+        path = folder / f"{figure.name}.{form}"
+        with reporting("write", path), write_whole(path) as draft:
             draft.write_bytes(_converted(svg, form, inches))
         yield path
 
