@@ -482,7 +482,7 @@ def test_the_shipped_recipes_and_their_schema_are_current(tmp_path):
         jsonschema.validate(yaml.safe_load(path.read_text()), json_schema())
         recipe = load_recipe(path, {"out": str(tmp_path)})
         if path.stem.endswith("_cpu"):
-            assert len(RecipePlan(recipe).arms) >= (1 if recipe.keep_checkpoints else 2)
+            assert len(RecipePlan(recipe).arms) > 1
         assert min(adapter.repeats for adapter in recipe.adapters) >= 3
         if not path.stem.startswith("retas"):  # each adapter has a control or is one
             controls = find_controls(recipe.adapters)

@@ -19,7 +19,8 @@ CONFIG = {
     # The page gives each chart's numbers as a table instead.
     "aria": False,
     "view": {"stroke": None},
-    "axis": {"domain": False, "ticks": False, "labelPadding": 5, "labelFlush": 10, **_LABELS, **_TITLES},
+    "axis": {"domain": False, "ticks": False, "labelPadding": 5, **_LABELS, **_TITLES},
+    "axisX": {"labelFlush": 10},
     "legend": {
         "orient": "bottom",
         "offset": 8,
