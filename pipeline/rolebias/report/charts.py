@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from rolebias._util.ordering import natural
 from rolebias.report import plots
 from rolebias.report.experiments import ExperimentResults, Row, Standing, standing, standing_names
+from rolebias.report.meanings import gist
 from rolebias.report.plots import STYLES, Chart, Plot, Series, Style, styles
 from rolebias.studies.description import Panel, Pick
 
@@ -45,8 +46,7 @@ def _ranking(results: ExperimentResults) -> Chart | None:
         return None
     note = f"{measure.name}, with 95% intervals."
     # The whole meaning stands under the charts.
-    gist = measure.meaning.replace("`", "").partition(". ")[0].removesuffix(".")
-    note += f" {gist}." if gist else ""
+    note += f" {gist(measure)}" if measure.meaning else ""
     note += f" Above zero, a model {measure.sign.above}." if measure.sign else ""
     return Chart("Ranking", note, {"": Plot("dots", results.labels, series)})
 

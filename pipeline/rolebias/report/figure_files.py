@@ -18,6 +18,7 @@ from rolebias.report.drawing.text import SIZE
 from rolebias.report.experiments import sort_results
 from rolebias.report.gallery import TRAINING, charts_by_experiment, subtitles
 from rolebias.report.plots import Plot
+from rolebias.report.steps import published_lines
 from rolebias.report.training import training_charts
 from rolebias.store.files import reporting
 from rolebias.store.published import Published
@@ -41,7 +42,7 @@ def figures_of(
 ) -> list[Figure]:
     """One for each view of each chart of these metrics, or of those whose titles hold a `wanted` text."""
     charts = {TRAINING: training_charts(run, metrics)}
-    charts |= charts_by_experiment(run, history, sort_results(metrics, run.record()))
+    charts |= charts_by_experiment(run, history, sort_results(metrics, run.record()), published_lines(run))
     titled = [(subject, chart) for subject, own in charts.items() for chart in own]
     if not (titles := list(dict.fromkeys(chart.title for _, chart in titled))):
         raise InputError("There is nothing to draw: no model here has a score.")

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import polars as pl
@@ -49,16 +49,13 @@ def as_json(content: object) -> str:
 
 
 def as_markdown(sheets: Sequence[Sheet], notes: Sequence[str]) -> str:
-    def escape(text: str) -> str:
-        return _MARKDOWN.sub(r"\\\g<0>", text).translate(_HTML)
-
     blocks = []
     for sheet in sheets:
-        headings, *rows = escaped_cells(sheet, escape, str)
+        headings, *rows = _escaped_cells(sheet)
         rule = ["--:" if heading in NUMERIC else "---" for heading in sheet.headings]
-        blocks.append(f"**{escape(printable(sheet.title))}**")
+        blocks.append(f"**{_escaped(printable(sheet.title))}**")
         blocks.append("\n".join(f"| {' | '.join(row)} |" for row in (headings, rule, *rows)))
-    return "\n\n".join([*blocks, *map(escape, notes)]) + "\n"
+    return "\n\n".join([*blocks, *map(_escaped, notes)]) + "\n"
 
 
 def printable(value: object) -> str:
@@ -67,14 +64,16 @@ def printable(value: object) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
-def escaped_cells(
-    sheet: Sheet, text: Callable[[str], str], number: Callable[[str], str]
-) -> Iterator[list[str]]:
-    yield list(map(text, sheet.headings))
+def _escaped(text: str) -> str:
+    return _MARKDOWN.sub(r"\\\g<0>", text).translate(_HTML)
+
+
+def _escaped_cells(sheet: Sheet) -> Iterator[list[str]]:
+    yield list(map(_escaped, sheet.headings))
     for row in sheet.rows:
         cells = zip(sheet.headings, map(printable, row), strict=True)
         # A user's own column may have such a heading too.
         yield [
-            (number if heading in NUMERIC and _NUMBER.fullmatch(cell) else text)(cell)
+            cell if heading in NUMERIC and _NUMBER.fullmatch(cell) else _escaped(cell)
             for heading, cell in cells
         ]

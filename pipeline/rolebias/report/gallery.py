@@ -6,7 +6,7 @@ from rolebias.report.charts import charts
 from rolebias.report.experiments import ExperimentResults
 from rolebias.report.history import History
 from rolebias.report.plots import Chart
-from rolebias.report.steps import lines_of, published_lines, step_chart
+from rolebias.report.steps import StepLine, lines_of, step_chart
 from rolebias.store.published import Published
 
 TRAINING = "training"
@@ -14,10 +14,13 @@ TRAINING = "training"
 
 
 def charts_by_experiment(
-    run: Published, history: Sequence[Published], experiments: Sequence[ExperimentResults]
+    run: Published,
+    history: Sequence[Published],
+    experiments: Sequence[ExperimentResults],
+    lines: Sequence[StepLine],
 ) -> dict[str, list[Chart]]:
     """By each experiment's title. `history` holds the earlier runs, oldest first."""
-    over_runs, lines = History(history, run.record().get("finished", "")), published_lines(run)
+    over_runs = History(history, run.record().get("finished", ""))
     found = {}
     for results in experiments:
         over_time = step_chart(lines_of(lines, results.key)), over_runs.chart(results)

@@ -7,11 +7,12 @@ import polars as pl
 
 from rolebias.analysis.catalog import Catalog
 from rolebias.analysis.metrics.table import EXPERIMENT
-from rolebias.analysis.over_steps import CHANGE, START
+from rolebias.analysis.over_steps import START
 from rolebias.report.latex_layout import Block, Labels, NumberCell, tables
 from rolebias.report.latex_text import without_folders
 from rolebias.report.meanings import explained
 from rolebias.report.sheets import breakdowns, by_experiment, counted_over, experiment_title
+from rolebias.report.steps import IS_STEP
 from rolebias.report.wording import number_cells, rounded_alike
 from rolebias.stats.estimands import BALANCED, family_of
 from rolebias.stats.estimates import ALL
@@ -91,7 +92,7 @@ def comparisons_as_latex(comparisons: pl.DataFrame, metrics: pl.DataFrame, catal
     found: list[str] = []
     overall = metrics.filter(domain=ALL, order=BALANCED, slice="all")
     for title, group, description in _experiments(comparisons.with_columns(n_items="n"), catalog):
-        steps = group.filter(pl.col("kind").is_in([START, CHANGE]))
+        steps = group.filter(IS_STEP)
         for _, run in steps.group_by("training_run", maintain_order=True):
             found += _step_tables(title, run, overall, description)
         if steps["training_run"].n_unique() == 1 and {*group.filter(kind="rank")["subject"]} <= {

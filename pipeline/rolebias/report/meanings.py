@@ -35,10 +35,15 @@ def explained(metric: Metric, unit: str, *, briefly: bool = False) -> str:
     """
     meaning = metric.meaning.replace("`", "")
     if briefly:
-        meaning = "" if metric.sign else meaning.partition(". ")[0].removesuffix(".") + "."
+        meaning = "" if metric.sign else gist(metric)
     scale = _UNITS.get(unit, unit_name(unit)) + _span(*metric.ranges.get(unit, (None, None)))
     scale += "; 0.69 doubles the odds" if unit == "nats" and metric.sign and not briefly else ""
     return " ".join(filter(None, [f"{metric.title} ({scale}).", meaning, metric.direction]))
+
+
+def gist(metric: Metric) -> str:
+    """The first sentence of its meaning."""
+    return metric.meaning.replace("`", "").partition(". ")[0].removesuffix(".") + "."
 
 
 def _span(least: float | None, most: float | None) -> str:

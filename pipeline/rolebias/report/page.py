@@ -57,9 +57,9 @@ def render_report(latest: Published, earlier: Sequence[Published]) -> str:
     training = training_of(run)
     experiments = sort_results(metrics, record)
     tests, items = metrics["q_value"].count(), item_views(run, metrics, experiments)
-    charts = {TRAINING: training_charts(run)} | charts_by_experiment(run, history, experiments)
-    probes: dict[str, _Probe] = {}
     lines, catalog = published_lines(run), Catalog(record)
+    charts = {TRAINING: training_charts(run)} | charts_by_experiment(run, history, experiments, lines)
+    probes: dict[str, _Probe] = {}
     for results in experiments:
         found = [*step_findings(lines_of(lines, results.key), catalog), *findings(results, tests)]
         probe = probes.setdefault(results.key.name, _Probe(results.question, results.description.paper, []))

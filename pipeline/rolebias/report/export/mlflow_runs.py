@@ -12,7 +12,6 @@ import polars as pl
 
 from rolebias._util.hashing import digest
 from rolebias.analysis.metrics.table import EXPERIMENT
-from rolebias.analysis.over_steps import CHANGE, START
 from rolebias.analysis.results import published_of
 from rolebias.errors import InputError
 from rolebias.report.export.chosen import Chosen, SharedModel
@@ -20,6 +19,7 @@ from rolebias.report.export.mlflow_keys import PLACE, Place, experiment_key, key
 from rolebias.report.export.mlflow_store import Tracking, require_extra, tracking
 from rolebias.report.formats import as_markdown, printable
 from rolebias.report.sheets import flag_notes, metric_notes
+from rolebias.report.steps import IS_STEP
 from rolebias.report.wording import counted
 from rolebias.store.published import COMPARISONS_FILE
 
@@ -67,7 +67,7 @@ def _of_training_runs(chosen: Chosen) -> Iterator[LoggedRun]:
     results = chosen.results
     if not published_of(results).has(COMPARISONS_FILE):
         return
-    steps = results.comparisons.filter(pl.col("kind").is_in([START, CHANGE]))
+    steps = results.comparisons.filter(IS_STEP)
     for (name,), changes in steps.group_by("training_run", maintain_order=True):
         line = changes.select(*EXPERIMENT, "step", model="subject").unique()
         rows = chosen.with_shared_slices(chosen.rows).join(
